@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+project(kvferry VERSION 0.1.0 LANGUAGES C CXX)
+
+option(KVFERRY_TESTS "Build the tests" ON)
+option(KVFERRY_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/settings.cmake)
+
+add_subdirectory(libhurray)
+
+add_subdirectory(kernels)
+
+add_subdirectory(agent)
+
+if(KVFERRY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

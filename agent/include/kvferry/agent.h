@@ -1,0 +1,118 @@
+// The entry point: one agent per engine process.
+//
+//   auto agent = kvferry::Agent::Create({});
+//   auto pool = agent->Register({.model = "llama@abc", .parts = parts});
+//   auto offer = pool->Offer({.pages = table, .tokens = 40});     // Prefill.
+//   auto report = pool->Pull(tickets, {.pages = table})->Wait();  // Decode.
+#ifndef KVFERRY_AGENT_H_
+#define KVFERRY_AGENT_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "kvferry/borrow.h"
+#include "kvferry/memory.h"
+#include "kvferry/pool.h"
+#include "kvferry/stats.h"
+
+namespace kvferry {
+namespace runtime {
+class AgentState;
+}
+
+// Mutual TLS. The first three are paths of PEM files, read again when they
+// change.
+struct Tls {
+  std::string cert;
+  std::string key;
+  std::string ca;
+  // The name to verify in a source's certificate, in place of the ticket's
+  // host.
+  std::string server_name;
+};
+
+// Past a limit, work is refused at once with kResourceExhausted.
+struct Limits {
+  int64_t offers = 1 << 18;          // Live at once.
+  int64_t pulls = 1 << 16;           // In flight at once.
+  int64_t peers = 1024;              // Connections, in each direction.
+  int64_t early_arrivals = 1 << 16;  // Names asked for before their offer.
+};
+
+struct AgentOptions {
+  // host:port. Any but a loopback address needs `tls` or `insecure`.
+  std::string listen = "127.0.0.1:0";
+  // The host, or host:port, that tickets name. The default is `listen`.
+  std::string advertise;
+  std::optional<Tls> tls;
+  bool insecure = false;
+  // Those allowed, of "shm", "cuda-ipc", "rdma", "tcp" and "grpc". The default
+  // is all.
+  std::optional<std::vector<std::string>> transports;
+  // Where tickets may point: addresses, ranges such as "10.0.0.0/8", and names
+  // such as "*.prefill.svc". The default is anywhere.
+  std::optional<std::vector<std::string>> allow_peers;
+  int copy_threads = 2;  // For reads of mapped pools.
+  Limits limits;
+};
+
+// Copies share one agent. It closes with Close, or when the last copy and its
+// pools are gone. Thread-safe. In the child of a fork every call fails, or
+// does nothing.
+class Agent {
+ public:
+  static absl::StatusOr<Agent> Create(const AgentOptions& options);
+
+  explicit Agent(std::shared_ptr<runtime::AgentState> state);
+
+  // The host:port in this agent's tickets.
+  const std::string& address() const;
+
+  // The host:port that it is bound to.
+  const std::string& listen_address() const;
+
+  // Checks the description, and touches no page.
+  absl::StatusOr<Pool> Register(const PoolOptions& options) const;
+
+  // Starts each offer's lease again. Does not block.
+  absl::Status Renew(std::span<const std::string> tickets) const;
+
+  // Ends the offers for all ranks. Does not block.
+  absl::Status Release(std::span<const std::string> tickets) const;
+
+  // What has ended since the last call, without what a Wait has returned.
+  // Does not block.
+  std::vector<std::variant<Offer, Transfer>> Finished() const;
+
+  // Maps the source's pool, which must be on this host and built on Allocate.
+  // Blocks.
+  absl::StatusOr<Borrowed> Borrow(std::string_view ticket,
+                                  const BorrowOptions& options) const;
+
+  // Refuses new offers and pulls from now on, and blocks until those under way
+  // have ended (true) or `timeout` has passed (false). May be called again.
+  bool Drain(absl::Duration timeout) const;
+
+  Stats GetStats() const;
+
+  // Closes every pool, gives queued releases a moment to arrive, and stops.
+  void Close() const;
+
+ private:
+  std::shared_ptr<runtime::AgentState> state_;
+};
+
+// The library's version, such as "0.1.0".
+std::string_view Version();
+
+}  // namespace kvferry
+
+#endif  // KVFERRY_AGENT_H_

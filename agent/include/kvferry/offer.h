@@ -1,0 +1,65 @@
+// The prefill side's handle on pages that it has promised.
+#ifndef KVFERRY_OFFER_H_
+#define KVFERRY_OFFER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "kvferry/view.h"
+
+namespace kvferry {
+namespace runtime {
+class OfferState;
+}
+
+enum class OfferEnd { kReleased, kExpired, kRevoked };
+
+// "released", "expired" or "revoked".
+std::string_view Name(OfferEnd end);
+
+// Copies share one offer, which goes on when the last copy is dropped.
+// Thread-safe.
+class Offer {
+ public:
+  explicit Offer(std::shared_ptr<runtime::OfferState> state);
+
+  // A secret: whoever holds it can read the pages.
+  const std::string& ticket() const;
+
+  // Unique among this process's offers and transfers.
+  uint64_t id() const;
+
+  bool Done() const;
+
+  // Blocks until the offer has ended and its pages are free to reuse.
+  OfferEnd Wait() const;
+
+  // As Wait, but gives nothing after `timeout`, and the offer goes on.
+  std::optional<OfferEnd> WaitFor(absl::Duration timeout) const;
+
+  // Ends the offer early, without blocking. Only Wait says the pages are free.
+  void Revoke() const;
+
+  // Says that the pool's lowest `layers` layers are now written. The count
+  // never falls: a smaller one than before changes nothing.
+  absl::Status MarkReady(int layers, Stream stream = {}) const;
+
+  bool operator==(const Offer&) const = default;
+
+ private:
+  std::shared_ptr<runtime::OfferState> state_;
+};
+
+// The ticket that the pool with this issuer gives, or will give, to the offer
+// of this name. It needs no agent.
+absl::StatusOr<std::string> Ticket(std::string_view issuer,
+                                   std::string_view name);
+
+}  // namespace kvferry
+
+#endif  // KVFERRY_OFFER_H_

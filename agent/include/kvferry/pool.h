@@ -1,0 +1,90 @@
+// One rank's KV memory for one cache group.
+#ifndef KVFERRY_POOL_H_
+#define KVFERRY_POOL_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "kvferry/offer.h"
+#include "kvferry/transfer.h"
+#include "kvferry/view.h"
+
+namespace kvferry {
+namespace runtime {
+class PoolState;
+}
+
+struct PoolOptions {
+  std::string model;  // Both sides must say the same; include the revision.
+  std::vector<Part> parts;
+  // This worker among all that share a request, over TP and PP together.
+  // Required where a part has a shard.
+  std::optional<int> rank;
+  std::optional<int> ranks;
+};
+
+struct OfferOptions {
+  // The block table: entry i holds the tokens from i * page size on. Entries
+  // wholly outside [first_token, tokens) are ignored. Copied by the call.
+  std::span<const int64_t> pages;
+  int64_t tokens = 0;
+  int64_t first_token = 0;  // For a sliding window.
+  absl::Duration lease = absl::Seconds(30);
+  std::string tag;                  // Must equal the pull's.
+  std::optional<std::string> name;  // Gives the ticket Ticket(issuer, name).
+  // How many of the pool's layers are written so far. The default is all.
+  std::optional<int> ready_layers;
+  Stream stream;  // The pages are read only after the work queued on it.
+};
+
+struct PullOptions {
+  std::span<const int64_t> pages;  // As in OfferOptions, with no page twice.
+  std::optional<int64_t> tokens;   // The default is all that were offered.
+  int64_t first_token = 0;         // For a sliding window.
+  int64_t skip_tokens = 0;         // A prefix that is already there.
+  absl::Duration timeout = absl::Seconds(10);
+  std::string tag;
+  bool lossy = false;   // Allow a cast that rounds or saturates.
+  bool verify = false;  // Check a digest of every chunk.
+  bool keep = false;    // Do not release the offers.
+  Stream stream;        // The pages are written only after the work on it.
+};
+
+// Copies share one pool. It stays registered until Close, or until the last
+// copy is dropped and its offers and pulls have ended. Thread-safe, and only
+// Close blocks.
+class Pool {
+ public:
+  explicit Pool(std::shared_ptr<runtime::PoolState> state);
+
+  // A secret from which Ticket derives the ticket of any named offer.
+  const std::string& issuer() const;
+
+  // Promises the pages unchanged until the offer ends.
+  absl::StatusOr<kvferry::Offer> Offer(const OfferOptions& options) const;
+
+  // Fills pages from one ticket per prefill rank, then releases every ticket.
+  // An error from this call itself has written and released nothing.
+  absl::StatusOr<Transfer> Pull(std::span<const std::string> tickets,
+                                const PullOptions& options) const;
+
+  // Says that this rank will not pull these offers.
+  absl::Status Release(std::span<const std::string> tickets) const;
+
+  // Revokes the pool's offers and cancels its pulls. Returns once the memory
+  // is no longer used and the views' owners have been dropped.
+  void Close() const;
+
+ private:
+  std::shared_ptr<runtime::PoolState> state_;
+};
+
+}  // namespace kvferry
+
+#endif  // KVFERRY_POOL_H_

@@ -1,0 +1,68 @@
+// The decode side's handle on one pull.
+#ifndef KVFERRY_TRANSFER_H_
+#define KVFERRY_TRANSFER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace kvferry {
+namespace runtime {
+class TransferState;
+}
+
+// How a pull went. Mode, reason and transport are its costliest source's.
+struct Report {
+  std::string mode;       // "relocate" or "convert".
+  std::string reason;     // Why that mode, for people.
+  std::string transport;  // Empty where no source had to be contacted.
+  int64_t bytes = 0;      // On the wire: each head once, in the narrower type.
+  double seconds = 0;     // From the call to the final state.
+  int sources = 0;        // How many ranks were read from.
+};
+
+// Copies share one pull, which goes on when the last copy is dropped.
+// Thread-safe.
+class Transfer {
+ public:
+  explicit Transfer(std::shared_ptr<runtime::TransferState> state);
+
+  // Unique among this process's offers and transfers.
+  uint64_t id() const;
+
+  bool Done() const;
+
+  // Blocks until the pull is final. Whatever the result, its pages are never
+  // written again.
+  //   kFailedPrecondition: a refusal, and nothing was written.
+  //   kAborted: the offer ended too early, so ask for a new one.
+  //   kUnavailable, kDeadlineExceeded: a source was lost, or too slow.
+  //   kDataLoss: a chunk arrived damaged.
+  //   kCancelled: Cancel or Close came in time.
+  absl::StatusOr<Report> Wait() const;
+
+  // As Wait, but gives nothing after `timeout`, and the pull goes on.
+  std::optional<absl::StatusOr<Report>> WaitFor(absl::Duration timeout) const;
+
+  // Blocks until the layer with this number in the model has arrived (true),
+  // `timeout` has passed (false) or the pull has failed. Only Wait gives the
+  // verdict on the bytes.
+  absl::StatusOr<bool> WaitLayer(
+      int layer, absl::Duration timeout = absl::InfiniteDuration()) const;
+
+  // Asks the pull to stop, without blocking. Only Wait says the pages are safe.
+  void Cancel() const;
+
+  bool operator==(const Transfer&) const = default;
+
+ private:
+  std::shared_ptr<runtime::TransferState> state_;
+};
+
+}  // namespace kvferry
+
+#endif  // KVFERRY_TRANSFER_H_

@@ -1,0 +1,22 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# kvferry_test(NAME SOURCES file... DEPS target...) adds one GoogleTest program.
+function(kvferry_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE ${ARG_DEPS} GTest::gmock GTest::gtest_main)
+  target_compile_definitions(${name} PRIVATE
+    KVFERRY_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\")
+  # Assertion macros are slow to optimize, and the code under test is elsewhere.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Og>)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       PROPERTIES TIMEOUT 600)
+endfunction()
+
+add_subdirectory(libhurray)
+
+add_subdirectory(kernels)
+
+add_subdirectory(agent)
