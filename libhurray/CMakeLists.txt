@@ -1,0 +1,43 @@
+# libhurray builds alone too: cmake -S libhurray -B build
+cmake_minimum_required(VERSION 3.25)
+project(hurray VERSION 0.1.0 LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+find_package(absl REQUIRED)
+
+add_library(hurray STATIC
+  src/descriptor.cc
+  src/device.cc
+  src/element_type.cc
+  src/layout.cc
+  src/text.cc
+  src/validate.cc
+  src/validate_layout.cc
+  src/validate_quantization.cc
+  src/wire.cc)
+add_library(hurray::hurray ALIAS hurray)
+set_target_properties(hurray PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_features(hurray PUBLIC cxx_std_20)
+target_include_directories(hurray
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(hurray
+  PUBLIC absl::inlined_vector absl::span absl::status absl::statusor
+  PRIVATE absl::strings)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/hurray)
+write_basic_package_version_file(hurrayConfigVersion.cmake
+  COMPATIBILITY SameMinorVersion)
+install(TARGETS hurray EXPORT hurrayTargets COMPONENT hurray)
+install(DIRECTORY include/hurray TYPE INCLUDE COMPONENT hurray)
+install(EXPORT hurrayTargets NAMESPACE hurray:: DESTINATION ${package_dir}
+  COMPONENT hurray)
+install(FILES cmake/hurrayConfig.cmake
+  ${PROJECT_BINARY_DIR}/hurrayConfigVersion.cmake
+  DESTINATION ${package_dir} COMPONENT hurray)

@@ -1,0 +1,58 @@
+// Names and error messages.
+#ifndef HURRAY_SRC_TEXT_H_
+#define HURRAY_SRC_TEXT_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
+
+namespace hurray::internal {
+
+// A name as people type it: trimmed, in lower case, with '_' for '-'.
+std::string Canonical(std::string_view name);
+
+// Untrusted text, escaped, shortened and in quotes.
+std::string Quote(std::string_view text);
+
+// "[2, ?, 4]".
+std::string ShapeText(absl::Span<const uint64_t> shape);
+
+// "shape[2]".
+std::string Indexed(std::string_view name, uint64_t index);
+
+// The one form that errors about bytes take.
+absl::Status Malformed(std::string_view field, uint64_t offset,
+                       std::string_view cause);
+
+// One argument of Cat. Some builds of Abseil have a string_view of their own.
+inline absl::string_view Piece(std::string_view text) {
+  return {text.data(), text.size()};
+}
+template <typename T>
+const T& Piece(const T& value) {
+  return value;
+}
+inline int Piece(uint8_t value) { return value; }
+
+template <typename... Args>
+[[gnu::cold, gnu::noinline]] std::string Cat(const Args&... args) {
+  return absl::StrCat(Piece(args)...);
+}
+
+template <typename... Args>
+absl::Status Invalid(const Args&... args) {
+  return absl::InvalidArgumentError(Cat(args...));
+}
+
+}  // namespace hurray::internal
+
+#define HURRAY_RETURN_IF_ERROR(expression)                            \
+  do {                                                                \
+    if (absl::Status error = (expression); !error.ok()) return error; \
+  } while (false)
+
+#endif  // HURRAY_SRC_TEXT_H_
