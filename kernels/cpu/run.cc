@@ -1,0 +1,191 @@
+// Walks the page tables, and queues pieces for the vector kernels. The queue
+// lets those prefetch across pages and across copies.
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "hwy/cache_control.h"
+#include "kernels/axes.h"
+#include "kernels/cpu/nest.h"
+#include "kernels/cpu/rows.h"
+#include "kernels/cpu/tiles.h"
+#include "kernels/layout.h"
+#include "kernels/paged_copy.h"
+#include "kernels/specialization.h"
+
+namespace kvferry::kernels {
+namespace cpu {
+namespace {
+
+constexpr Scale kUnscaled;
+
+// Longer rows are cut, so that the prefetch distance is the same for all.
+constexpr int64_t kMaxRowBytes = 2048;
+constexpr int64_t kPrefetchBytes = 4096;
+constexpr int kMaxAhead = 32;
+constexpr int kBatchPieces = 96;
+
+// One side's place in its page table.
+class Cursor {
+ public:
+  Cursor(const Tokens& tokens, const Layout& layout, int64_t offset)
+      : base_(tokens.base + offset),
+        pages_(tokens.pages),
+        page_size_(layout.page_size),
+        page_stride_(layout.page),
+        slot_stride_(layout.slot),
+        index_(tokens.first / layout.page_size),
+        slot_(tokens.first % layout.page_size) {}
+
+  int64_t slots_left() const { return page_size_ - slot_; }
+
+  // Returns the address of the next slot, and moves on by `slots`.
+  std::byte* Take(int64_t slots) {
+    const int64_t page = pages_ == nullptr ? index_ : pages_[index_];
+    std::byte* const address =
+        base_ + page * page_stride_ + slot_ * slot_stride_;
+    slot_ += slots;
+    if (slot_ == page_size_) {
+      slot_ = 0;
+      ++index_;
+    }
+    return address;
+  }
+
+ private:
+  std::byte* base_;
+  const int32_t* pages_;
+  int64_t page_size_;
+  int64_t page_stride_;
+  int64_t slot_stride_;
+  int64_t index_;
+  int64_t slot_;
+};
+
+class Runner {
+ public:
+  explicit Runner(Stores stores) : stores_(stores) {}
+
+  void Run(const Copy& copy) {
+    const Specialization& op = Specialization::Of(copy);
+    const Tokens& source =
+        op.kind() == Kind::kZero ? copy.destination : copy.source;
+    const Scale* const scales = op.scaled() ? copy.scales : &kUnscaled;
+    for (int64_t phase = 0; phase < op.token().phases; ++phase) {
+      const int64_t d = phase * op.token().phase_step;
+      Cursor from(source, op.source(), d ? DimOffset(op.source(), d) : 0);
+      Cursor to(copy.destination, op.destination(),
+                d ? DimOffset(op.destination(), d) : 0);
+      for (int64_t left = copy.tokens; left > 0;) {
+        const int64_t slots =
+            std::min(left, std::min(from.slots_left(), to.slots_left()));
+        if (&op != op_ || slots != nest_.slots) Select(op, slots);
+        const Piece first{from.Take(slots), to.Take(slots), nest_.run, scales};
+        if (nest_.loops.size() == 0) {
+          Add(first);
+        } else {
+          Walk(nest_.loops.size() - 1, first);
+        }
+        left -= slots;
+      }
+    }
+  }
+
+  // Runs everything that is queued.
+  void Drain() {
+    if (count_ == 0) return;
+    std::fill_n(queue_ + count_, ahead_, queue_[count_ - 1]);
+    RunFirst(count_);
+    count_ = 0;
+  }
+
+ private:
+  void Select(const Specialization& op, int64_t slots) {
+    if (slots == op.full_nest().slots) {
+      Use(op.full_nest());
+    } else {
+      Use(MakeNest(op, op.token().axes, slots));
+    }
+    op_ = &op;
+  }
+
+  void Use(const Nest& nest) {
+    // Rows carry their own length, so those of two nests can share a batch.
+    if (nest.tiled() || nest_.tiled() || nest.conversion != nest_.conversion) {
+      Drain();
+    }
+    nest_ = nest;
+    const int64_t bytes = nest.conversion.source_bytes;
+    max_row_ = kMaxRowBytes / bytes;
+    const int64_t piece_bytes = std::min(nest.run, max_row_) * bytes *
+                                nest.across.extent * nest.down.extent;
+    ahead_ = static_cast<int>(
+        std::clamp<int64_t>(kPrefetchBytes / piece_bytes, 1, kMaxAhead));
+  }
+
+  void Walk(int depth, Piece piece) {
+    const Axis axis = nest_.loops[depth];
+    for (int64_t i = 0; i < axis.extent; ++i) {
+      if (depth == 0) {
+        Add(piece);
+      } else {
+        Walk(depth - 1, piece);
+      }
+      piece.source += axis.source;
+      piece.destination += axis.destination;
+      piece.scale += axis.scale;
+    }
+  }
+
+  [[gnu::always_inline]] void Add(Piece piece) {
+    while (piece.elements > max_row_) {
+      Push({piece.source, piece.destination, max_row_, piece.scale});
+      piece.source += kMaxRowBytes;
+      piece.destination += max_row_ * nest_.conversion.destination_bytes;
+      piece.elements -= max_row_;
+    }
+    Push(piece);
+  }
+
+  [[gnu::always_inline]] void Push(const Piece& piece) {
+    queue_[count_] = piece;
+    if (++count_ == kBatchPieces) Advance();
+  }
+
+  // Runs all but the pieces that are still needed as targets of prefetches.
+  [[gnu::noinline]] void Advance() {
+    RunFirst(count_ - ahead_);
+    std::copy_n(queue_ + count_ - ahead_, ahead_, queue_);
+    count_ = ahead_;
+  }
+
+  void RunFirst(int count) {
+    const Batch batch{queue_, count, ahead_, stores_};
+    if (nest_.tiled()) {
+      RunTiles(batch, nest_);
+    } else {
+      RunRows(batch, nest_.conversion);
+    }
+  }
+
+  Stores stores_;
+  const Specialization* op_ = nullptr;
+  Nest nest_;
+  int64_t max_row_ = 0;  // In elements.
+  int ahead_ = 0;
+  int count_ = 0;
+  Piece queue_[kBatchPieces + kMaxAhead];
+};
+
+}  // namespace
+}  // namespace cpu
+
+void RunOnCpu(std::span<const Copy> copies, Stores stores) {
+  cpu::Runner runner(stores);
+  for (const Copy& copy : copies) runner.Run(copy);
+  runner.Drain();
+  if (stores == Stores::kStreaming) hwy::FlushStream();
+}
+
+}  // namespace kvferry::kernels

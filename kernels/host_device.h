@@ -1,0 +1,11 @@
+// Marks the code that both the CPU and the GPU run.
+#ifndef KVFERRY_KERNELS_HOST_DEVICE_H_
+#define KVFERRY_KERNELS_HOST_DEVICE_H_
+
+#ifdef __CUDACC__
+#define KVFERRY_HOST_DEVICE __host__ __device__ __forceinline__
+#else
+#define KVFERRY_HOST_DEVICE inline
+#endif
+
+#endif  // KVFERRY_KERNELS_HOST_DEVICE_H_

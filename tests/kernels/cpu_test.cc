@@ -1,0 +1,49 @@
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/cpu/targets.h"
+// The list of targets comes first.
+#include "hwy/targets.h"
+#include "kernels/paged_copy.h"
+#include "tests/kernels/cases.h"
+#include "tests/kernels/oracle.h"
+
+namespace kvferry::kernels {
+namespace {
+
+void Execute(std::span<const Copy> copies, Stores stores,
+             std::span<std::byte> /*memory*/) {
+  RunOnCpu(copies, stores);
+}
+
+class CpuTest : public testing::TestWithParam<int64_t> {
+ protected:
+  CpuTest() { hwy::SetSupportedTargetsForTest(GetParam()); }
+  ~CpuTest() override { hwy::SetSupportedTargetsForTest(0); }
+};
+
+TEST_P(CpuTest, RandomBatchesMatchTheOracle) {
+  for (uint64_t seed = 0; seed < 1500; ++seed) {
+    ASSERT_EQ(CheckRandomBatch(seed, Execute), "") << "seed " << seed;
+  }
+}
+
+TEST_P(CpuTest, EveryValueCastsAsInTheOracle) {
+  for (const Type from : oracle::kCastTypes) {
+    for (const Type to : oracle::kCastTypes) {
+      EXPECT_EQ(CheckCastValues(from, to, Execute), "")
+          << static_cast<int>(from) << " to " << static_cast<int>(to);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, CpuTest,
+                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+                         [](const auto& info) {
+                           return hwy::TargetName(info.param);
+                         });
+
+}  // namespace
+}  // namespace kvferry::kernels
