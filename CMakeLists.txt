@@ -16,3 +16,5 @@ if(KVFERRY_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+add_subdirectory(bench)

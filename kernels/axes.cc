@@ -49,6 +49,13 @@ void Axes::Merge() {
   }
 }
 
+void Axes::HoistScales() {
+  for (int i = size_ - 1, end = size_; i >= 0; --i) {
+    if (axes_[i].scale == 0) continue;
+    std::rotate(&axes_[i], &axes_[i] + 1, axes_.data() + end--);
+  }
+}
+
 int64_t Axes::TakeRun(int64_t source_stride, int64_t destination_stride) {
   const Axis& inner = axes_[0];
   const bool run = size_ > 0 && inner.source == source_stride &&

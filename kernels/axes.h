@@ -30,6 +30,9 @@ class Axes {
   // Joins neighbours where the outer one continues the inner one on both sides.
   void Merge();
 
+  // Makes the axes along which the scale changes the outermost.
+  void HoistScales();
+
   // Removes the innermost axis and returns its extent, if it has these strides
   // and one scale. Otherwise returns 1.
   int64_t TakeRun(int64_t source_stride, int64_t destination_stride);

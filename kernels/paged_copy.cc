@@ -24,8 +24,9 @@ bool IsValid(const Shape& shape, const Layout& layout) {
          shape.dim % layout.split == 0;
 }
 
-bool KeepsOrder(TokenAxes token, const Layout& source,
+bool KeepsOrder(const Shape& shape, const Layout& source,
                 const Layout& destination) {
+  TokenAxes token = CommonAxes(shape, source, destination, /*scaled=*/false);
   if (token.phases > 1) return false;
   token.axes.Insert({std::min(source.page_size, destination.page_size),
                      source.slot, destination.slot});
@@ -52,23 +53,21 @@ std::unique_ptr<const PagedCopy> PagedCopy::Create(const Shape& shape,
       (source.type == Type::kOpaque || destination.type == Type::kOpaque)) {
     return nullptr;
   }
-  const TokenAxes token = CommonAxes(shape, source, destination, scaled);
   Kind kind = Kind::kCast;
   if (!casts) {
-    kind = KeepsOrder(token, source, destination) ? Kind::kByteCopy
+    kind = KeepsOrder(shape, source, destination) ? Kind::kByteCopy
                                                   : Kind::kRelayout;
   }
   return std::make_unique<Specialization>(kind, shape, source, destination,
-                                          token, scaled);
+                                          scaled);
 }
 
 std::unique_ptr<const PagedCopy> PagedCopy::CreateZero(
     const Shape& shape, const Layout& destination) {
   if (!IsValid(shape, destination)) return nullptr;
-  return std::make_unique<Specialization>(
-      Kind::kZero, shape, destination, destination,
-      CommonAxes(shape, destination, destination, /*scaled=*/false),
-      /*scaled=*/false);
+  return std::make_unique<Specialization>(Kind::kZero, shape, destination,
+                                          destination,
+                                          /*scaled=*/false);
 }
 
 }  // namespace kvferry::kernels

@@ -13,7 +13,9 @@
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 #include "kernels/cpu/float_cast-inl.h"
+#include "kernels/cpu/narrowing_cast-inl.h"
 #include "kernels/cpu/store-inl.h"
+#include "kernels/cpu/widening_cast-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kvferry::kernels::cpu::HWY_NAMESPACE {
@@ -37,7 +39,7 @@ void CastBatch(const Batch& batch, Type from, Type to) {
 #else
 
 // Casts pieces whose elements fill whole vectors of the destination. With
-// kStreaming those are aligned too.
+// kStreaming those are aligned to a block.
 using WholeVectors = void (*)(const Batch& batch);
 
 template <Type kFrom, Type kTo, typename Cast>
@@ -47,6 +49,7 @@ HWY_INLINE void CastRow(const Cast& cast, const Piece& piece,
       kVectorBytes / FormatOf(kTo).bytes * FormatOf(kFrom).bytes;
   const uint8_t* const from = Raw(piece.source);
   uint8_t* to = Raw(piece.destination);
+  const bool aligned = Misalignment(to, kVectorBytes) == 0;
   const int64_t end = piece.elements * FormatOf(kFrom).bytes;
   for (int64_t i = 0; i < end; i += kStep, to += kVectorBytes) {
 #pragma GCC unroll 4
@@ -54,22 +57,69 @@ HWY_INLINE void CastRow(const Cast& cast, const Piece& piece,
       hwy::Prefetch(next + i + line);
     }
     const ByteVector v = cast(from + i);
-    if (stream) {
+    if (!stream) {
+      hn::StoreU(v, Bytes(), to);
+    } else if (aligned) {
       hn::Stream(v, Bytes(), to);
     } else {
-      hn::StoreU(v, Bytes(), to);
+      StreamBlocks(v, Bytes(), to);
     }
   }
 }
 
+// Casts pieces for as long as they have one scale. Returns the first one left.
+template <Type kFrom, Type kTo, typename Cast>
+HWY_INLINE const Piece* CastAtOneScale(Batch batch, const Piece* piece) {
+  const Scale scale = *piece->scale;
+  const Cast cast(scale);
+  do {
+    CastRow<kFrom, kTo>(cast, *piece, Raw(piece[batch.ahead].source),
+                        batch.stores == Stores::kStreaming);
+    ++piece;
+  } while (piece != batch.pieces + batch.count && *piece->scale == scale);
+  return piece;
+}
+
+constexpr bool IsFp8(Type type) {
+  return type == Type::kFloat8E4m3 || type == Type::kFloat8E5m2;
+}
+
+// Uses the first cast that fits the scale. The last one fits any.
+template <Type kFrom, Type kTo, typename Cast, typename... Others>
+HWY_INLINE const Piece* CastWithFirstFit(const Batch& batch,
+                                         const Piece* piece) {
+  if constexpr (sizeof...(Others) > 0) {
+    if (!Cast::Fits(*piece->scale)) {
+      return CastWithFirstFit<kFrom, kTo, Others...>(batch, piece);
+    }
+  }
+  return CastAtOneScale<kFrom, kTo, Cast>(batch, piece);
+}
+
+template <Type kFrom, Type kTo, typename... Scalings>
+HWY_INLINE const Piece* Narrow(const Batch& batch, const Piece* piece) {
+  return CastWithFirstFit<
+      kFrom, kTo, NarrowingCast<kFrom, kTo, ScaleByExponent<kFrom, kTo> >,
+      NarrowingCast<kFrom, kTo, Scalings>...,
+      NarrowingCast<kFrom, kTo, ScaleInFloat<kFrom> > >(batch, piece);
+}
+
 template <Type kFrom, Type kTo>
 void CastWholeVectors(const Batch& batch) {
-  const bool stream = batch.stores == Stores::kStreaming;
-  const int ahead = batch.ahead;
-  const Piece* const end = batch.pieces + batch.count;
-  for (const Piece* piece = batch.pieces; piece != end; ++piece) {
-    CastRow<kFrom, kTo>(FloatCast<kFrom, kTo>(*piece->scale), *piece,
-                        Raw(piece[ahead].source), stream);
+  for (const Piece* piece = batch.pieces;
+       piece != batch.pieces + batch.count;) {
+    if constexpr (IsFp8(kFrom) && FormatOf(kTo).bytes == 2) {
+      piece = CastWithFirstFit<kFrom, kTo, WideningCast<kFrom, kTo>,
+                               FloatCast<kFrom, kTo> >(batch, piece);
+#if HWY_TARGET == HWY_AVX3
+    } else if constexpr (kFrom == Type::kBfloat16 && IsFp8(kTo)) {
+      piece = Narrow<kFrom, kTo, ScaleByTable>(batch, piece);
+#endif
+    } else if constexpr (FormatOf(kFrom).bytes == 2 && IsFp8(kTo)) {
+      piece = Narrow<kFrom, kTo>(batch, piece);
+    } else {
+      piece = CastAtOneScale<kFrom, kTo, FloatCast<kFrom, kTo> >(batch, piece);
+    }
   }
 }
 
@@ -126,7 +176,7 @@ void CastBatch(const Batch& batch, Type from, Type to) {
   for (int i = 0; i < batch.count; ++i) {
     const Piece& piece = batch.pieces[i];
     ragged |= piece.elements * to_bytes & (kVectorBytes - 1);
-    if (stream) ragged |= Misalignment(piece.destination, kVectorBytes);
+    if (stream) ragged |= Misalignment(piece.destination, kBlockBytes);
   }
   if (ragged == 0) return kernel(batch);
   for (int i = 0; i < batch.count; ++i) {

@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "hwy/highway.h"
+#include "kernels/cast.h"
 #include "kernels/cpu/store-inl.h"
 #include "kernels/format.h"
 #include "kernels/layout.h"
@@ -116,15 +117,34 @@ HWY_INLINE WordVector EncodeLanes(WordVector sign, WordVector original,
   }
 }
 
+// Applies a Scale, and skips a factor of 1. It compares bits, since the
+// compiler repeats a comparison of floats for every vector.
+class Scaler {
+ public:
+  HWY_INLINE explicit Scaler(const Scale& scale)
+      : multiply_(hn::Set(Floats(), scale.multiply)),
+        divide_(hn::Set(Floats(), scale.divide)),
+        multiplies_(BitsOf(scale.multiply) != BitsOf(1)),
+        divides_(BitsOf(scale.divide) != BitsOf(1)) {}
+
+  HWY_INLINE FloatVector operator()(FloatVector value) const {
+    if (multiplies_) value = hn::Mul(value, multiply_);
+    if (divides_) value = hn::Div(value, divide_);
+    return value;
+  }
+
+ private:
+  FloatVector multiply_;
+  FloatVector divide_;
+  bool multiplies_;
+  bool divides_;
+};
+
 // Makes one vector of the destination at a time.
 template <Type kFrom, Type kTo>
 class FloatCast {
  public:
-  HWY_INLINE explicit FloatCast(const Scale& scale)
-      : multiply_(hn::Set(Floats(), scale.multiply)),
-        divide_(hn::Set(Floats(), scale.divide)),
-        multiplies_(scale.multiply != 1),
-        divides_(scale.divide != 1) {}
+  HWY_INLINE explicit FloatCast(const Scale& scale) : scaler_(scale) {}
 
   HWY_INLINE ByteVector operator()(const uint8_t* from) const {
     if constexpr (FormatOf(kTo).bytes == 4) {
@@ -143,20 +163,14 @@ class FloatCast {
   HWY_INLINE WordVector Lanes(const uint8_t* from) const {
     const WordVector codes = LoadCodes<kFromBytes>(from);
     const WordVector magnitude = DecodeMagnitude<kFrom>(codes);
-    FloatVector scaled = AsFloats(magnitude);
-    if (multiplies_) scaled = hn::Mul(scaled, multiply_);
-    if (divides_) scaled = hn::Div(scaled, divide_);
-    return EncodeLanes<kTo>(codes, magnitude, scaled);
+    return EncodeLanes<kTo>(codes, magnitude, scaler_(AsFloats(magnitude)));
   }
 
   HWY_INLINE HalfVector Pair(const uint8_t* from) const {
     return Pack<int16_t>(Lanes(from), Lanes(from + kStep));
   }
 
-  FloatVector multiply_;
-  FloatVector divide_;
-  bool multiplies_;
-  bool divides_;
+  Scaler scaler_;
 };
 
 }  // namespace kvferry::kernels::cpu::HWY_NAMESPACE

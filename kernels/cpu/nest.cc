@@ -48,6 +48,8 @@ Nest MakeNest(const PagedCopy& op, Axes token_axes, int64_t slots) {
     nest.across = TakeDensest(nest.loops, &Axis::destination);
     nest.down = TakeDensest(nest.loops, &Axis::source);
   }
+  // The fast casts build a table for each scale that they meet.
+  nest.loops.HoistScales();
   return nest;
 }
 

@@ -5,6 +5,10 @@
 #include <cstdint>
 #include <span>
 
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
 #include "hwy/cache_control.h"
 #include "kernels/axes.h"
 #include "kernels/cpu/nest.h"
@@ -22,9 +26,30 @@ constexpr Scale kUnscaled;
 
 // Longer rows are cut, so that the prefetch distance is the same for all.
 constexpr int64_t kMaxRowBytes = 2048;
-constexpr int64_t kPrefetchBytes = 4096;
+constexpr int64_t kPrefetchBytes = 8192;
 constexpr int kMaxAhead = 32;
 constexpr int kBatchPieces = 96;
+
+// Casts need subnormals and rounding to nearest, which the calling thread may
+// have changed: inference engines often flush subnormals to zero.
+class DefaultFloatMode {
+#ifdef __SSE__
+ public:
+  DefaultFloatMode() {
+    if (changed()) _mm_setcsr(kDefault);
+  }
+  ~DefaultFloatMode() {
+    if (changed()) _mm_setcsr(saved_);
+  }
+
+ private:
+  static constexpr unsigned kDefault = _MM_MASK_MASK;
+
+  bool changed() const { return (saved_ & ~_MM_EXCEPT_MASK) != kDefault; }
+
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
 
 // One side's place in its page table.
 class Cursor {
@@ -72,15 +97,21 @@ class Runner {
     const Tokens& source =
         op.kind() == Kind::kZero ? copy.destination : copy.source;
     const Scale* const scales = op.scaled() ? copy.scales : &kUnscaled;
-    for (int64_t phase = 0; phase < op.token().phases; ++phase) {
-      const int64_t d = phase * op.token().phase_step;
+    const Specialization::Loops& loops = op.LoopsFor(copy);
+    for (int64_t phase = 0; phase < loops.token.phases; ++phase) {
+      const int64_t d = phase * loops.token.phase_step;
       Cursor from(source, op.source(), d ? DimOffset(op.source(), d) : 0);
       Cursor to(copy.destination, op.destination(),
                 d ? DimOffset(op.destination(), d) : 0);
       for (int64_t left = copy.tokens; left > 0;) {
         const int64_t slots =
             std::min(left, std::min(from.slots_left(), to.slots_left()));
-        if (&op != op_ || slots != nest_.slots) Select(op, slots);
+        if (&loops != loops_ || slots != nest_.slots) {
+          loops_ = &loops;
+          Use(slots == loops.full_nest.slots
+                  ? loops.full_nest
+                  : MakeNest(op, loops.token.axes, slots));
+        }
         const Piece first{from.Take(slots), to.Take(slots), nest_.run, scales};
         if (nest_.loops.size() == 0) {
           Add(first);
@@ -101,15 +132,6 @@ class Runner {
   }
 
  private:
-  void Select(const Specialization& op, int64_t slots) {
-    if (slots == op.full_nest().slots) {
-      Use(op.full_nest());
-    } else {
-      Use(MakeNest(op, op.token().axes, slots));
-    }
-    op_ = &op;
-  }
-
   void Use(const Nest& nest) {
     // Rows carry their own length, so those of two nests can share a batch.
     if (nest.tiled() || nest_.tiled() || nest.conversion != nest_.conversion) {
@@ -170,7 +192,7 @@ class Runner {
   }
 
   Stores stores_;
-  const Specialization* op_ = nullptr;
+  const Specialization::Loops* loops_ = nullptr;
   Nest nest_;
   int64_t max_row_ = 0;  // In elements.
   int ahead_ = 0;
@@ -182,6 +204,7 @@ class Runner {
 }  // namespace cpu
 
 void RunOnCpu(std::span<const Copy> copies, Stores stores) {
+  [[maybe_unused]] const cpu::DefaultFloatMode mode;
   cpu::Runner runner(stores);
   for (const Copy& copy : copies) runner.Run(copy);
   runner.Drain();

@@ -43,6 +43,18 @@ using Block = hn::Full128<uint8_t>;
 inline constexpr int64_t kVectorBytes = hn::MaxLanes(Bytes());
 inline constexpr int64_t kBlockBytes = 16;
 
+// Streams a vector to an address that is aligned only to a block.
+template <typename D>
+HWY_INLINE void StreamBlocks(hn::Vec<D> v, D d, uint8_t* to) {
+  if constexpr (hn::MaxLanes(d) == kBlockBytes) {
+    hn::Stream(v, d, to);
+  } else {
+    const hn::Half<D> half;
+    StreamBlocks(hn::LowerHalf(half, v), half, to);
+    StreamBlocks(hn::UpperHalf(half, v), half, to + hn::MaxLanes(half));
+  }
+}
+
 template <bool kStream>
 HWY_INLINE void MoveLine(const uint8_t* from, uint8_t* to) {
 #pragma GCC unroll 4

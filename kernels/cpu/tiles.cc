@@ -19,7 +19,7 @@ constexpr int64_t kMaxPatchRows = 256;
 constexpr int64_t kMinPatchRows = 16;
 
 void RunPatch(const Nest& nest, const Piece& patch, int64_t rows,
-              int64_t columns, Stores stores) {
+              int64_t columns, const std::byte* next, Stores stores) {
   const Conversion& conversion = nest.conversion;
   const Axis& down = nest.down;
   const Axis& across = nest.across;
@@ -34,13 +34,13 @@ void RunPatch(const Nest& nest, const Piece& patch, int64_t rows,
   if (conversion.action == Conversion::Action::kMove && !long_rows) {
     Reorder(patch.source, patch.destination, in_unit,
             {rows, down.source, down.destination},
-            {columns, across.source, across.destination});
+            {columns, across.source, across.destination}, next);
     return;
   }
   alignas(kLineBytes) std::byte gathered[kPatchBytes];
   if (conversion.action != Conversion::Action::kZero) {
     Reorder(patch.source, gathered, in_unit, {rows, down.source, in_row},
-            {columns, across.source, in_unit});
+            {columns, across.source, in_unit}, next);
   }
   if (long_rows && !one_row) {
     Piece pieces[kMaxPatchRows];
@@ -60,7 +60,7 @@ void RunPatch(const Nest& nest, const Piece& patch, int64_t rows,
   RunRows({&whole, 1, 0, Stores::kCached}, conversion);
   Reorder(converted, patch.destination, out_unit,
           {rows, out_row, down.destination},
-          {columns, out_unit, across.destination});
+          {columns, out_unit, across.destination}, converted);
 }
 
 }  // namespace
@@ -76,13 +76,15 @@ void RunTiles(const Batch& batch, const Nest& nest) {
   const int64_t rows = std::min(units / columns, kMaxPatchRows);
   for (int p = 0; p < batch.count; ++p) {
     const Piece& tile = batch.pieces[p];
+    const ptrdiff_t lead = batch.pieces[p + batch.ahead].source - tile.source;
     for (int64_t i = 0; i < down.extent; i += rows) {
       for (int64_t j = 0; j < across.extent; j += columns) {
         Piece patch = tile;
         patch.source += i * down.source + j * across.source;
         patch.destination += i * down.destination + j * across.destination;
         RunPatch(nest, patch, std::min(rows, down.extent - i),
-                 std::min(columns, across.extent - j), batch.stores);
+                 std::min(columns, across.extent - j), patch.source + lead,
+                 batch.stores);
       }
     }
   }

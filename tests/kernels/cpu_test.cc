@@ -3,6 +3,10 @@
 #include <cstdint>
 #include <span>
 
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
 #include "kernels/cpu/targets.h"
 // The list of targets comes first.
 #include "hwy/targets.h"
@@ -38,6 +42,20 @@ TEST_P(CpuTest, EveryValueCastsAsInTheOracle) {
     }
   }
 }
+
+#ifdef __SSE__
+TEST_P(CpuTest, SubnormalsSurviveInAThreadThatFlushesThem) {
+  const auto flushing = [](std::span<const Copy> copies, Stores stores,
+                           std::span<std::byte> /*memory*/) {
+    constexpr unsigned kFlushBits = 0x8040;
+    _mm_setcsr(_mm_getcsr() | kFlushBits);
+    RunOnCpu(copies, stores);
+    EXPECT_EQ(_mm_getcsr() & kFlushBits, kFlushBits);
+    _mm_setcsr(_mm_getcsr() & ~kFlushBits);
+  };
+  EXPECT_EQ(CheckCastValues(Type::kBfloat16, Type::kFloat32, flushing), "");
+}
+#endif
 
 INSTANTIATE_TEST_SUITE_P(Targets, CpuTest,
                          testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),

@@ -1,0 +1,5 @@
+find_package(benchmark QUIET)
+if(benchmark_FOUND AND KVFERRY_TESTS)
+  add_executable(kernels_benchmark kernels_benchmark.cc)
+  target_link_libraries(kernels_benchmark PRIVATE kvferry_kernel_cases benchmark::benchmark)
+endif()
