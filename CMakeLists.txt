@@ -5,6 +5,7 @@ option(KVFERRY_TESTS "Build the tests" ON)
 option(KVFERRY_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/settings.cmake)
+include(cmake/cuda.cmake)
 
 add_subdirectory(libhurray)
 

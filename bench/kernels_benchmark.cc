@@ -7,11 +7,9 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
@@ -19,6 +17,7 @@
 #include "kernels/layout.h"
 #include "kernels/paged_copy.h"
 #include "tests/kernels/cases.h"
+#include "tests/kernels/timing.h"
 
 namespace kvferry::kernels {
 namespace {
@@ -118,22 +117,6 @@ const Pools& PoolsOn(bool huge) {
   return pools[huge ? 1 : 0];
 }
 
-std::vector<int32_t> Shuffled(int64_t pages, uint64_t seed) {
-  std::vector<int32_t> table(pages);
-  std::iota(table.begin(), table.end(), 0);
-  std::shuffle(table.begin(), table.end(), std::mt19937_64(seed));
-  return table;
-}
-
-template <typename Work>
-double Seconds(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  benchmark::ClobberMemory();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start)
-      .count();
-}
-
 void Measure(benchmark::State& state, const Case& c, bool huge) {
   const Pools& pools = PoolsOn(huge);
   const int64_t tokens = kBytes / (c.heads * kDim * 2);
@@ -145,8 +128,8 @@ void Measure(benchmark::State& state, const Case& c, bool huge) {
   const Layout in = layout(c.source, shape.heads);
   const Layout out = layout(c.destination, c.heads);
   const auto op = PagedCopy::Create(shape, in, out, c.scale != Scale{});
-  const std::vector<int32_t> from = Shuffled(tokens / in.page_size, 1);
-  const std::vector<int32_t> to = Shuffled(tokens / out.page_size, 2);
+  const std::vector<int32_t> from = ShuffledPages(tokens / in.page_size, 1);
+  const std::vector<int32_t> to = ShuffledPages(tokens / out.page_size, 2);
   std::vector<Scale> scales(c.heads, c.scale);
   for (int64_t head = 0; c.scale_per_head && head < c.heads; ++head) {
     (c.scale.divide != 1 ? scales[head].divide : scales[head].multiply) *=

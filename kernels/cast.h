@@ -29,6 +29,15 @@ KVFERRY_HOST_DEVICE uint32_t BitsOf(float value) {
   return bits;
 }
 
+// nvcc would fuse a plain product with a later sum, and skip its rounding.
+KVFERRY_HOST_DEVICE float Product(float a, float b) {
+#ifdef __CUDA_ARCH__
+  return __fmul_rn(a, b);
+#else
+  return a * b;
+#endif
+}
+
 // The float32 bits of an element's value.
 KVFERRY_HOST_DEVICE uint32_t Decode(Type type, uint32_t code) {
   if (type == Type::kInt8) return BitsOf(static_cast<int8_t>(code));
@@ -77,7 +86,7 @@ KVFERRY_HOST_DEVICE uint32_t CastElement(Type from, Type to, uint32_t code,
                                          const Scale& scale) {
   const uint32_t bits = Decode(from, code);
   float scaled = FloatOf(bits & ~kFloatSign);
-  if (scale.multiply != 1) scaled *= scale.multiply;
+  if (scale.multiply != 1) scaled = Product(scaled, scale.multiply);
   if (scale.divide != 1) scaled /= scale.divide;
   return Encode(to, bits, scaled);
 }

@@ -8,4 +8,12 @@
 #define KVFERRY_HOST_DEVICE inline
 #endif
 
+#ifdef __CUDA_ARCH__
+#define KVFERRY_UNROLL _Pragma("unroll")
+#define KVFERRY_NO_UNROLL _Pragma("unroll 1")
+#else
+#define KVFERRY_UNROLL
+#define KVFERRY_NO_UNROLL
+#endif
+
 #endif  // KVFERRY_KERNELS_HOST_DEVICE_H_

@@ -18,5 +18,6 @@ endfunction()
 add_subdirectory(libhurray)
 
 add_subdirectory(kernels)
+add_subdirectory(gpu)
 
 add_subdirectory(agent)

@@ -1,5 +1,7 @@
 #include "tests/kernels/cases.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -277,6 +279,43 @@ std::string CheckCastValues(Type from, Type to, const Executor& execute) {
            oracle::Width(from));
   }
   return Check({&c, 1}, Stores::kCached, memory.bytes(), execute);
+}
+
+std::string CheckEveryCast(const Executor& execute) {
+  for (const Type from : oracle::kCastTypes) {
+    for (const Type to : oracle::kCastTypes) {
+      const std::string error = CheckCastValues(from, to, execute);
+      if (error.empty()) continue;
+      return "type " + std::to_string(static_cast<int>(from)) + " to " +
+             std::to_string(static_cast<int>(to)) + ": " + error;
+    }
+  }
+  return "";
+}
+
+std::string CheckFarPages(const Executor& execute) {
+  constexpr int64_t kFar = int64_t{5} << 30;
+  constexpr int64_t kRow = 64;
+  constexpr size_t kBytes = 2 * kFar + 4 * kRow;
+  void* const mapped = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapped == MAP_FAILED) return "cannot reserve the address space";
+  auto* const memory = static_cast<std::byte*>(mapped);
+  const Shape shape{.heads = 2, .dim = kRow};
+  Layout layout = DenseLayout("PD", shape, Type::kInt8, 1, 1);
+  layout.head = kFar;
+  const auto op = PagedCopy::Create(shape, layout, layout, false);
+  const int32_t pages[] = {kFar / kRow, kFar / kRow + 1};
+  memset(memory + kFar, 1, kRow);
+  memset(memory + 2 * kFar, 2, kRow);
+  const Copy copy{op.get(), {memory, pages}, {memory, pages + 1}, 1};
+  execute({&copy, 1}, Stores::kStreaming, {memory, kBytes});
+  const bool copied =
+      std::count(memory + kFar, memory + kFar + 3 * kRow, std::byte{1}) ==
+          2 * kRow &&
+      std::count(memory + 2 * kFar, memory + kBytes, std::byte{2}) == 2 * kRow;
+  munmap(mapped, kBytes);
+  return copied ? "" : "a far page was not copied";
 }
 
 }  // namespace kvferry::kernels

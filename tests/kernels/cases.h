@@ -35,6 +35,12 @@ std::string CheckRandomBatch(uint64_t seed, const Executor& execute);
 // ties of the narrower types, under a range of scales.
 std::string CheckCastValues(Type from, Type to, const Executor& execute);
 
+// The same for every pair of types.
+std::string CheckEveryCast(const Executor& execute);
+
+// Pages and heads that lie more than 4 GiB apart, in sparse memory.
+std::string CheckFarPages(const Executor& execute);
+
 }  // namespace kvferry::kernels
 
 #endif  // KVFERRY_TESTS_KERNELS_CASES_H_

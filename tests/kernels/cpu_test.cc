@@ -12,7 +12,6 @@
 #include "hwy/targets.h"
 #include "kernels/paged_copy.h"
 #include "tests/kernels/cases.h"
-#include "tests/kernels/oracle.h"
 
 namespace kvferry::kernels {
 namespace {
@@ -35,12 +34,11 @@ TEST_P(CpuTest, RandomBatchesMatchTheOracle) {
 }
 
 TEST_P(CpuTest, EveryValueCastsAsInTheOracle) {
-  for (const Type from : oracle::kCastTypes) {
-    for (const Type to : oracle::kCastTypes) {
-      EXPECT_EQ(CheckCastValues(from, to, Execute), "")
-          << static_cast<int>(from) << " to " << static_cast<int>(to);
-    }
-  }
+  EXPECT_EQ(CheckEveryCast(Execute), "");
+}
+
+TEST_P(CpuTest, OffsetsPassFourGibibytes) {
+  EXPECT_EQ(CheckFarPages(Execute), "");
 }
 
 #ifdef __SSE__

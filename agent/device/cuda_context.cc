@@ -1,0 +1,102 @@
+#include "agent/device/cuda_context.h"
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "agent/device/cuda_device.h"
+
+namespace kvferry::device {
+namespace {
+
+constexpr char kNoCuda[] =
+    "cannot use CUDA, which needs an NVIDIA GPU and a recent driver";
+
+template <typename Function>
+std::string LookUp(const char* name, Function& function) {
+  // A release in which the functions have the signatures of CudaDriver.
+  constexpr unsigned kVersion = 12000;
+  void* address = nullptr;
+  const cudaError_t status = cudaGetDriverEntryPointByVersion(
+      name, &address, kVersion, cudaEnableDefault, nullptr);
+  if (status != cudaSuccess) return CudaError(kNoCuda, status);
+  if (address == nullptr) return std::string("the CUDA driver lacks ") + name;
+  function = reinterpret_cast<Function>(address);
+  return "";
+}
+
+CudaDriver LoadDriver() {
+  CudaDriver driver;
+  std::string& error = driver.error;
+  error = LookUp("cuCtxGetCurrent", driver.get_context);
+  if (error.empty()) error = LookUp("cuCtxSetCurrent", driver.set_context);
+  if (error.empty()) {
+    error = LookUp("cuPointerGetAttribute", driver.get_pointer_attribute);
+  }
+  if (error.empty()) {
+    error = LookUp("cuMemGetAddressRange", driver.get_address_range);
+  }
+  return driver;
+}
+
+}  // namespace
+
+std::string CudaError(std::string_view what, cudaError_t status) {
+  if (status == cudaSuccess) return "";
+  return std::string(what) + ": " + cudaGetErrorString(status);
+}
+
+std::string CheckCudaOrdinal(int ordinal) {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess) return CudaError(kNoCuda, status);
+  if (ordinal >= 0 && ordinal < count) return "";
+  return "there is no CUDA device " + std::to_string(ordinal) +
+         ": this process sees " + std::to_string(count) +
+         "; check CUDA_VISIBLE_DEVICES";
+}
+
+const CudaDriver& CudaDriver::Get() {
+  // Never destroyed, since buffers may be freed while the process exits.
+  static const auto* const driver = new CudaDriver(LoadDriver());
+  return *driver;
+}
+
+CudaScope::CudaScope(int ordinal) : error_(CheckCudaOrdinal(ordinal)) {
+  if (error_.empty()) error_ = CudaDriver::Get().error;
+  if (!error_.empty()) return;
+  entered_ = true;
+  CudaDriver::Get().get_context(&previous_context_);
+  // The device comes first, or the runtime might start a context on GPU 0.
+  error_ = CudaError("cannot use the CUDA device", cudaSetDevice(ordinal));
+  if (error_.empty()) {
+    error_ = CudaError("cannot relax the thread's capture mode",
+                       cudaThreadExchangeStreamCaptureMode(&mode_));
+  }
+}
+
+CudaScope::~CudaScope() {
+  if (error_.empty()) cudaThreadExchangeStreamCaptureMode(&mode_);
+  // Not cudaSetDevice, which would create a context for a thread that had none.
+  if (entered_) CudaDriver::Get().set_context(previous_context_);
+}
+
+CudaResult<std::string> CudaDeviceUuid(int ordinal) {
+  std::string error = CheckCudaOrdinal(ordinal);
+  cudaDeviceProp properties{};
+  if (error.empty()) {
+    error = CudaError("cannot read the CUDA device's UUID",
+                      cudaGetDeviceProperties(&properties, ordinal));
+  }
+  if (!error.empty()) return {.error = error};
+  std::string uuid = "GPU";
+  for (int i = 0; i < 16; ++i) {
+    constexpr char kDigits[] = "0123456789abcdef";
+    const auto byte = static_cast<uint8_t>(properties.uuid.bytes[i]);
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) uuid += '-';
+    uuid += {kDigits[byte >> 4], kDigits[byte & 15]};
+  }
+  return {uuid};
+}
+
+}  // namespace kvferry::device

@@ -1,0 +1,315 @@
+// One thread writes and queues launches, and another sleeps until each has
+// ended. So Submit makes no CUDA call, and any number of them may be pending.
+#include "agent/device/cuda_device.h"
+
+#include <algorithm>
+#include <array>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "agent/device/cuda_context.h"
+#include "agent/device/cuda_thread.h"
+#include "kernels/cuda/kernel.h"
+#include "kernels/cuda/launch_writer.h"
+
+namespace kvferry::device {
+namespace {
+
+using kernels::Copy;
+using kernels::cuda::Launch;
+using kernels::cuda::LaunchWriter;
+
+constexpr int kSlots = 4;               // Launches in flight.
+constexpr size_t kSlotBytes = 2 << 20;  // Enough for thousands of copies.
+constexpr int kWatchers = 4;
+
+// Waiting for such an event sleeps instead of spinning.
+constexpr unsigned kEventFlags = cudaEventBlockingSync | cudaEventDisableTiming;
+
+// With unified addressing, every GPU reaches this memory at the host's address.
+std::shared_ptr<std::byte> AllocatePinned(int ordinal, size_t bytes) {
+  const CudaScope scope(ordinal);
+  void* memory = nullptr;
+  if (!scope.error().empty() ||
+      cudaHostAlloc(&memory, std::max<size_t>(bytes, 1),
+                    cudaHostAllocPortable | cudaHostAllocMapped) !=
+          cudaSuccess) {
+    return nullptr;
+  }
+  return {static_cast<std::byte*>(memory), [ordinal](std::byte* pinned) {
+            const CudaScope scope(ordinal);
+            if (scope.error().empty()) cudaFreeHost(pinned);
+          }};
+}
+
+// What one launch needs until it has ended.
+struct Slot {
+  std::byte* host = nullptr;
+  std::byte* device = nullptr;
+  cudaEvent_t uploaded = nullptr;
+  cudaEvent_t ended = nullptr;
+};
+
+struct Submission {
+  std::vector<Copy> copies;
+  Done done;
+  std::string error;  // The first one. Only the finisher touches it.
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal) : ordinal_(ordinal) {}
+
+  ~CudaDevice() override {
+    // A `done` may start more work, so no thread ends before all are idle.
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return pending_ == 0; });
+    }
+    launcher_.reset();
+    finisher_.reset();
+    for (auto& watcher : watchers_) watcher.reset();
+    const CudaScope scope(ordinal_);
+    if (!scope.error().empty()) return;
+    for (cudaEvent_t event : events_) cudaEventDestroy(event);
+    for (cudaStream_t stream : {uploads_, kernels_}) {
+      if (stream != nullptr) cudaStreamDestroy(stream);
+    }
+    if (device_buffers_ != nullptr) cudaFree(device_buffers_);
+  }
+
+  // Needs a CudaScope.
+  cudaError_t Start(const CudaOptions& options) {
+    int sms = 0;
+    int lowest = 0;
+    int highest = 0;
+    cudaFuncAttributes attributes{};
+    if (auto e = cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount,
+                                        ordinal_))
+      return e;
+    max_blocks_ =
+        std::clamp(options.max_sms > 0 ? options.max_sms : sms / 4, 1, sms);
+    // CUDA loads a kernel on first use, which may wait for the whole GPU.
+    if (auto e = cudaFuncGetAttributes(&attributes, kernels::cuda::Kernel()))
+      return e;
+    // The few blocks go first, or a busy engine would hold up every transfer.
+    if (auto e = cudaDeviceGetStreamPriorityRange(&lowest, &highest)) return e;
+    for (cudaStream_t* stream : {&uploads_, &kernels_}) {
+      if (auto e = cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking,
+                                                highest))
+        return e;
+    }
+    if (auto e = MakeSlots()) return e;
+    launcher_.emplace(ordinal_);
+    finisher_.emplace(ordinal_);
+    for (auto& watcher : watchers_) watcher.emplace(ordinal_);
+    return cudaSuccess;
+  }
+
+  bool host_accessible() const override { return false; }
+
+  std::shared_ptr<std::byte> AllocateStaging(size_t bytes) override {
+    return AllocatePinned(ordinal_, bytes);
+  }
+
+  void Submit(std::span<const Copy> copies, kernels::Stores /*stores*/,
+              Done done) override {
+    auto submission = std::make_shared<Submission>();
+    submission->copies.assign(copies.begin(), copies.end());
+    submission->done = Track(std::move(done));
+    launcher_->Post([this, submission] { QueueLaunches(submission); });
+  }
+
+  // An event costs the engine's stream nothing, where a callback would stall
+  // it.
+  void After(uintptr_t stream, Done done) override {
+    cudaEvent_t event = nullptr;
+    std::string error = Record(reinterpret_cast<cudaStream_t>(stream), event);
+    WatcherOf(stream).Post([this, event, error = std::move(error),
+                            done = Track(std::move(done))]() mutable {
+      if (error.empty()) {
+        error =
+            CudaError("the engine's work failed", cudaEventSynchronize(event));
+      }
+      if (event != nullptr) {
+        const std::lock_guard lock(mutex_);
+        spare_events_.push_back(event);
+      }
+      done(std::move(error));
+    });
+  }
+
+ private:
+  cudaError_t MakeSlots() {
+    host_buffers_ = AllocatePinned(ordinal_, kSlots * kSlotBytes);
+    if (host_buffers_ == nullptr) return cudaErrorMemoryAllocation;
+    if (auto e = cudaMalloc(&device_buffers_, kSlots * kSlotBytes)) return e;
+    for (int i = 0; i < kSlots; ++i) {
+      Slot slot{host_buffers_.get() + i * kSlotBytes,
+                static_cast<std::byte*>(device_buffers_) + i * kSlotBytes};
+      if (auto e = TakeEvent(slot.uploaded)) return e;
+      if (auto e = TakeEvent(slot.ended)) return e;
+      free_slots_.push_back(slot);
+    }
+    return cudaSuccess;
+  }
+
+  cudaError_t TakeEvent(cudaEvent_t& event) {
+    std::unique_lock lock(mutex_);
+    if (!spare_events_.empty()) {
+      event = spare_events_.back();
+      spare_events_.pop_back();
+      return cudaSuccess;
+    }
+    lock.unlock();
+    if (auto e = cudaEventCreateWithFlags(&event, kEventFlags)) return e;
+    lock.lock();
+    events_.push_back(event);
+    return cudaSuccess;
+  }
+
+  // Makes the destructor wait until `done` has been called.
+  Done Track(Done done) {
+    const std::lock_guard lock(mutex_);
+    ++pending_;
+    return [this, done = std::move(done)](std::string error) {
+      done(std::move(error));
+      const std::lock_guard lock(mutex_);
+      --pending_;
+      changed_.notify_all();
+    };
+  }
+
+  // Events of one stream end in order, so one thread can wait for them in turn.
+  // Streams that must share a thread may delay each other.
+  CudaThread& WatcherOf(uintptr_t stream) {
+    const std::lock_guard lock(mutex_);
+    auto index = std::ranges::find(watched_, stream) - watched_.begin();
+    if (index == kWatchers) {
+      index = next_watcher_;
+      next_watcher_ = (next_watcher_ + 1) % kWatchers;
+      watched_[index] = stream;
+    }
+    return *watchers_[index];
+  }
+
+  std::string Record(cudaStream_t stream, cudaEvent_t& event) {
+    const CudaScope scope(ordinal_);
+    if (!scope.error().empty()) return scope.error();
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    cudaError_t status = cudaStreamIsCapturing(stream, &capture);
+    if (status == cudaSuccess && capture != cudaStreamCaptureStatusNone) {
+      return "the stream is capturing a CUDA graph; call outside the capture";
+    }
+    if (status == cudaSuccess) status = TakeEvent(event);
+    if (status == cudaSuccess) status = cudaEventRecord(event, stream);
+    return CudaError(
+        "cannot wait for the stream, which must be the pool's GPU's", status);
+  }
+
+  // Runs on the launcher.
+  void QueueLaunches(const std::shared_ptr<Submission>& submission) {
+    std::string error;
+    if (!LaunchWriter::Fits(submission->copies, kSlotBytes)) {
+      error =
+          "a CUDA pool allows 1 GiB and 131072 scales for one token of a layer";
+    }
+    for (LaunchWriter writer(submission->copies);
+         error.empty() && !writer.done();) {
+      const Slot slot = TakeSlot();
+      const Launch launch = writer.Next({slot.host, kSlotBytes});
+      error = CudaError("cannot start a copy on the GPU", Queue(slot, launch));
+      finisher_->Post([this, submission, slot, queued = error.empty()] {
+        Finish(slot, queued, submission->error);
+      });
+    }
+    finisher_->Post([submission, error] {
+      submission->done(submission->error.empty() ? error : submission->error);
+    });
+  }
+
+  Slot TakeSlot() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return !free_slots_.empty(); });
+    const Slot slot = free_slots_.back();
+    free_slots_.pop_back();
+    return slot;
+  }
+
+  // The upload overlaps the kernels before it. Those share one stream, so that
+  // the cap on SMs holds for all of them together.
+  cudaError_t Queue(const Slot& slot, const Launch& launch) {
+    const auto upload = [&](size_t begin, size_t end) {
+      if (begin == end) return cudaSuccess;
+      return cudaMemcpyAsync(slot.device + begin, slot.host + begin,
+                             end - begin, cudaMemcpyHostToDevice, uploads_);
+    };
+    if (auto e = upload(0, launch.jobs * sizeof(kernels::cuda::Job))) return e;
+    if (auto e = upload(launch.tables_begin, kSlotBytes)) return e;
+    if (auto e = cudaEventRecord(slot.uploaded, uploads_)) return e;
+    if (auto e = cudaStreamWaitEvent(kernels_, slot.uploaded, 0)) return e;
+    if (auto e = kernels::cuda::StartKernel(slot.device, launch, max_blocks_,
+                                            kernels_))
+      return e;
+    return cudaEventRecord(slot.ended, kernels_);
+  }
+
+  // Runs on the finisher.
+  void Finish(const Slot& slot, bool queued, std::string& error) {
+    if (queued) {
+      const cudaError_t status = cudaEventSynchronize(slot.ended);
+      if (error.empty()) error = CudaError("a copy failed on the GPU", status);
+    } else {
+      // Some of it may be running, with no event to tell its end.
+      cudaStreamSynchronize(uploads_);
+      cudaStreamSynchronize(kernels_);
+    }
+    const std::lock_guard lock(mutex_);
+    free_slots_.push_back(slot);
+    changed_.notify_all();
+  }
+
+  const int ordinal_;
+  uint32_t max_blocks_ = 1;
+  cudaStream_t uploads_ = nullptr;
+  cudaStream_t kernels_ = nullptr;
+  std::shared_ptr<std::byte> host_buffers_;
+  void* device_buffers_ = nullptr;
+
+  std::mutex mutex_;  // Guards the members of this group.
+  std::condition_variable changed_;
+  int64_t pending_ = 0;
+  std::vector<Slot> free_slots_;
+  std::vector<cudaEvent_t> events_;  // All that were made.
+  std::vector<cudaEvent_t> spare_events_;
+  std::array<std::optional<uintptr_t>, kWatchers> watched_;
+  int next_watcher_ = 0;
+
+  std::optional<CudaThread> launcher_;
+  std::optional<CudaThread> finisher_;
+  std::array<std::optional<CudaThread>, kWatchers> watchers_;
+};
+
+}  // namespace
+
+CudaResult<std::unique_ptr<Device>> CreateCudaDevice(
+    int ordinal, const CudaOptions& options) {
+  const CudaScope scope(ordinal);
+  if (!scope.error().empty()) return {.error = scope.error()};
+  auto device = std::make_unique<CudaDevice>(ordinal);
+  const std::string error =
+      CudaError("cannot set up CUDA device " + std::to_string(ordinal),
+                device->Start(options));
+  if (!error.empty()) return {.error = error};
+  return {std::move(device)};
+}
+
+}  // namespace kvferry::device
