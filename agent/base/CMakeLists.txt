@@ -1,0 +1,3 @@
+kvferry_library(kvferry_base
+  SOURCES address.cc loop.cc status.cc
+  PUBLIC absl::status absl::statusor absl::strings absl::time Threads::Threads)

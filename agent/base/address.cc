@@ -1,0 +1,102 @@
+#include "agent/base/address.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "absl/strings/ascii.h"
+#include "agent/base/status.h"
+
+namespace kvferry {
+namespace {
+
+constexpr size_t kV4 = 12;  // Where an IPv4 address starts.
+
+bool IsDnsName(const std::string& host) {
+  const bool plain = std::all_of(host.begin(), host.end(), [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_';
+  });
+  // Resolvers read "127.1" and "0x7f000001" as addresses.
+  in_addr ignored;
+  return plain && !host.empty() && host.size() <= 253 &&
+         inet_aton(host.c_str(), &ignored) == 0;
+}
+
+}  // namespace
+
+std::optional<Ip> Ip::Parse(std::string_view text) {
+  const std::string terminated(text);
+  if (terminated.find('\0') != std::string::npos) return std::nullopt;
+  Ip ip;
+  if (inet_pton(AF_INET, terminated.c_str(), &ip.bytes[kV4]) == 1) {
+    ip.bytes[kV4 - 2] = ip.bytes[kV4 - 1] = 0xff;
+    return ip;
+  }
+  if (inet_pton(AF_INET6, terminated.c_str(), ip.bytes.data()) == 1) return ip;
+  return std::nullopt;
+}
+
+bool Ip::v4() const {
+  constexpr std::array<uint8_t, kV4> kPrefix = {0, 0, 0, 0, 0,    0,
+                                                0, 0, 0, 0, 0xff, 0xff};
+  return std::equal(kPrefix.begin(), kPrefix.end(), bytes.begin());
+}
+
+bool Ip::loopback() const {
+  return v4() ? bytes[kV4] == 127 : *this == *Parse("::1");
+}
+
+bool Ip::wildcard() const {
+  return std::all_of(bytes.begin() + (v4() ? kV4 : 0), bytes.end(),
+                     [](uint8_t byte) { return byte == 0; });
+}
+
+std::string Ip::ToString() const {
+  std::array<char, INET6_ADDRSTRLEN> text;
+  return inet_ntop(v4() ? AF_INET : AF_INET6, &bytes[v4() ? kV4 : 0],
+                   text.data(), text.size());
+}
+
+absl::StatusOr<Address> Address::Parse(std::string_view text,
+                                       std::optional<int> default_port) {
+  const auto invalid = [&](std::string_view why) {
+    return Invalid("\"", Printable(text.substr(0, 300)), "\" ", why,
+                   "; write it like 10.0.0.7:7400, [::1]:7400 or name:7400");
+  };
+  std::string_view host = text;
+  Address address{.port = default_port.value_or(-1)};
+  const size_t colon = text.rfind(':');
+  if (colon != std::string_view::npos && !text.ends_with(']') &&
+      !Ip::Parse(text)) {
+    host = text.substr(0, colon);
+    const char* end = text.data() + text.size();
+    const auto [stop, error] =
+        std::from_chars(text.data() + colon + 1, end, address.port);
+    if (error != std::errc() || stop != end) address.port = -1;
+  }
+  if (address.port < 0 || address.port > 65535) {
+    return invalid("has no port from 0 to 65535");
+  }
+  if (host.starts_with('[') && host.ends_with(']')) {
+    host = host.substr(1, host.size() - 2);
+  }
+  if (const std::optional<Ip> ip = Ip::Parse(host)) {
+    address.host = ip->ToString();
+    return address;
+  }
+  address.host = absl::AsciiStrToLower(ForAbsl(host));
+  if (!IsDnsName(address.host)) return invalid("has no valid host");
+  return address;
+}
+
+bool Address::loopback() const {
+  return host == "localhost" || (ip() && ip()->loopback());
+}
+
+std::string Address::ToString() const {
+  return host.find(':') == std::string::npos ? Cat(host, ":", port)
+                                             : Cat("[", host, "]:", port);
+}
+
+}  // namespace kvferry

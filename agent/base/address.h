@@ -1,0 +1,44 @@
+// Hosts and ports, as users and tickets write them.
+#ifndef KVFERRY_AGENT_BASE_ADDRESS_H_
+#define KVFERRY_AGENT_BASE_ADDRESS_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace kvferry {
+
+// IPv4 is held in its IPv6-mapped form, so that one address has one value.
+struct Ip {
+  static std::optional<Ip> Parse(std::string_view text);
+
+  bool v4() const;
+  bool loopback() const;
+  bool wildcard() const;
+  std::string ToString() const;
+  bool operator==(const Ip&) const = default;
+
+  std::array<uint8_t, 16> bytes = {};
+};
+
+struct Address {
+  // Takes "host:port" and "[v6]:port", and with `default_port` a bare host.
+  // A host is an IP address or a DNS name, never a URI.
+  static absl::StatusOr<Address> Parse(std::string_view text,
+                                       std::optional<int> default_port = {});
+
+  std::optional<Ip> ip() const { return Ip::Parse(host); }
+  bool loopback() const;
+  std::string ToString() const;
+
+  std::string host;  // In lower case, with no brackets.
+  int port = 0;
+};
+
+}  // namespace kvferry
+
+#endif  // KVFERRY_AGENT_BASE_ADDRESS_H_

@@ -1,0 +1,209 @@
+#include "agent/base/loop.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "agent/base/status.h"
+#include "agent/base/thread.h"
+
+namespace kvferry {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A reply on one host comes sooner than a sleeping thread wakes.
+constexpr Duration kLinger = 50us;
+// How often a busy loop looks for sleeping pollers that have work.
+constexpr Duration kCollectEvery = 20us;
+// The longest nap while a poller has no work but will not sleep, as UCX does
+// when a frozen peer's queue is full.
+constexpr Duration kLongestNap = 20ms;
+
+}  // namespace
+
+void Loop::Timer::Set(Time when) {
+  Cancel();
+  entry_ = loop_.timers_.emplace(when, this);
+  set_ = true;
+}
+
+void Loop::Timer::Cancel() {
+  if (std::exchange(set_, false)) loop_.timers_.erase(entry_);
+}
+
+absl::StatusOr<std::unique_ptr<Loop>> Loop::Create() {
+  const int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+  const int event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  epoll_event event{.events = EPOLLIN, .data = {.ptr = nullptr}};
+  if (epoll_fd < 0 || event_fd < 0 ||
+      epoll_ctl(epoll_fd, EPOLL_CTL_ADD, event_fd, &event) != 0) {
+    const absl::Status status = Exhausted(
+        "cannot make an event loop: ", LastError(), "; raise `ulimit -n`");
+    if (epoll_fd >= 0) close(epoll_fd);
+    if (event_fd >= 0) close(event_fd);
+    return status;
+  }
+  return std::unique_ptr<Loop>(new Loop(epoll_fd, event_fd));
+}
+
+Loop::Loop(int epoll_fd, int event_fd)
+    : epoll_fd_(epoll_fd), event_fd_(event_fd) {
+  thread_ = StartThread("kvferry-loop", [this] { Run(); });
+  thread_id_ = thread_.get_id();
+}
+
+Loop::~Loop() {
+  Stop();
+  close(epoll_fd_);
+  close(event_fd_);
+}
+
+bool Loop::Post(Task task) {
+  std::unique_lock lock(mutex_);
+  if (stopped_) return false;
+  posted_.push_back(std::move(task));
+  any_posted_.store(true, std::memory_order_release);
+  const bool wake = std::exchange(sleeping_, false);
+  lock.unlock();
+  if (wake) eventfd_write(event_fd_, 1);
+  return true;
+}
+
+void Loop::Stop() {
+  if (!thread_.joinable()) return;
+  Post([this] {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+  });
+  thread_.join();
+}
+
+void Loop::Add(Poller* poller, int fd) {
+  if (fd >= 0) {
+    epoll_event event{.events = EPOLLIN, .data = {.ptr = poller}};
+    epoll_ctl(epoll_fd_, EPOLL_CTL_ADD, fd, &event);
+    ++pollers_;
+  }
+  Wake(poller);
+}
+
+void Loop::Remove(Poller* poller, int fd) {
+  if (fd >= 0) {
+    epoll_ctl(epoll_fd_, EPOLL_CTL_DEL, fd, nullptr);
+    --pollers_;
+  }
+  std::erase(awake_, poller);
+}
+
+void Loop::Wake(Poller* poller) {
+  poller->last_work_ = Time::max();  // The next round sets the time.
+  if (!std::exchange(poller->awake_, true)) awake_.push_back(poller);
+}
+
+void Loop::Run() {
+  Time last_work = clock_.Now();
+  Time last_collect = last_work;
+  // Only this thread writes stopped_.
+  while (!stopped_) {
+    bool worked = RunTasks();
+    const Time now = clock_.Now();
+    worked |= RunPollers(now);
+    RunTimers(now);
+    if (worked) last_work = now;
+    const Duration idle = now - last_work;
+    if (idle > kLinger && !stopped_) {
+      Sleep(awake_.empty() ? Duration::max() : std::min(idle, kLongestNap));
+      continue;
+    }
+    if (now - last_collect > kCollectEvery) {
+      last_collect = now;
+      if (pollers_ > 0) Collect(0s);
+    }
+    // The thread that waits for our result may need this core.
+    if (!worked) sched_yield();
+  }
+  RunTasks();
+}
+
+bool Loop::RunTasks() {
+  if (!any_posted_.load(std::memory_order_acquire)) return false;
+  {
+    const std::lock_guard lock(mutex_);
+    running_.swap(posted_);
+    any_posted_.store(false, std::memory_order_relaxed);
+  }
+  for (Task& task : running_) std::exchange(task, nullptr)();
+  running_.clear();
+  return true;
+}
+
+bool Loop::RunPollers(Time now) {
+  bool worked = false;
+  for (size_t i = 0; i < awake_.size();) {
+    Poller* poller = awake_[i];
+    if (poller->Poll() || poller->last_work_ > now) {
+      poller->last_work_ = now;
+      worked = true;
+    } else if (now - poller->last_work_ > kLinger && poller->Arm()) {
+      poller->awake_ = false;
+      awake_[i] = awake_.back();
+      awake_.pop_back();
+      continue;
+    }
+    ++i;
+  }
+  return worked;
+}
+
+void Loop::RunTimers(Time now) {
+  while (!timers_.empty() && timers_.begin()->first <= now) {
+    Timer* timer = timers_.begin()->second;
+    timer->Cancel();
+    const Task task = timer->task_;  // It may destroy its timer.
+    task();
+  }
+}
+
+void Loop::Sleep(Duration most) {
+  if (!timers_.empty()) {
+    most =
+        std::clamp<Duration>(timers_.begin()->first - clock_.Now(), 0s, most);
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    if (!posted_.empty()) return;
+    sleeping_ = true;
+  }
+  Collect(most);
+  const std::lock_guard lock(mutex_);
+  sleeping_ = false;
+}
+
+void Loop::Collect(Duration timeout) {
+  // epoll_wait counts in milliseconds, which is too coarse for a nap.
+  if (timeout > 0s && timeout < 1ms) {
+    pollfd epoll{.fd = epoll_fd_, .events = POLLIN};
+    const timespec nap{.tv_sec = 0, .tv_nsec = timeout.count()};
+    if (ppoll(&epoll, 1, &nap, nullptr) <= 0) return;
+    timeout = 0s;
+  }
+  std::array<epoll_event, 64> events;
+  const int count = epoll_wait(epoll_fd_, events.data(), events.size(),
+                               std::min<Duration>(timeout, 1h) / 1ms);
+  for (int i = 0; i < count; ++i) {
+    if (auto* poller = static_cast<Poller*>(events[i].data.ptr)) {
+      if (!poller->awake_) Wake(poller);
+    } else {
+      eventfd_t ignored;
+      eventfd_read(event_fd_, &ignored);
+    }
+  }
+}
+
+}  // namespace kvferry

@@ -1,0 +1,208 @@
+#include "agent/plan/plan.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "agent/base/status.h"
+#include "agent/plan/match.h"
+#include "agent/plan/steps.h"
+#include "kernels/precision.h"
+
+namespace kvferry::plan {
+namespace {
+
+std::string PartList(const Geometry& geometry) {
+  return absl::StrJoin(geometry.parts, ", ",
+                       [](std::string* out, const std::string& name) {
+                         out->append(Quote(name));
+                       });
+}
+
+const Plane* FindPlane(const Geometry& source, const Plane& wanted) {
+  const auto key = [](const Plane& p) { return std::tie(p.layer, p.part); };
+  const auto found = std::lower_bound(
+      source.planes.begin(), source.planes.end(), wanted,
+      [&](const Plane& a, const Plane& b) { return key(a) < key(b); });
+  return found != source.planes.end() && key(*found) == key(wanted) ? &*found
+                                                                    : nullptr;
+}
+
+bool Castable(const Plane& from, const Plane& to) {
+  return from.element.kernel_type != kernels::Type::kOpaque &&
+         to.element.kernel_type != kernels::Type::kOpaque;
+}
+
+absl::Status CheckCompatible(const Geometry& destination, const Plane& from,
+                             const Plane& to) {
+  const auto differs = [&](std::string_view field, const auto& a, const auto& b,
+                           std::string_view fix) {
+    return Refused(field, " differs in ", destination.Name(to),
+                   ": the source has ", a, " and the destination ", b, "; ",
+                   fix);
+  };
+  if (from.element != to.element && !Castable(from, to)) {
+    return differs("the type", from.element.name, to.element.name,
+                   "no cast joins these, so use one type on both sides");
+  }
+  if (from.dim() != to.dim()) {
+    return differs("dim", from.dim(), to.dim(),
+                   "the axes of a view are [page, slot, head, dim]");
+  }
+  if (from.total_heads != to.total_heads) {
+    return differs("total_heads", from.total_heads, to.total_heads,
+                   "a pool with only some of the model's heads needs a shard");
+  }
+  return absl::OkStatus();
+}
+
+// Finds the first cast that loses something.
+class LossFinder {
+ public:
+  explicit LossFinder(Plan& plan) : plan_(plan) {}
+
+  // Fails where the match needs a cast that does not exist.
+  absl::Status Check(const Match& match) {
+    const Plane& from = *match.source.plane;
+    const Plane& to = *match.destination.plane;
+    if (from.element == to.element && !match.scaled) return absl::OkStatus();
+    for (int64_t head = 0; head < match.heads.count; ++head) {
+      const float a = match.source.scale(head);
+      const float b = match.destination.scale(head);
+      const auto change = [&] {
+        return Cat(plan_.destination->Name(to), " goes from ",
+                   from.element.name, " with scale ", a, " to ",
+                   to.element.name, " with scale ", b);
+      };
+      if (!Castable(from, to)) {
+        if (a == b) continue;
+        return Refused(change(), ", but no cast rescales this type; use the ",
+                       "same scales on both sides");
+      }
+      const kernels::Type x = from.element.kernel_type;
+      const kernels::Type y = to.element.kernel_type;
+      if (plan_.loss.ok() && seen_.emplace(x, a, y, b).second &&
+          !kernels::IsLossless(x, a, y, b)) {
+        plan_.loss = Refused(change(), ", which is lossy; pass lossy=True to ",
+                             "allow it");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  Plan& plan_;
+  absl::flat_hash_set<std::tuple<kernels::Type, float, kernels::Type, float>>
+      seen_;
+};
+
+absl::StatusOr<PlanPtr> Build(std::shared_ptr<const Geometry> source,
+                              std::shared_ptr<const Geometry> destination,
+                              const Selection& wanted) {
+  auto plan = std::make_shared<Plan>();
+  plan->source = std::move(source);
+  plan->destination = std::move(destination);
+  const std::vector<Plane>& planes = plan->destination->planes;
+  plan->selection.resize(planes.size());
+  StepWriter writer(*plan);
+  LossFinder losses(*plan);
+  std::vector<Match> layer;
+  for (size_t i = 0; i < planes.size(); ++i) {
+    const Plane& to = planes[i];
+    if (const Plane* from = FindPlane(*plan->source, to)) {
+      KVFERRY_RETURN_IF_ERROR(CheckCompatible(*plan->destination, *from, to));
+      plan->selection[i] =
+          Intersect(wanted[i], {from->first_head, from->heads()});
+      if (plan->selection[i].count > 0) {
+        layer.emplace_back(*from, to, plan->selection[i]);
+        KVFERRY_RETURN_IF_ERROR(losses.Check(layer.back()));
+      }
+    }
+    if (i + 1 < planes.size() && planes[i + 1].layer == to.layer) continue;
+    if (plan->reason.empty()) {
+      plan->reason = WhyConvert(*plan->destination, layer);
+    }
+    // In the source's order, so that neighbours can fuse.
+    std::stable_sort(
+        layer.begin(), layer.end(), [](const Match& a, const Match& b) {
+          return std::tie(a.source.plane->region, a.source.offset) <
+                 std::tie(b.source.plane->region, b.source.offset);
+        });
+    KVFERRY_RETURN_IF_ERROR(writer.AddLayer(layer));
+    layer.clear();
+  }
+  plan->mode = plan->reason.empty() ? Mode::kRelocate : Mode::kConvert;
+  if (plan->reason.empty()) {
+    plan->reason = "the pages have the same type, scales, size and order";
+  }
+  for (const auto& form : plan->forms) {
+    if (plan->piece_bytes == 0 || form->piece_bytes() < plan->piece_bytes) {
+      plan->piece_bytes = form->piece_bytes();
+    }
+  }
+  return plan;
+}
+
+}  // namespace
+
+std::string_view Name(Mode mode) {
+  switch (mode) {
+    case Mode::kDirect:
+      return "direct";
+    case Mode::kRelocate:
+      return "relocate";
+    case Mode::kConvert:
+      break;
+  }
+  return "convert";
+}
+
+Heads Intersect(const Heads& a, const Heads& b) {
+  const int64_t first = std::max(a.first, b.first);
+  const int64_t end = std::min(a.end(), b.end());
+  return first < end ? Heads{first, end - first} : Heads{};
+}
+
+Selection Everything(const Geometry& destination) {
+  Selection all;
+  all.reserve(destination.planes.size());
+  for (const Plane& plane : destination.planes) {
+    all.push_back({plane.first_head, plane.heads()});
+  }
+  return all;
+}
+
+absl::StatusOr<PlanPtr> MakePlan(std::shared_ptr<const Geometry> source,
+                                 std::shared_ptr<const Geometry> destination) {
+  KVFERRY_RETURN_IF_ERROR(
+      CheckSame("model", source->model, destination->model));
+  if (!source->planes.empty() && !destination->planes.empty() &&
+      source->parts != destination->parts) {
+    return Refused("the parts differ: the source has ", PartList(*source),
+                   " and the destination ", PartList(*destination));
+  }
+  const Selection all = Everything(*destination);
+  return Build(std::move(source), std::move(destination), all);
+}
+
+absl::StatusOr<PlanPtr> Restrict(const PlanPtr& plan,
+                                 const Selection& selection) {
+  if (selection == plan->selection) return plan;
+  bool inside = selection.size() == plan->selection.size();
+  for (size_t i = 0; inside && i < selection.size(); ++i) {
+    inside = Intersect(selection[i], plan->selection[i]) == selection[i];
+  }
+  if (!inside) return Invalid("the heads asked for are not in the plan");
+  return Build(plan->source, plan->destination, selection);
+}
+
+absl::Status CheckSame(std::string_view field, std::string_view source,
+                       std::string_view destination) {
+  if (source == destination) return absl::OkStatus();
+  return Refused("the ", field, " differs: the source has ", Quote(source),
+                 " and the destination ", Quote(destination));
+}
+
+}  // namespace kvferry::plan

@@ -1,0 +1,1 @@
+kvferry_library(kvferry_telemetry SOURCES counters.cc log.cc PUBLIC kvferry_base)
