@@ -1,0 +1,5 @@
+kvferry_library(kvferry_core
+  SOURCES ledger.cc offer_book.cc pull.cc pull_jobs.cc source.cc
+          source_readers.cc ticket.cc wire.cc
+  PUBLIC kvferry_plan absl::node_hash_map
+  PRIVATE OpenSSL::Crypto PkgConfig::xxhash)

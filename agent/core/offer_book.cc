@@ -1,0 +1,186 @@
+#include "agent/core/offer_book.h"
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+
+namespace kvferry::core {
+namespace {
+
+absl::Status EndedAs(std::optional<OfferEnd> end) {
+  if (!end) return absl::AbortedError("the offer has ended; ask for a new one");
+  switch (*end) {
+    case OfferEnd::kReleased:
+      return absl::AbortedError(
+          "the offer was already released; pass keep=True to read one twice");
+    case OfferEnd::kExpired:
+      return absl::AbortedError(
+          "the offer's lease expired; renew it, or ask for a longer one");
+    case OfferEnd::kRevoked:
+      break;
+  }
+  return absl::AbortedError("the offer was revoked; ask for a new one");
+}
+
+}  // namespace
+
+OfferBook::OfferBook(const Clock& clock, Ledger& ledger, Listener& listener,
+                     int64_t max_awaited)
+    : clock_(clock),
+      ledger_(ledger),
+      listener_(listener),
+      max_awaited_(max_awaited) {}
+
+void OfferBook::Add(OfferSpec spec) {
+  const Key key = spec.key;
+  const auto [found, added] = entries_.try_emplace(key);
+  if (!added) --awaited_;
+  Entry& entry = found->second;
+  entry.state = State::kLive;
+  entry.spec = std::move(spec);
+  SetDeadline(key, entry, entry.spec.made + entry.spec.lease);
+  if (entry.released_by_all) {
+    End(key, entry, OfferEnd::kReleased);
+  } else {
+    listener_.OnChanged(key);
+  }
+}
+
+void OfferBook::Revoke(const Key& key, uint64_t serial) {
+  Entry* entry = Live(key);
+  if (entry != nullptr && entry->spec.serial == serial) {
+    End(key, *entry, OfferEnd::kRevoked);
+  }
+}
+
+void OfferBook::RevokePool(uint32_t pool) {
+  std::vector<std::pair<uint64_t, Key>> offers;
+  for (const auto& [key, entry] : entries_) {
+    if (entry.state == State::kLive && entry.spec.pool->id() == pool) {
+      offers.emplace_back(entry.spec.serial, key);
+    }
+  }
+  std::sort(offers.begin(), offers.end());
+  for (const auto& [serial, key] : offers) Revoke(key, serial);
+}
+
+void OfferBook::MarkReady(const Key& key, uint64_t serial, int layers) {
+  Entry* entry = Live(key);
+  if (entry != nullptr && entry->spec.serial == serial &&
+      layers > entry->spec.ready_layers) {
+    entry->spec.ready_layers = layers;
+    listener_.OnChanged(key);
+  }
+}
+
+void OfferBook::Renew(const Key& key) {
+  Entry* entry = Live(key);
+  const Time now = clock_.Now();
+  if (entry != nullptr && entry->deadline > now) {
+    SetDeadline(key, *entry, now + entry->spec.lease);
+  }
+}
+
+absl::Status OfferBook::Release(const Key& key, bool named, uint32_t rank,
+                                uint32_t ranks) {
+  if (ranks > kMaxRanks || (ranks != 0 && rank >= ranks)) {
+    return Invalid("a release names rank ", rank, " of ", ranks);
+  }
+  auto found = entries_.find(key);
+  if (found == entries_.end()) {
+    if (!WhyNotLive(key, named).ok()) return absl::OkStatus();
+    if (awaited_ >= max_awaited_) {
+      return Exhausted("the limit of ", max_awaited_,
+                       " releases that came before their offers is reached");
+    }
+    ++awaited_;
+    found = entries_.try_emplace(key).first;
+    SetDeadline(key, found->second, clock_.Now() + kRemembered);
+  }
+  Entry& entry = found->second;
+  // Ranks of two differently sized groups must not add up to one whole.
+  if (ranks != entry.ranks) entry.released.clear();
+  entry.ranks = ranks;
+  if (std::find(entry.released.begin(), entry.released.end(), rank) ==
+      entry.released.end()) {
+    entry.released.push_back(rank);
+  }
+  entry.released_by_all |= entry.released.size() >= ranks;
+  if (entry.released_by_all && entry.state == State::kLive) {
+    End(key, entry, OfferEnd::kReleased);
+  }
+  return absl::OkStatus();
+}
+
+const OfferSpec* OfferBook::Find(const Key& key) const {
+  const auto found = entries_.find(key);
+  return found != entries_.end() && found->second.state == State::kLive
+             ? &found->second.spec
+             : nullptr;
+}
+
+absl::Status OfferBook::WhyNotLive(const Key& key, bool named) const {
+  if (const auto found = entries_.find(key); found != entries_.end()) {
+    return found->second.state == State::kEnding ? EndedAs(found->second.end)
+                                                 : absl::OkStatus();
+  }
+  const std::optional<OfferEnd> end = ledger_.Ended(key);
+  return named && !end ? absl::OkStatus() : EndedAs(end);
+}
+
+void OfferBook::Pin(const Key& key) { ++entries_.at(key).pins; }
+
+void OfferBook::Unpin(const Key& key) {
+  --entries_.at(key).pins;
+  FinishIfUnpinned(key);
+}
+
+void OfferBook::Tick() {
+  const Time now = clock_.Now();
+  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+    const Key key = deadlines_.begin()->second;
+    if (Entry* entry = Live(key)) {
+      End(key, *entry, OfferEnd::kExpired);
+    } else {
+      deadlines_.erase(deadlines_.begin());
+      entries_.erase(key);
+      --awaited_;
+    }
+  }
+}
+
+std::optional<Time> OfferBook::NextDeadline() const {
+  if (deadlines_.empty()) return std::nullopt;
+  return deadlines_.begin()->first;
+}
+
+OfferBook::Entry* OfferBook::Live(const Key& key) {
+  return Find(key) == nullptr ? nullptr : &entries_.at(key);
+}
+
+void OfferBook::SetDeadline(const Key& key, Entry& entry, Time deadline) {
+  deadlines_.erase({entry.deadline, key});
+  entry.deadline = deadline;
+  deadlines_.emplace(deadline, key);
+}
+
+void OfferBook::End(Key key, Entry& entry, OfferEnd end) {
+  deadlines_.erase({entry.deadline, key});
+  entry.state = State::kEnding;
+  entry.end = end;
+  listener_.OnChanged(key);
+  FinishIfUnpinned(key);
+}
+
+void OfferBook::FinishIfUnpinned(const Key& key) {
+  const auto found = entries_.find(key);
+  const Entry& entry = found->second;
+  if (entry.state != State::kEnding || entry.pins > 0) return;
+  const uint64_t serial = entry.spec.serial;
+  const OfferEnd end = entry.end;
+  ledger_.End(key, entry.spec.named, end);
+  entries_.erase(found);
+  listener_.OnFinal(serial, end);
+}
+
+}  // namespace kvferry::core

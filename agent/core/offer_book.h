@@ -1,0 +1,109 @@
+// The life of every offer of an agent.
+//
+//              Add             released by all, lease over, or Revoke
+//   (awaited) -----> live ------------------------------------------> ending
+//                                                 no pin is left: final <-'
+//
+// A named offer is awaited when a release has come before it.
+#ifndef KVFERRY_AGENT_CORE_OFFER_BOOK_H_
+#define KVFERRY_AGENT_CORE_OFFER_BOOK_H_
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
+#include "agent/base/clock.h"
+#include "agent/core/ledger.h"
+#include "agent/core/pool.h"
+
+namespace kvferry::core {
+
+inline constexpr int kMaxRanks = 4096;
+
+struct OfferSpec {
+  uint64_t serial = 0;  // Never repeats within a run of the agent.
+  Key key = {};
+  bool named = false;
+  PoolPtr pool;
+  std::vector<int32_t> table;
+  int64_t first_token = 0;
+  int64_t tokens = 0;
+  std::string tag;
+  int ready_layers = 0;
+  Time made;
+  Duration lease{};
+};
+
+// Not thread-safe, and does no I/O.
+class OfferBook {
+ public:
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    // The offer began, has more layers ready, or is no longer live.
+    virtual void OnChanged(const Key& key) = 0;
+    // Exactly once per offer. Its pages are not read again.
+    virtual void OnFinal(uint64_t serial, OfferEnd end) = 0;
+  };
+
+  OfferBook(const Clock& clock, Ledger& ledger, Listener& listener,
+            int64_t max_awaited);
+
+  void Add(OfferSpec spec);
+  // These do nothing to an offer that has ended.
+  void Revoke(const Key& key, uint64_t serial);
+  void RevokePool(uint32_t pool);
+  void MarkReady(const Key& key, uint64_t serial, int layers);
+  void Renew(const Key& key);
+  // `ranks` of zero releases for all. Repeating a release changes nothing.
+  absl::Status Release(const Key& key, bool named, uint32_t rank,
+                       uint32_t ranks);
+
+  // Null unless the offer is live.
+  const OfferSpec* Find(const Key& key) const;
+  // Why Find gave null: OK for a named offer that may be yet to come.
+  absl::Status WhyNotLive(const Key& key, bool named) const;
+
+  // A pin is a read of a live offer's pages that has started and not ended.
+  void Pin(const Key& key);
+  void Unpin(const Key& key);
+
+  // Ends what is due. Call it by NextDeadline.
+  void Tick();
+  std::optional<Time> NextDeadline() const;
+
+ private:
+  enum class State { kAwaited, kLive, kEnding };
+  struct Entry {
+    State state = State::kAwaited;
+    OfferSpec spec;
+    Time deadline;
+    std::vector<uint32_t> released;  // Ranks, of `ranks`.
+    uint32_t ranks = 0;
+    bool released_by_all = false;
+    int pins = 0;
+    OfferEnd end = OfferEnd::kReleased;
+  };
+
+  Entry* Live(const Key& key);
+  void SetDeadline(const Key& key, Entry& entry, Time deadline);
+  void End(Key key, Entry& entry, OfferEnd end);
+  void FinishIfUnpinned(const Key& key);
+
+  const Clock& clock_;
+  Ledger& ledger_;
+  Listener& listener_;
+  const int64_t max_awaited_;
+  int64_t awaited_ = 0;
+  absl::node_hash_map<Key, Entry> entries_;
+  std::set<std::pair<Time, Key>> deadlines_;
+};
+
+}  // namespace kvferry::core
+
+#endif  // KVFERRY_AGENT_CORE_OFFER_BOOK_H_

@@ -1,0 +1,45 @@
+// A pool of this process, as the state machines see it.
+#ifndef KVFERRY_AGENT_CORE_POOL_H_
+#define KVFERRY_AGENT_CORE_POOL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "agent/core/ticket.h"
+#include "agent/plan/eraser.h"
+#include "agent/plan/survey.h"
+#include "kvferry/v1/agent.pb.h"
+
+namespace kvferry::core {
+
+// Immutable once shared. It does not keep the memory alive: its owner does,
+// until the pool's offers and pulls are final.
+struct Pool {
+  Pool(Issuer issuer, plan::Survey survey, v1::Pool description)
+      : issuer(std::move(issuer)),
+        geometry(std::move(survey.geometry)),
+        regions(std::move(survey.regions)),
+        eraser(geometry),
+        description(std::move(description)) {}
+
+  uint32_t id() const { return issuer.origin.pool; }
+
+  Issuer issuer;
+  std::shared_ptr<const plan::Geometry> geometry;
+  std::vector<std::byte*> regions;
+  plan::Eraser eraser;
+  v1::Pool description;
+  int rank = 0;
+  int ranks = 1;
+  // How a peer can read it in place. It has no regions where none can.
+  v1::Memory memory;
+};
+
+using PoolPtr = std::shared_ptr<const Pool>;
+
+}  // namespace kvferry::core
+
+#endif  // KVFERRY_AGENT_CORE_POOL_H_

@@ -1,0 +1,222 @@
+// The source's pools and peers, and the checks on their requests.
+#include "agent/core/source.h"
+
+#include <openssl/crypto.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "agent/base/status.h"
+#include "agent/plan/description.h"
+
+namespace kvferry::core {
+namespace {
+
+absl::Status PoolClosed() {
+  return absl::AbortedError(
+      "the offer's pool has been closed; ask for a new offer");
+}
+
+}  // namespace
+
+Source::Source(const Clock& clock, Ledger& ledger, Effects& effects,
+               int64_t max_early)
+    : effects_(effects),
+      offers_(clock, ledger, *this, max_early),
+      max_early_(max_early) {}
+
+void Source::AddPool(PoolPtr pool) {
+  const uint32_t id = pool->id();
+  pools_[id] = std::move(pool);
+}
+
+void Source::RemovePool(uint32_t pool) {
+  offers_.RevokePool(pool);
+  pools_.erase(pool);
+  for (auto& [id, peer] : peers_) {
+    plans_ -= std::erase_if(
+        peer.plans, [&](const auto& plan) { return plan.first.first == pool; });
+    for (auto next = peer.readers.begin(); next != peer.readers.end();) {
+      const std::shared_ptr<Reader> reader = (next++)->second;
+      if (reader->pool == pool) Close(reader, PoolClosed());
+    }
+    if (peer.known_pools.erase(pool) > 0) {
+      v1::Reply notice;
+      notice.set_pool_closed(pool);
+      effects_.Reply(id, std::move(notice));
+    }
+  }
+}
+
+void Source::SetPeer(PeerId peer, const Flow& flow) {
+  peers_[peer].flow = flow;
+}
+
+void Source::RemovePeer(PeerId id) {
+  const auto found = peers_.find(id);
+  if (found == peers_.end()) return;
+  Peer& peer = found->second;
+  while (!peer.readers.empty()) Close(peer.readers.begin()->second);
+  plans_ -= peer.plans.size();
+  sending_.erase(id);
+  peers_.erase(found);
+}
+
+void Source::OnRequest(PeerId id, const v1::Request& request) {
+  const auto found = peers_.find(id);
+  if (found == peers_.end()) return;
+  Peer& peer = found->second;
+  absl::Status status;
+  switch (request.body_case()) {
+    case v1::Request::kCredit:
+      peer.credited = std::clamp(request.credit(), peer.credited, peer.sent);
+      return;
+    case v1::Request::kStop:
+      if (const auto reader = peer.readers.find(request.id());
+          reader != peer.readers.end()) {
+        Close(reader->second);
+      }
+      return;
+    case v1::Request::kForget:
+      plans_ -= std::erase_if(peer.plans, [&](const auto& plan) {
+        return plan.first.second == request.forget();
+      });
+      return;
+    case v1::Request::kNegotiate:
+    case v1::Request::kOpen:
+    case v1::Request::kFetch:
+      // These send their own answers.
+      status = OnTicketed(id, request);
+      if (status.ok()) return;
+      break;
+    case v1::Request::kConfirm:
+    case v1::Request::kRelease:
+    case v1::Request::kRenew:
+      status = OnTicketed(id, request);
+      break;
+    case v1::Request::kPing:
+      break;
+    default:
+      status = absl::UnimplementedError(
+          "the source does not know this request; upgrade its kvferry");
+  }
+  effects_.Reply(id, ReplyOf(request.id(), status));
+}
+
+absl::StatusOr<Source::Claim> Source::Authenticate(
+    const v1::OfferRef& ref) const {
+  const auto pool = pools_.find(ref.pool());
+  if (pool == pools_.end()) return PoolClosed();
+  Claim claim{pool->second.get(), {}, ref.named()};
+  if (ref.key().size() == sizeof(Key) && ref.proof().size() == sizeof(Proof)) {
+    std::memcpy(claim.key.data(), ref.key().data(), sizeof(Key));
+    const Proof proof = claim.pool->issuer.Prove(claim.key, claim.named);
+    if (CRYPTO_memcmp(proof.data(), ref.proof().data(), sizeof proof) == 0) {
+      return claim;
+    }
+  }
+  return absl::PermissionDeniedError("this agent did not issue the ticket");
+}
+
+absl::StatusOr<const OfferSpec*> Source::FindSerial(const Claim& claim,
+                                                    uint64_t serial) const {
+  const OfferSpec* offer = offers_.Find(claim.key);
+  if (offer != nullptr && offer->serial == serial &&
+      offer->pool.get() == claim.pool) {
+    return offer;
+  }
+  KVFERRY_RETURN_IF_ERROR(offers_.WhyNotLive(claim.key, claim.named));
+  return absl::AbortedError("the offer has ended; ask for a new one");
+}
+
+absl::Status Source::OnTicketed(PeerId id, const v1::Request& request) {
+  KVFERRY_ASSIGN_OR_RETURN(const Claim claim, Authenticate(request.offer()));
+  Reader reader{.peer = id,
+                .id = request.id(),
+                .key = claim.key,
+                .named = claim.named,
+                .pool = claim.pool->id()};
+  switch (request.body_case()) {
+    case v1::Request::kNegotiate:
+      return Negotiate(id, request, *claim.pool);
+    case v1::Request::kOpen:
+      reader.open = request.open();
+      return AddReader(std::move(reader));
+    case v1::Request::kFetch: {
+      KVFERRY_ASSIGN_OR_RETURN(reader.walk,
+                               WalkOf(peers_.at(id), claim, request.fetch()));
+      reader.verify = request.fetch().verify();
+      return AddReader(std::move(reader));
+    }
+    case v1::Request::kConfirm:
+      return FindSerial(claim, request.confirm().serial()).status();
+    case v1::Request::kRelease:
+      return offers_.Release(claim.key, claim.named, request.release().rank(),
+                             request.release().ranks());
+    default:
+      offers_.Renew(claim.key);
+      return absl::OkStatus();
+  }
+}
+
+absl::Status Source::Negotiate(PeerId id, const v1::Request& request,
+                               const Pool& pool) {
+  Peer& peer = peers_.at(id);
+  v1::Reply reply = ReplyOf(request.id(), absl::OkStatus());
+  v1::Negotiated& answer = *reply.mutable_negotiated();
+  if (request.negotiate().has_destination()) {
+    if (peer.plans.size() >= kMaxPlansPerPeer) {
+      return Exhausted("the limit of ", kMaxPlansPerPeer,
+                       " pairs of pools per peer is reached");
+    }
+    KVFERRY_ASSIGN_OR_RETURN(
+        auto destination,
+        plan::ReadDescription(request.negotiate().destination()));
+    auto plan = plan::MakePlan(pool.geometry, std::move(destination));
+    if (plan.ok()) {
+      answer.set_plan_digest((*plan)->digest);
+      const std::pair pools(pool.id(), request.negotiate().destination_id());
+      plans_ += peer.plans.insert_or_assign(pools, *std::move(plan)).second;
+    }
+  }
+  *answer.mutable_source() = pool.description;
+  peer.known_pools.insert(pool.id());
+  effects_.Reply(id, std::move(reply));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<plan::Walk> Source::WalkOf(const Peer& peer, const Claim& claim,
+                                          const v1::Fetch& fetch) const {
+  KVFERRY_ASSIGN_OR_RETURN(const OfferSpec* offer,
+                           FindSerial(claim, fetch.serial()));
+  const auto found =
+      peer.plans.find({claim.pool->id(), fetch.destination_id()});
+  if (found == peer.plans.end()) {
+    return Refused("these two pools have no plan");
+  }
+  if (fetch.begin() < offer->first_token || fetch.begin() >= fetch.end() ||
+      fetch.end() > offer->tokens) {
+    return Refused("tokens ", fetch.begin(), " to ", fetch.end(),
+                   " are not within the offer");
+  }
+  plan::PlanPtr plan = found->second;
+  if (fetch.selection_size() > 0) {
+    plan::Selection selection;
+    for (const v1::Fetch::Heads& heads : fetch.selection()) {
+      if (heads.first() < 0 || heads.first() > plan::kMaxHeads ||
+          heads.count() < 0 || heads.count() > plan::kMaxHeads) {
+        return Invalid("the heads asked for are impossible");
+      }
+      selection.push_back({heads.first(), heads.count()});
+    }
+    KVFERRY_ASSIGN_OR_RETURN(plan, plan::Restrict(plan, selection));
+  }
+  if (plan->steps.empty()) return Invalid("the fetch asks for nothing");
+  return plan::Walk(std::move(plan), fetch.begin(), fetch.end());
+}
+
+void Source::OnFinal(uint64_t serial, OfferEnd end) {
+  effects_.OnFinal(serial, end);
+}
+
+}  // namespace kvferry::core

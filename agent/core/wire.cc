@@ -1,0 +1,108 @@
+#include "agent/core/wire.h"
+
+#include <xxhash.h>
+
+#include <cstring>
+
+#include "agent/base/status.h"
+
+namespace kvferry::core {
+
+static_assert(sizeof(ChunkHeader) == 32, "it is copied to the wire as it is");
+
+absl::Status CheckHello(const v1::Hello& hello, std::string_view who) {
+  if (hello.version() != kProtocolVersion) {
+    return absl::UnimplementedError(
+        Cat(who, " speaks protocol version ", hello.version(),
+            " and the other side version ", kProtocolVersion,
+            "; upgrade the older kvferry"));
+  }
+  if (hello.required_features_size() > 0) {
+    return absl::UnimplementedError(Cat(
+        who, " requires the feature ", plan::Quote(hello.required_features(0)),
+        ", which the other side lacks; upgrade the older kvferry"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Chunk> Chunk::Parse(std::span<const std::byte> bytes) {
+  if (bytes.size() < kChunkHeaderBytes) {
+    return absl::DataLossError(
+        Cat("a chunk of ", bytes.size(), " bytes has no room for its header"));
+  }
+  Chunk chunk{.payload = bytes.subspan(kChunkHeaderBytes)};
+  std::memcpy(&chunk.header, bytes.data(), sizeof chunk.header);
+  return chunk;
+}
+
+void SealChunk(ChunkHeader header, bool verify, std::span<std::byte> chunk) {
+  header.digest =
+      verify ? Digest({header, chunk.subspan(kChunkHeaderBytes)}) : 0;
+  std::memset(chunk.data(), 0, kChunkHeaderBytes);
+  std::memcpy(chunk.data(), &header, sizeof header);
+}
+
+uint64_t Digest(const Chunk& chunk) {
+  const uint64_t seed =
+      XXH3_64bits(&chunk.header, offsetof(ChunkHeader, digest));
+  return XXH3_64bits_withSeed(chunk.payload.data(), chunk.payload.size(), seed);
+}
+
+v1::OfferRef RefOf(const Ticket& ticket) {
+  v1::OfferRef ref;
+  ref.set_pool(ticket.origin.pool);
+  ref.set_key(ticket.key.data(), ticket.key.size());
+  ref.set_named(ticket.named);
+  ref.set_proof(ticket.proof.data(), ticket.proof.size());
+  return ref;
+}
+
+v1::Reply ReplyOf(uint64_t id, const absl::Status& status) {
+  v1::Reply reply;
+  reply.set_id(id);
+  if (!status.ok()) {
+    reply.mutable_error()->set_code(status.raw_code());
+    reply.mutable_error()->set_message(std::string(status.message()));
+  }
+  return reply;
+}
+
+absl::Status StatusOf(const v1::Reply& reply) {
+  if (!reply.has_error()) return absl::OkStatus();
+  constexpr int kLastCode =
+      static_cast<int>(absl::StatusCode::kUnauthenticated);
+  const int code = reply.error().code();
+  return {code > 0 && code <= kLastCode ? static_cast<absl::StatusCode>(code)
+                                        : absl::StatusCode::kUnknown,
+          Printable(std::string_view(reply.error().message()).substr(0, 2048))};
+}
+
+absl::StatusOr<std::vector<int32_t>> CheckGrant(const v1::Grant& grant,
+                                                const plan::Geometry& source) {
+  if (grant.first_token() < 0 || grant.first_token() > grant.tokens() ||
+      grant.tokens() > plan::kMaxTokens) {
+    return absl::DataLossError(Cat("the source offers the impossible tokens ",
+                                   grant.first_token(), " to ",
+                                   grant.tokens()));
+  }
+  std::vector<int32_t> table;
+  if (!grant.in_place() || grant.first_token() == grant.tokens() ||
+      source.planes.empty()) {
+    return table;
+  }
+  const int64_t first = grant.first_token() / source.page_size;
+  const int64_t last = (grant.tokens() - 1) / source.page_size;
+  bool valid = grant.pages_size() == last + 1 - first;
+  for (const int32_t page : grant.pages()) {
+    valid &= page >= 0 && page < source.pages;
+  }
+  if (!valid) {
+    return absl::DataLossError(
+        "the source's block table does not fit its pool");
+  }
+  table.assign(first, -1);
+  table.insert(table.end(), grant.pages().begin(), grant.pages().end());
+  return table;
+}
+
+}  // namespace kvferry::core

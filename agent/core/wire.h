@@ -1,0 +1,62 @@
+// Small pieces of the protocol that both sides use.
+#ifndef KVFERRY_AGENT_CORE_WIRE_H_
+#define KVFERRY_AGENT_CORE_WIRE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "agent/core/ticket.h"
+#include "agent/plan/geometry.h"
+#include "agent/plan/walk.h"
+#include "kvferry/v1/agent.pb.h"
+
+namespace kvferry::core {
+
+inline constexpr uint32_t kProtocolVersion = 1;
+
+// Refuses another version, and any required feature that this one lacks.
+// `who` is "the source" or "the puller".
+absl::Status CheckHello(const v1::Hello& hello, std::string_view who);
+
+// A chunk is this header, padded to kChunkHeaderBytes, and then a slice's
+// bytes.
+struct ChunkHeader {
+  uint64_t id = 0;  // Of the Fetch.
+  plan::Slice slice;
+  uint64_t digest = 0;  // Zero unless the Fetch said verify.
+};
+inline constexpr size_t kChunkHeaderBytes = 64;
+
+struct Chunk {
+  static absl::StatusOr<Chunk> Parse(std::span<const std::byte> bytes);
+
+  ChunkHeader header;
+  std::span<const std::byte> payload;
+};
+
+// Writes the header in front of a payload that is already in `chunk`.
+void SealChunk(ChunkHeader header, bool verify, std::span<std::byte> chunk);
+
+// Covers the header's other fields too, so bytes cannot pass in another place.
+uint64_t Digest(const Chunk& chunk);
+
+v1::OfferRef RefOf(const Ticket& ticket);
+
+// A reply with no body: yes, or the error.
+v1::Reply ReplyOf(uint64_t id, const absl::Status& status);
+
+// The reply's error, made safe to show.
+absl::Status StatusOf(const v1::Reply& reply);
+
+// Checks a grant's tokens, and if it is in place, its pages against the
+// source's geometry. Returns the block table, or an empty one.
+absl::StatusOr<std::vector<int32_t>> CheckGrant(const v1::Grant& grant,
+                                                const plan::Geometry& source);
+
+}  // namespace kvferry::core
+
+#endif  // KVFERRY_AGENT_CORE_WIRE_H_
