@@ -11,6 +11,8 @@ add_subdirectory(libhurray)
 
 add_subdirectory(kernels)
 
+add_subdirectory(proto)
+
 add_subdirectory(agent)
 
 if(KVFERRY_TESTS)

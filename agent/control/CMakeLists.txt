@@ -1,0 +1,5 @@
+pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
+kvferry_library(kvferry_control
+  SOURCES allow_list.cc call.cc control_plane.cc credentials.cc
+  PUBLIC kvferry_base
+  PRIVATE kvferry_telemetry OpenSSL::Crypto PkgConfig::grpc)

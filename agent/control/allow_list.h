@@ -1,0 +1,37 @@
+// Where an agent may dial. A ticket can come from a request's body.
+#ifndef KVFERRY_AGENT_CONTROL_ALLOW_LIST_H_
+#define KVFERRY_AGENT_CONTROL_ALLOW_LIST_H_
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "agent/base/address.h"
+
+namespace kvferry::control {
+
+// An address in a ticket must be in a range, and a name must match a name.
+// Names are never resolved to decide, so DNS cannot widen the list.
+class AllowList {
+ public:
+  // Takes "10.0.0.7", "10.0.0.0/8", "fd00::/8", "name" and "*.name".
+  static absl::StatusOr<AllowList> Parse(std::span<const std::string> entries);
+
+  bool Allows(const Address& address) const;
+
+ private:
+  struct Range {
+    Ip ip;
+    int bits;
+  };
+
+  bool Add(const std::string& entry);
+
+  std::vector<Range> ranges_;
+  std::vector<std::string> names_;  // A leading dot stands for "*.".
+};
+
+}  // namespace kvferry::control
+
+#endif  // KVFERRY_AGENT_CONTROL_ALLOW_LIST_H_

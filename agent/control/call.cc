@@ -1,0 +1,312 @@
+#include "agent/control/call.h"
+
+#include <deque>
+#include <utility>
+
+#include "absl/strings/str_replace.h"
+#include "agent/base/status.h"
+
+namespace kvferry::control {
+namespace {
+
+using transport::Link;
+
+constexpr const char* kMethod = "/kvferry.v1.Agent/Connect";
+
+// A chunk is a Frame with only field 3, written here by hand so that its bytes
+// are not copied again.
+constexpr uint8_t kChunkTag = 3 << 3 | 2;
+
+size_t WriteChunkPrefix(size_t bytes, uint8_t* out) {
+  size_t length = 0;
+  out[length++] = kChunkTag;
+  for (; bytes >= 0x80; bytes >>= 7) out[length++] = bytes | 0x80;
+  out[length++] = bytes;
+  return length;
+}
+
+void Deliver(std::span<const uint8_t> message, Link::Receiver& receiver) {
+  if (message.empty() || message[0] != kChunkTag) {
+    return receiver.OnFrame(
+        {reinterpret_cast<const char*>(message.data()), message.size()});
+  }
+  // The chunk's own header says how long it must be.
+  size_t start = 1;
+  while (start < message.size() && message[start++] >= 0x80) {
+  }
+  receiver.OnChunk(std::as_bytes(message.subspan(start)));
+}
+
+// Lives while its handle or an operation does.
+class Call : public std::enable_shared_from_this<Call> {
+ public:
+  explicit Call(const CallEnvironment& environment)
+      : environment_(environment) {
+    environment_.census->Enter();
+  }
+  virtual ~Call() { environment_.census->Leave(); }
+
+  virtual std::string Peer() const = 0;
+
+  void Start(Link::Receiver& receiver) {
+    receiver_ = &receiver;
+    Begin();
+  }
+
+  void Send(grpc::ByteBuffer message) {
+    const std::lock_guard lock(mutex_);
+    if (ended_) return;
+    queued_bytes_ += message.Length();
+    if (queued_bytes_ > transport::kMaxQueuedBytes) return Cancel();
+    outbox_.push_back(std::move(message));
+    if (open_ && outbox_.size() == 1) WriteFirst();
+  }
+
+  void Close() {
+    receiver_ = nullptr;
+    const std::lock_guard lock(mutex_);
+    Cancel();
+    if (!begun_) Conclude();
+  }
+
+ protected:
+  template <typename Handler>
+  void* Tag(Handler handler) {
+    return new Completion(
+        [self = shared_from_this(), handler](bool ok) { handler(ok); });
+  }
+
+  // The stream is ready for reads and writes.
+  void Open() {
+    const std::lock_guard lock(mutex_);
+    open_ = true;
+    ReadNext();
+    if (!outbox_.empty()) WriteFirst();
+  }
+
+  // No read is under way, and none will be.
+  void End() {
+    const std::lock_guard lock(mutex_);
+    ended_ = true;
+    if (!open_ || outbox_.empty()) Conclude();
+  }
+
+  void Report(const absl::Status& why) {
+    environment_.loop->Post([self = shared_from_this(), why] {
+      if (auto* receiver = std::exchange(self->receiver_, nullptr)) {
+        receiver->OnBroken(why);
+      }
+    });
+  }
+
+  const CallEnvironment environment_;
+  bool begun_ = false;
+
+ private:
+  virtual void Begin() = 0;
+  virtual void Read(grpc::ByteBuffer* message, void* tag) = 0;
+  virtual void Write(const grpc::ByteBuffer& message, void* tag) = 0;
+  virtual void Cancel() = 0;
+  // The last operation.
+  virtual void Conclude() = 0;
+
+  void ReadNext() {
+    Read(&inbox_, Tag([this](bool ok) {
+      const auto self = shared_from_this();
+      if (!ok || !environment_.loop->Post([self] { self->OnRead(); })) End();
+    }));
+  }
+
+  // On the loop. The next read waits for this, which bounds what a peer can
+  // make us hold.
+  void OnRead() {
+    grpc::Slice message;
+    if (receiver_ != nullptr && (inbox_.TrySingleSlice(&message).ok() ||
+                                 inbox_.DumpToSingleSlice(&message).ok())) {
+      Deliver({message.begin(), message.size()}, *receiver_);
+    }
+    inbox_.Clear();
+    const std::lock_guard lock(mutex_);
+    ReadNext();
+  }
+
+  void WriteFirst() {
+    Write(outbox_.front(), Tag([this](bool ok) {
+            const std::lock_guard lock(mutex_);
+            queued_bytes_ -= outbox_.front().Length();
+            outbox_.pop_front();
+            if (!ok || ended_) outbox_.clear();
+            open_ = ok;
+            if (!outbox_.empty()) WriteFirst();
+            if (ended_) Conclude();
+          }));
+  }
+
+  Link::Receiver* receiver_ = nullptr;  // For the loop's thread.
+  grpc::ByteBuffer inbox_;
+  std::mutex mutex_;
+  std::deque<grpc::ByteBuffer> outbox_;  // The first is being written.
+  size_t queued_bytes_ = 0;
+  bool open_ = false;
+  bool ended_ = false;
+};
+
+class Outgoing final : public Call {
+ public:
+  Outgoing(const CallEnvironment& environment,
+           std::shared_ptr<grpc::Channel> channel)
+      : Call(environment), stub_(std::move(channel)) {}
+
+  std::string Peer() const override { return context_.peer(); }
+
+ private:
+  void Begin() override {
+    begun_ = true;
+    stream_ = stub_.PrepareCall(&context_, kMethod, environment_.queue);
+    stream_->StartCall(Tag([this](bool ok) { ok ? Open() : End(); }));
+  }
+  void Read(grpc::ByteBuffer* message, void* tag) override {
+    stream_->Read(message, tag);
+  }
+  void Write(const grpc::ByteBuffer& message, void* tag) override {
+    stream_->Write(message, tag);
+  }
+  void Cancel() override { context_.TryCancel(); }
+  void Conclude() override {
+    if (!begun_) return;
+    stream_->Finish(&status_, Tag([this](bool) { Report(Why()); }));
+  }
+
+  absl::Status Why() const {
+    const std::string detail = Printable(status_.error_message());
+    switch (status_.error_code()) {
+      case grpc::StatusCode::RESOURCE_EXHAUSTED:
+        return Exhausted(detail);
+      case grpc::StatusCode::UNIMPLEMENTED:
+        return Unavailable("the server there is not a kvferry agent");
+      case grpc::StatusCode::OK:
+      case grpc::StatusCode::CANCELLED:
+        return Unavailable("it closed the connection");
+      default:
+        return Unavailable("the connection failed (", detail, ")");
+    }
+  }
+
+  grpc::GenericStub stub_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
+  grpc::Status status_;
+};
+
+class Incoming final : public Call {
+ public:
+  using Call::Call;
+
+  std::string Peer() const override { return context_.peer(); }
+
+  void Await(grpc::AsyncGenericService& service,
+             std::function<void(std::shared_ptr<Call>)> arrived) {
+    service.RequestCall(
+        &context_, &stream_, environment_.queue, environment_.queue,
+        Tag([this, &service, arrived = std::move(arrived)](bool ok) {
+          if (ok && context_.method() != kMethod) {
+            stream_.Finish({grpc::StatusCode::UNIMPLEMENTED, ""},
+                           Tag([](bool) {}));
+            return std::make_shared<Incoming>(environment_)
+                ->Await(service, arrived);
+          }
+          arrived(ok ? shared_from_this() : nullptr);
+        }));
+  }
+
+ private:
+  void Begin() override {
+    begun_ = true;
+    Open();
+  }
+  void Read(grpc::ByteBuffer* message, void* tag) override {
+    stream_.Read(message, tag);
+  }
+  void Write(const grpc::ByteBuffer& message, void* tag) override {
+    stream_.Write(message, tag);
+  }
+  void Cancel() override { context_.TryCancel(); }
+  void Conclude() override {
+    Report(Unavailable("the connection ended"));
+    stream_.Finish(grpc::Status::OK, Tag([](bool) {}));
+  }
+
+  grpc::GenericServerContext context_;
+  grpc::GenericServerAsyncReaderWriter stream_{&context_};
+};
+
+class Handle final : public Channel {
+ public:
+  explicit Handle(std::shared_ptr<Call> call) : call_(std::move(call)) {}
+  ~Handle() override { call_->Close(); }
+
+  void Start(Receiver& receiver) override { call_->Start(receiver); }
+  Flow flow() const override { return {(256 << 10) + 64, 8}; }
+  bool Writable() const override { return true; }
+
+  // gRPC writes "ipv4:10.0.0.7:7400", or "ipv6:%5B::1%5D:7400".
+  std::optional<Ip> peer() const override {
+    const std::string uri =
+        absl::StrReplaceAll(call_->Peer(), {{"%5B", "["}, {"%5D", "]"}});
+    const auto address = Address::Parse(uri.substr(uri.find(':') + 1));
+    return address.ok() ? address->ip() : std::nullopt;
+  }
+
+  void SendFrame(std::string frame) override {
+    const grpc::Slice slice(frame);
+    call_->Send(grpc::ByteBuffer(&slice, 1));
+  }
+
+  void SendChunk(size_t bytes, Fill fill) override {
+    std::array<uint8_t, 11> prefix;
+    const size_t length = WriteChunkPrefix(bytes, prefix.data());
+    const std::array slices = {grpc::Slice(prefix.data(), length),
+                               grpc::Slice(bytes)};
+    fill(reinterpret_cast<std::byte*>(const_cast<uint8_t*>(slices[1].begin())));
+    call_->Send(grpc::ByteBuffer(slices.data(), slices.size()));
+  }
+
+ private:
+  std::shared_ptr<Call> call_;
+};
+
+}  // namespace
+
+void Census::Enter() {
+  const std::lock_guard lock(mutex_);
+  ++calls_;
+}
+
+void Census::Leave() {
+  const std::lock_guard lock(mutex_);
+  if (--calls_ == 0) none_.notify_all();
+}
+
+void Census::AwaitNone() {
+  std::unique_lock lock(mutex_);
+  none_.wait(lock, [&] { return calls_ == 0; });
+}
+
+std::unique_ptr<Channel> StartCall(const CallEnvironment& environment,
+                                   std::shared_ptr<grpc::Channel> channel) {
+  return std::make_unique<Handle>(
+      std::make_shared<Outgoing>(environment, std::move(channel)));
+}
+
+void AwaitCall(const CallEnvironment& environment,
+               grpc::AsyncGenericService& service,
+               std::function<void(std::unique_ptr<Channel>)> arrived) {
+  std::make_shared<Incoming>(environment)
+      ->Await(service, [arrived =
+                            std::move(arrived)](std::shared_ptr<Call> call) {
+        arrived(call == nullptr ? nullptr
+                                : std::make_unique<Handle>(std::move(call)));
+      });
+}
+
+}  // namespace kvferry::control

@@ -1,0 +1,51 @@
+// One streaming call on a completion queue, as a channel.
+#ifndef KVFERRY_AGENT_CONTROL_CALL_H_
+#define KVFERRY_AGENT_CONTROL_CALL_H_
+
+#include <grpcpp/channel.h>
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/generic/generic_stub.h>
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "agent/control/control_plane.h"
+
+namespace kvferry::control {
+
+// A tag on the queue. The thread that drains it calls and deletes each.
+using Completion = std::function<void(bool ok)>;
+
+// A completion queue may shut down only when no call will use it again.
+class Census {
+ public:
+  void Enter();
+  void Leave();
+  void AwaitNone();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable none_;
+  int calls_ = 0;
+};
+
+struct CallEnvironment {
+  grpc::ServerCompletionQueue* queue;
+  Loop* loop;
+  Census* census;
+};
+
+std::unique_ptr<Channel> StartCall(const CallEnvironment& environment,
+                                   std::shared_ptr<grpc::Channel> channel);
+
+// Asks for the next incoming call. `arrived` runs on the queue's thread, with
+// null once the server is shutting down.
+void AwaitCall(const CallEnvironment& environment,
+               grpc::AsyncGenericService& service,
+               std::function<void(std::unique_ptr<Channel>)> arrived);
+
+}  // namespace kvferry::control
+
+#endif  // KVFERRY_AGENT_CONTROL_CALL_H_

@@ -1,0 +1,168 @@
+#include "agent/control/control_plane.h"
+
+#include <grpc/grpc.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <array>
+#include <utility>
+
+#include "agent/base/status.h"
+#include "agent/base/thread.h"
+#include "agent/control/call.h"
+#include "agent/control/credentials.h"
+#include "agent/telemetry/log.h"
+
+namespace kvferry::control {
+namespace {
+
+// For both ends. Keepalives find a host that vanished while nothing was asked
+// of it, within 25 s, so that what it held here is freed.
+constexpr auto kArguments = std::to_array<std::pair<const char*, int>>({
+    {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, transport::kMaxFrameBytes},
+    {GRPC_ARG_KEEPALIVE_TIME_MS, 5000},
+    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000},
+    {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+    {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
+    {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000},
+    {GRPC_ARG_ALLOW_REUSEPORT, 0},
+    {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
+    {GRPC_ARG_ENABLE_RETRIES, 0},
+    {GRPC_ARG_ENABLE_CHANNELZ, 0},
+    {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
+});
+
+std::shared_ptr<grpc::ServerCredentials> ServerCredentials(const Tls& tls) {
+  namespace api = grpc::experimental;
+  constexpr unsigned kReloadSeconds = 1;
+  api::TlsServerCredentialsOptions options(
+      std::make_shared<api::FileWatcherCertificateProvider>(
+          tls.key, tls.cert, tls.ca, kReloadSeconds));
+  options.watch_root_certs();
+  options.watch_identity_key_cert_pairs();
+  options.set_cert_request_type(
+      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  return api::TlsServerCredentials(options);
+}
+
+std::string TargetOf(const Address& address) {
+  const std::optional<Ip> ip = address.ip();
+  return Cat(!ip        ? "dns:///"
+             : ip->v4() ? "ipv4:"
+                        : "ipv6:",
+             address.ToString());
+}
+
+class GrpcPlane final : public ControlPlane {
+ public:
+  GrpcPlane(std::optional<Tls> tls, Loop& loop, Accept accept)
+      : tls_(std::move(tls)), loop_(loop), accept_(std::move(accept)) {}
+
+  ~GrpcPlane() override {
+    if (queue_ == nullptr) return;
+    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+    census_.AwaitNone();
+    queue_->Shutdown();
+    thread_.join();
+    server_.reset();
+  }
+
+  absl::Status Start(const Address& listen) {
+    if (tls_) {
+      KVFERRY_ASSIGN_OR_RETURN(credentials_, ReadCredentials(*tls_));
+    }
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(
+        listen.ToString(),
+        tls_ ? ServerCredentials(*tls_) : grpc::InsecureServerCredentials(),
+        &port_);
+    for (const auto& [name, value] : kArguments) {
+      builder.AddChannelArgument(name, value);
+    }
+    builder.RegisterAsyncGenericService(&service_);
+    queue_ = builder.AddCompletionQueue();
+    server_ = builder.BuildAndStart();
+    thread_ = StartThread("kvferry-grpc", [this] { Drain(); });
+    if (server_ == nullptr) {
+      return Unavailable("cannot listen on ", listen.ToString(),
+                         ": the port is in use, or the address is not this "
+                         "host's; port 0 picks a free one");
+    }
+    AcceptNext();
+    return absl::OkStatus();
+  }
+
+  int port() const override { return port_; }
+
+  std::unique_ptr<Channel> Dial(const Address& address) override {
+    grpc::ChannelArguments arguments;
+    for (const auto& [name, value] : kArguments) arguments.SetInt(name, value);
+    if (tls_ && !tls_->server_name.empty()) {
+      arguments.SetSslTargetNameOverride(tls_->server_name);
+    }
+    return StartCall(environment(),
+                     grpc::CreateCustomChannel(TargetOf(address),
+                                               ClientCredentials(), arguments));
+  }
+
+ private:
+  CallEnvironment environment() { return {queue_.get(), &loop_, &census_}; }
+
+  std::shared_ptr<grpc::ChannelCredentials> ClientCredentials() {
+    if (!tls_) return grpc::InsecureChannelCredentials();
+    // Halfway through a rotation, the files may not match each other.
+    if (auto fresh = ReadCredentials(*tls_); fresh.ok()) {
+      credentials_ = *std::move(fresh);
+    } else {
+      telemetry::Log(telemetry::Level::kWarning, fresh.status().message(),
+                     "; using the last good certificate");
+    }
+    return grpc::SslCredentials(
+        {credentials_.ca, credentials_.key, credentials_.cert});
+  }
+
+  void AcceptNext() {
+    AwaitCall(environment(), service_, [this](std::unique_ptr<Channel> call) {
+      if (call == nullptr) return;
+      auto shared = std::make_shared<std::unique_ptr<Channel>>(std::move(call));
+      loop_.Post([accept = accept_, shared] { accept(std::move(*shared)); });
+      AcceptNext();
+    });
+  }
+
+  void Drain() {
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_->Next(&tag, &ok)) {
+      (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok);
+    }
+  }
+
+  const std::optional<Tls> tls_;
+  Loop& loop_;
+  const Accept accept_;
+  Credentials credentials_;
+  Census census_;
+  grpc::AsyncGenericService service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+  int port_ = 0;
+  std::thread thread_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ControlPlane>> ControlPlane::Create(
+    const Address& listen, const std::optional<Tls>& tls, Loop& loop,
+    Accept accept) {
+  auto plane = std::make_unique<GrpcPlane>(tls, loop, std::move(accept));
+  KVFERRY_RETURN_IF_ERROR(plane->Start(listen));
+  return plane;
+}
+
+bool GrpcIsRunning() { return grpc_is_initialized() != 0; }
+
+}  // namespace kvferry::control

@@ -1,0 +1,3 @@
+kvferry_library(kvferry_device
+  SOURCES host_device.cc shared_memory.cc
+  PUBLIC kvferry_kernels Threads::Threads)

@@ -1,0 +1,106 @@
+#include "agent/runtime/activity.h"
+
+#include "agent/base/status.h"
+
+namespace kvferry::runtime {
+namespace {
+
+constexpr std::array kGauges = {telemetry::Counter::kOffers,
+                                telemetry::Counter::kPulls};
+constexpr std::array kNames = {"offers", "pulls"};
+
+}  // namespace
+
+absl::Status AgentClosed() { return Refused("the agent is closed"); }
+
+absl::Status Activity::AddPool(uint32_t id, Pool pool,
+                               absl::FunctionRef<void()> added) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return AgentClosed();
+  pools_[id].pool = std::move(pool);
+  added();
+  return absl::OkStatus();
+}
+
+absl::Status Activity::Begin(uint32_t pool, Kind kind,
+                             absl::FunctionRef<absl::Status()> start) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return AgentClosed();
+  const auto found = pools_.find(pool);
+  if (found == pools_.end() || found->second.closing) {
+    return Refused("the pool is closed");
+  }
+  if (draining_) {
+    return Unavailable("the agent is draining, and takes no new ",
+                       kNames[kind]);
+  }
+  if (active_[kind] >= limits_[kind]) {
+    return Exhausted("the limit of ", limits_[kind], " ", kNames[kind],
+                     " at once is reached; wait for some to end, or raise "
+                     "limits.",
+                     kNames[kind]);
+  }
+  KVFERRY_RETURN_IF_ERROR(start());
+  ++active_[kind];
+  ++found->second.active;
+  counters_.Add(kGauges[kind]);
+  return absl::OkStatus();
+}
+
+void Activity::End(uint32_t pool, Kind kind, absl::FunctionRef<void()> ended) {
+  const std::lock_guard lock(mutex_);
+  --active_[kind];
+  counters_.Add(kGauges[kind], -1);
+  ended();
+  if (--pools_.at(pool).active == 0) changed_.notify_all();
+}
+
+void Activity::Stop(Entry& entry) {
+  if (!std::exchange(entry.closing, true)) entry.pool.stop();
+}
+
+void Activity::ClosePool(uint32_t id) {
+  std::unique_lock lock(mutex_);
+  if (!pools_.contains(id)) return;
+  Stop(pools_.at(id));
+  changed_.wait(lock, [&] {
+    return !pools_.contains(id) ||
+           (pools_.at(id).active == 0 && !pools_.at(id).dropping);
+  });
+  if (!pools_.contains(id)) return;
+  // An owner's destructor is the caller's code, so it runs outside the lock.
+  pools_.at(id).dropping = true;
+  Pool pool = std::move(pools_.at(id).pool);
+  lock.unlock();
+  pool = {};
+  lock.lock();
+  pools_.erase(id);
+  changed_.notify_all();
+}
+
+void Activity::CloseAll() {
+  std::vector<uint32_t> ids;
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    for (auto& [id, entry] : pools_) {
+      Stop(entry);
+      ids.push_back(id);
+    }
+  }
+  for (const uint32_t id : ids) ClosePool(id);
+}
+
+bool Activity::Drain(Duration timeout) {
+  std::unique_lock lock(mutex_);
+  draining_ = true;
+  return changed_.wait_for(
+      lock, timeout, [&] { return active_[kOffer] + active_[kPull] == 0; });
+}
+
+absl::Status Activity::CheckOpen() {
+  const std::lock_guard lock(mutex_);
+  return closed_ ? AgentClosed() : absl::OkStatus();
+}
+
+}  // namespace kvferry::runtime

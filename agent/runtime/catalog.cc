@@ -1,0 +1,162 @@
+#include "agent/runtime/catalog.h"
+
+#include "agent/base/status.h"
+#include "agent/plan/description.h"
+#include "agent/runtime/sharing.h"
+
+namespace kvferry::runtime {
+namespace {
+
+using telemetry::Counter;
+
+constexpr uint32_t kNoPool = 0;  // Pools count from 1.
+
+}  // namespace
+
+void Catalog::Negotiate(const core::Ticket& ticket, core::PoolPtr destination,
+                        Done done) {
+  const Pair pair(ticket.origin.pool,
+                  destination != nullptr ? destination->id() : kNoPool);
+  Negotiation& negotiation = negotiations_[pair];
+  if (negotiation.result) return done(*negotiation.result);
+  negotiation.destination = std::move(destination);
+  negotiation.waiters.push_back({core::RefOf(ticket), std::move(done)});
+  if (negotiation.waiters.size() == 1) Ask(pair);
+}
+
+void Catalog::Ask(const Pair& pair) {
+  constexpr uint64_t kFirst = Handshake::kHandshakeIds;
+  const Negotiation& negotiation = negotiations_.at(pair);
+  v1::Request request;
+  request.set_id(kFirst + requests_++ % (core::kPullIds - kFirst));
+  *request.mutable_offer() = negotiation.waiters.front().offer;
+  v1::Negotiate& body = *request.mutable_negotiate();
+  body.set_destination_id(pair.second);
+  if (negotiation.destination != nullptr) {
+    *body.mutable_destination() = negotiation.destination->description;
+  }
+  context_.counters.Add(Counter::kNegotiationBytes, request.ByteSizeLong());
+  asked_[request.id()] = pair;
+  send_(std::move(request));
+}
+
+void Catalog::OnReply(const v1::Reply& reply) {
+  if (reply.has_pool_closed()) return ForgetSource(reply.pool_closed());
+  const auto asked = asked_.extract(reply.id());
+  if (!asked || !negotiations_.contains(asked.mapped())) return;
+  const Pair pair = asked.mapped();
+  Negotiation& negotiation = negotiations_.at(pair);
+  if (reply.has_error()) {
+    // It may be that one ticket's fault, so the others get their own turn.
+    const Done done = std::move(negotiation.waiters.front().done);
+    negotiation.waiters.pop_front();
+    if (negotiation.waiters.empty()) {
+      negotiations_.erase(pair);
+    } else {
+      Ask(pair);
+    }
+    return done(core::StatusOf(reply));
+  }
+  context_.counters.Add(Counter::kNegotiations);
+  context_.counters.Add(Counter::kNegotiationBytes, reply.ByteSizeLong());
+  const absl::StatusOr<Terms> result =
+      Settle(pair.first, std::exchange(negotiation.destination, nullptr),
+             reply.negotiated());
+  negotiation.result = result;
+  if (result.ok() && result->plan != nullptr) {
+    negotiation.counted.emplace(context_.counters, Counter::kPlans);
+  }
+  for (const Waiter& waiter : std::exchange(negotiation.waiters, {})) {
+    waiter.done(result);
+  }
+}
+
+absl::StatusOr<Catalog::Terms> Catalog::Settle(uint32_t pool,
+                                               const core::PoolPtr& destination,
+                                               const v1::Negotiated& answer) {
+  // One geometry for all plans, since the mapping is checked against it.
+  if (!remotes_.contains(pool)) {
+    KVFERRY_ASSIGN_OR_RETURN(auto geometry,
+                             plan::ReadDescription(answer.source()));
+    remotes_[pool].geometry = std::move(geometry);
+  }
+  Terms terms{remotes_.at(pool).geometry, nullptr, link_.kind};
+  if (destination == nullptr) return terms;
+  KVFERRY_ASSIGN_OR_RETURN(terms.plan,
+                           plan::MakePlan(terms.source, destination->geometry));
+  if (terms.plan->digest != answer.plan_digest()) {
+    return Refused(
+        "the two sides plan this transfer differently; run one "
+        "version of kvferry on both");
+  }
+  return terms;
+}
+
+absl::Status Catalog::WhyNotInPlace(uint32_t pool,
+                                    Location::Kind reader) const {
+  const auto remote = remotes_.find(pool);
+  if (remote == remotes_.end()) {
+    return absl::AbortedError("the offer's pool has been closed");
+  }
+  if (link_.kind != transport::Kind::kShm) {
+    return Refused("the transport is ", Name(link_.kind),
+                   ", and only shm, on one host, can map memory");
+  }
+  if (remote->second.geometry->memory != reader) {
+    return Refused("the source's memory is on another kind of device");
+  }
+  return remote->second.unmappable;
+}
+
+v1::Open Catalog::OpenInPlace(uint32_t pool) const {
+  v1::Open open;
+  open.set_in_place(true);
+  open.set_describe_memory(remotes_.at(pool).mapping == nullptr);
+  return open;
+}
+
+std::shared_ptr<const core::Mapping> Catalog::MappingFor(
+    uint32_t pool, const v1::Grant& grant) {
+  const auto found = remotes_.find(pool);
+  if (!grant.in_place() || found == remotes_.end()) return nullptr;
+  Remote& remote = found->second;
+  if (remote.mapping == nullptr && remote.unmappable.ok()) {
+    auto mapping = MapMemory(*remote.geometry, grant.memory());
+    if (mapping.ok()) {
+      remote.mapping = *std::move(mapping);
+      remote.counted.emplace(context_.counters, Counter::kMappings);
+    } else {
+      remote.unmappable = mapping.status();
+      warn_(Cat("streaming a pool that cannot be mapped: ",
+                mapping.status().message()));
+    }
+  }
+  return remote.mapping;
+}
+
+void Catalog::ForgetDestination(uint32_t destination) {
+  const auto matches = [&](const auto& entry) {
+    return entry.first.second == destination;
+  };
+  if (std::erase_if(negotiations_, matches) == 0) return;
+  v1::Request request;
+  request.set_forget(destination);
+  send_(std::move(request));
+}
+
+void Catalog::ForgetSource(uint32_t pool) {
+  std::erase_if(negotiations_, [&](const auto& entry) {
+    return entry.first.first == pool && entry.second.result;
+  });
+  if (auto remote = remotes_.extract(pool)) {
+    context_.Dispose(std::move(remote.mapped().mapping));
+  }
+}
+
+void Catalog::Clear() {
+  negotiations_.clear();
+  asked_.clear();
+  while (!remotes_.empty()) ForgetSource(remotes_.begin()->first);
+}
+
+}  // namespace kvferry::runtime

@@ -1,0 +1,88 @@
+// What a puller knows of one source's pools: their geometry, the plans, and
+// their memory where it can be mapped.
+#ifndef KVFERRY_AGENT_RUNTIME_CATALOG_H_
+#define KVFERRY_AGENT_RUNTIME_CATALOG_H_
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "agent/core/pull.h"
+#include "agent/runtime/handshake.h"
+
+namespace kvferry::runtime {
+
+class Catalog {
+ public:
+  struct Terms {
+    std::shared_ptr<const plan::Geometry> source;
+    plan::PlanPtr plan;  // Null for a borrow.
+    transport::Kind transport;
+  };
+  using Done = std::function<void(const absl::StatusOr<Terms>&)>;
+
+  Catalog(Context& context, std::function<void(v1::Request)> send,
+          std::function<void(const std::string&)> warn)
+      : context_(context), send_(std::move(send)), warn_(std::move(warn)) {}
+
+  void SetLink(const Handshake::Outcome& link) { link_ = link; }
+
+  // Asks the source once per pair of pools, and remembers a refusal too. `done`
+  // may run before this returns, and never runs if the session is lost.
+  // `destination` is null for a borrow.
+  void Negotiate(const core::Ticket& ticket, core::PoolPtr destination,
+                 Done done);
+  void OnReply(const v1::Reply& reply);
+
+  // Why the negotiated pool cannot be read in place. OK if it may be.
+  absl::Status WhyNotInPlace(uint32_t pool, Location::Kind reader) const;
+  // An Open that asks for all that reading in place needs.
+  v1::Open OpenInPlace(uint32_t pool) const;
+  // Maps the pool once. Null where the grant has to be streamed.
+  std::shared_ptr<const core::Mapping> MappingFor(uint32_t pool,
+                                                  const v1::Grant& grant);
+
+  void ForgetDestination(uint32_t destination);
+  void Clear();
+
+ private:
+  using Pair = std::pair<uint32_t, uint32_t>;  // Source and destination pool.
+  struct Waiter {
+    v1::OfferRef offer;
+    Done done;
+  };
+  struct Negotiation {
+    core::PoolPtr destination;  // Until it is settled.
+    std::deque<Waiter> waiters;
+    std::optional<absl::StatusOr<Terms>> result;
+    std::optional<telemetry::Held> counted;
+  };
+  struct Remote {
+    std::shared_ptr<const plan::Geometry> geometry;
+    std::shared_ptr<const core::Mapping> mapping;
+    absl::Status unmappable;
+    std::optional<telemetry::Held> counted;
+  };
+
+  void Ask(const Pair& pair);
+  absl::StatusOr<Terms> Settle(uint32_t pool, const core::PoolPtr& destination,
+                               const v1::Negotiated& answer);
+  void ForgetSource(uint32_t pool);
+
+  Context& context_;
+  const std::function<void(v1::Request)> send_;
+  const std::function<void(const std::string&)> warn_;
+  Handshake::Outcome link_{};
+  std::map<Pair, Negotiation> negotiations_;
+  std::map<uint64_t, Pair> asked_;  // By request id.
+  uint64_t requests_ = 0;
+  std::map<uint32_t, Remote> remotes_;
+};
+
+}  // namespace kvferry::runtime
+
+#endif  // KVFERRY_AGENT_RUNTIME_CATALOG_H_

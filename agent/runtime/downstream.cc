@@ -1,0 +1,143 @@
+#include "agent/runtime/downstream.h"
+
+#include "agent/base/status.h"
+#include "agent/core/wire.h"
+
+namespace kvferry::runtime {
+namespace {
+
+// So that callers who never say anything do not use up the limit on peers.
+constexpr std::chrono::seconds kHandshakeTime{30};
+// For a refusal to be read.
+constexpr std::chrono::seconds kPartingTime{1};
+
+}  // namespace
+
+Downstream::Downstream(Context& context,
+                       std::unique_ptr<control::Channel> channel,
+                       absl::Status refusal, Handlers handlers)
+    : context_(context),
+      refusal_(std::move(refusal)),
+      handlers_(std::move(handlers)),
+      counted_(context.counters, telemetry::Counter::kPeers),
+      handshake_deadline_(*context.loop, [this] { End(); }),
+      channel_inlet_(*context.loop,
+                     {[this](const auto& frame) { OnFrame(frame, *channel_); },
+                      [this](const absl::Status&) { End(); }}),
+      channel_(std::move(channel)) {
+  handshake_deadline_.SetAfter(refusal_.ok() ? kHandshakeTime : kPartingTime);
+  channel_->Start(channel_inlet_);
+}
+
+transport::Link& Downstream::link() const {
+  if (ucx_ != nullptr) return *ucx_;
+  return *channel_;
+}
+
+void Downstream::Reply(v1::Reply reply) {
+  transport::Link& to = reply.has_negotiated() ? *channel_ : link();
+  if (reply.has_negotiated()) {
+    context_.counters.Add(telemetry::Counter::kNegotiations);
+    context_.counters.Add(telemetry::Counter::kNegotiationBytes,
+                          reply.ByteSizeLong());
+  }
+  Send(to, std::move(reply));
+}
+
+void Downstream::OnFrame(const v1::Frame& frame, transport::Link& from) {
+  if (!frame.has_request()) return;
+  const v1::Request& request = frame.request();
+  const bool control = &from == channel_.get();
+  if (request.has_hello() && control) {
+    const absl::Status status = Greet(request.hello());
+    v1::Reply reply = core::ReplyOf(request.id(), status);
+    if (status.ok()) {
+      *reply.mutable_hello() = HelloOf(context_, context_.incarnation);
+    }
+    Send(from, std::move(reply));
+  } else if (request.has_attach() && control && greeted_ && !in_use_) {
+    auto attached = Attach(request.attach());
+    v1::Reply reply = core::ReplyOf(request.id(), attached.status());
+    if (attached.ok()) {
+      *reply.mutable_attach() = *std::move(attached);
+    } else {
+      DropLink();
+    }
+    Send(from, std::move(reply));
+  } else if (request.has_ping()) {
+    Send(from, core::ReplyOf(request.id(), absl::OkStatus()));
+  } else if (attached_) {
+    in_use_ = true;
+    handshake_deadline_.Cancel();
+    if (request.has_negotiate()) {
+      context_.counters.Add(telemetry::Counter::kNegotiationBytes,
+                            request.ByteSizeLong());
+    }
+    handlers_.request(request);
+  } else {
+    Send(from,
+         core::ReplyOf(request.id(),
+                       Refused("a session starts with Hello and Attach")));
+  }
+}
+
+absl::Status Downstream::Greet(const v1::Hello& hello) {
+  absl::Status status = refusal_;
+  status.Update(core::CheckHello(hello, "the puller"));
+  if (hello.incarnation() != context_.incarnation) {
+    status.Update(absl::AbortedError(
+        "the ticket is from an agent that was at this address before a "
+        "restart; ask for a new offer"));
+  }
+  greeted_ = status.ok();
+  if (!greeted_ && !attached_) handshake_deadline_.SetAfter(kPartingTime);
+  return status;
+}
+
+absl::StatusOr<v1::Attach> Downstream::Attach(const v1::Attach& attach) {
+  DropLink();
+  const auto kind = transport::FindKind(attach.transport());
+  if (!kind || !context_.settings.Allows(*kind)) {
+    return Refused("the source does not allow this transport");
+  }
+  transport::Endpoint local;
+  if (*kind != transport::Kind::kGrpc) {
+    ucx_inlet_.emplace(
+        *context_.loop,
+        Inlet::Handlers{
+            .frame = [this](const auto& frame) { OnFrame(frame, *ucx_); },
+            // Until a link has worked, the puller can still try another.
+            .broken =
+                [this](const absl::Status&) { in_use_ ? End() : DropLink(); },
+            .writable = handlers_.writable});
+    KVFERRY_ASSIGN_OR_RETURN(
+        ucx_, context_.ucx->Open(*kind, channel_->peer().value_or(Ip()),
+                                 *ucx_inlet_));
+    KVFERRY_RETURN_IF_ERROR(ucx_->Connect(EndpointOf(attach)));
+    local = ucx_->local();
+  }
+  attached_ = true;
+  handlers_.attached(link().flow());
+  v1::Attach answer = AttachOf(*kind, local);
+  answer.set_window(link().flow().window);
+  return answer;
+}
+
+void Downstream::Send(transport::Link& link, v1::Reply reply) {
+  v1::Frame frame;
+  *frame.mutable_reply() = std::move(reply);
+  SendFrame(context_, link, frame);
+}
+
+void Downstream::DropLink() {
+  attached_ = false;
+  ucx_.reset();
+  ucx_inlet_.reset();
+}
+
+void Downstream::End() const {
+  const auto ended = handlers_.ended;  // It outlives this session.
+  ended();
+}
+
+}  // namespace kvferry::runtime

@@ -1,0 +1,105 @@
+// A running agent: the bridge between callers' threads and the loop.
+#ifndef KVFERRY_AGENT_RUNTIME_ENGINE_H_
+#define KVFERRY_AGENT_RUNTIME_ENGINE_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "agent/runtime/activity.h"
+#include "agent/runtime/borrowing.h"
+#include "agent/runtime/checks.h"
+#include "agent/runtime/copier.h"
+#include "agent/runtime/handles.h"
+#include "agent/runtime/pulling.h"
+#include "agent/runtime/serving.h"
+
+namespace kvferry::runtime {
+
+// All that belongs to the loop's thread.
+struct Parts {
+  explicit Parts(Context& context)
+      : serving(context),
+        peers(context),
+        errands(context, peers),
+        pulling(context, peers, errands),
+        borrowing(context, peers, errands) {}
+
+  Serving serving;
+  Peers peers;
+  Errands errands;
+  Pulling pulling;
+  Borrowing borrowing;
+};
+
+// Thread-safe.
+class Engine {
+ public:
+  using Task = std::function<void(Parts&)>;
+
+  static absl::StatusOr<std::shared_ptr<Engine>> Start(Settings settings);
+
+  Engine(Settings settings, std::unique_ptr<Loop> loop);
+
+  // Blocks, so never on the loop's thread. It is called before destruction.
+  void Close();
+
+  // Runs the task on the loop, unless the agent has closed by then.
+  void Post(Task task);
+  // The same, but calls `otherwise` where the task does not run.
+  void PostOr(Task task, std::function<void(const absl::Status&)> otherwise);
+  // Posts once the work now queued on `stream` has ended, or failed.
+  void PostAfter(Copier& copier, Stream stream,
+                 std::function<void(Parts&, const absl::Status&)> task);
+
+  // Also checks that this agent may dial where each points.
+  absl::StatusOr<std::vector<core::Ticket>> ParseTickets(
+      std::span<const std::string> texts) const;
+  // Posts `visit` for each ticket that is valid, and returns the first error.
+  absl::Status ForEachTicket(
+      std::span<const std::string> texts,
+      std::function<void(Parts&, const core::Ticket&)> visit);
+
+  absl::StatusOr<Copier*> CopierFor(const Location& location);
+
+  Context& context() { return context_; }
+  Activity& activity() { return activity_; }
+  const Birthplace& birthplace() const { return birthplace_; }
+  const std::shared_ptr<Completions>& completions() { return completions_; }
+  const Address& address() const { return address_; }
+
+ private:
+  absl::StatusOr<core::Ticket> ParseTicket(std::string_view text) const;
+  void RunOnLoop(const std::function<void()>& task);
+
+  const Birthplace birthplace_;
+  Context context_;
+  Activity activity_;
+  const std::shared_ptr<Completions> completions_;
+  Address address_;
+  std::optional<Parts> parts_;
+  std::once_flag closed_;
+  std::mutex copiers_mutex_;
+  bool copiers_closed_ = false;
+  std::map<std::pair<Location::Kind, int>, Copier> copiers_;
+};
+
+// Closes the engine when the last Agent, Pool or Borrowed is gone.
+class AgentState {
+ public:
+  explicit AgentState(std::shared_ptr<Engine> engine);
+  ~AgentState();
+
+  const std::shared_ptr<Engine> engine;
+  const std::string address;
+  const std::string listen_address;
+};
+
+}  // namespace kvferry::runtime
+
+#endif  // KVFERRY_AGENT_RUNTIME_ENGINE_H_

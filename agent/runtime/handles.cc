@@ -1,0 +1,168 @@
+#include "agent/runtime/handles.h"
+
+#include <atomic>
+
+#include "agent/base/status.h"
+#include "agent/runtime/engine.h"
+#include "agent/telemetry/log.h"
+
+namespace kvferry {
+namespace runtime {
+namespace {
+
+// For a program that neither waits nor asks what has finished.
+constexpr size_t kMaxCompletions = 1 << 18;
+
+}  // namespace
+
+void Completions::Add(uint64_t id, Handle handle) {
+  const std::lock_guard lock(mutex_);
+  by_id_[id] = entries_.emplace(entries_.end(), id, std::move(handle));
+  if (entries_.size() <= kMaxCompletions) return;
+  by_id_.erase(entries_.front().first);
+  entries_.pop_front();
+  if (!std::exchange(warned_, true)) {
+    telemetry::Log(telemetry::Level::kWarning,
+                   "finished() keeps only the last ", kMaxCompletions,
+                   " results; call it, or wait(), more often");
+  }
+}
+
+void Completions::Remove(uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  if (const auto entry = by_id_.extract(id)) entries_.erase(entry.mapped());
+}
+
+std::vector<Handle> Completions::Take() {
+  const std::lock_guard lock(mutex_);
+  std::vector<Handle> handles;
+  handles.reserve(entries_.size());
+  for (Entry& entry : entries_) handles.push_back(std::move(entry.second));
+  entries_.clear();
+  by_id_.clear();
+  return handles;
+}
+
+uint64_t NextHandleId() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+void TransferState::SetLayers(int layers) {
+  const std::lock_guard lock(mutex_);
+  layers_ = layers;
+  if (layer_waiters_ > 0) changed_.notify_all();
+}
+
+bool TransferState::RetractLayers() {
+  const std::lock_guard lock(mutex_);
+  if (!layer_reported_) layers_ = 0;
+  return !layer_reported_;
+}
+
+absl::StatusOr<bool> TransferState::WaitLayer(int layer, Duration timeout) {
+  const std::vector<int>& layers = geometry->layers;
+  const auto found = std::lower_bound(layers.begin(), layers.end(), layer);
+  if (found == layers.end() || *found != layer) {
+    return Invalid("this pool has no layer ", layer,
+                   "; pass the layer's number in the model");
+  }
+  std::unique_lock lock(mutex_);
+  ++layer_waiters_;
+  const bool arrived = changed_.wait_for(lock, timeout, [&] {
+    return result_ || layers_ > found - layers.begin();
+  });
+  --layer_waiters_;
+  if (result_ && !result_->ok()) return result_->status();
+  layer_reported_ |= arrived;
+  return arrived;
+}
+
+}  // namespace runtime
+
+std::string_view Name(OfferEnd end) {
+  constexpr std::array<std::string_view, 3> kNames = {"released", "expired",
+                                                      "revoked"};
+  return kNames[static_cast<int>(end)];
+}
+
+absl::StatusOr<std::string> Ticket(std::string_view issuer,
+                                   std::string_view name) {
+  KVFERRY_ASSIGN_OR_RETURN(const auto parsed, core::Issuer::Parse(issuer));
+  KVFERRY_RETURN_IF_ERROR(plan::CheckText("name", name));
+  return parsed.Named(name).ToString();
+}
+
+Offer::Offer(std::shared_ptr<runtime::OfferState> state)
+    : state_(std::move(state)) {}
+
+const std::string& Offer::ticket() const { return state_->ticket; }
+uint64_t Offer::id() const { return state_->id(); }
+bool Offer::Done() const { return state_->Done(); }
+OfferEnd Offer::Wait() const { return *WaitFor(absl::InfiniteDuration()); }
+
+std::optional<OfferEnd> Offer::WaitFor(absl::Duration timeout) const {
+  // No peer reads the child's copy of the pages.
+  if (state_->birthplace().forked()) return OfferEnd::kRevoked;
+  return state_->WaitFor(runtime::Bounded(timeout));
+}
+
+void Offer::Revoke() const {
+  if (const auto engine = state_->engine()) {
+    engine->Post([key = state_->key, serial = id()](runtime::Parts& parts) {
+      parts.serving.source().offers().Revoke(key, serial);
+    });
+  }
+}
+
+absl::Status Offer::MarkReady(int layers, Stream stream) const {
+  KVFERRY_RETURN_IF_ERROR(state_->birthplace().Check());
+  if (layers < 0 || layers > state_->layers) {
+    return Invalid("cannot mark ", layers, " layers ready in a pool of ",
+                   state_->layers, "; pass how many of its layers are written");
+  }
+  const auto engine = state_->engine();
+  if (engine == nullptr) return absl::OkStatus();
+  engine->PostAfter(*state_->copier, stream,
+                    [key = state_->key, serial = id(), layers](
+                        runtime::Parts& parts, const absl::Status& status) {
+                      core::OfferBook& offers = parts.serving.source().offers();
+                      if (status.ok())
+                        return offers.MarkReady(key, serial, layers);
+                      telemetry::Log(telemetry::Level::kWarning,
+                                     "revoking an offer: ", status.message());
+                      offers.Revoke(key, serial);
+                    });
+  return absl::OkStatus();
+}
+
+Transfer::Transfer(std::shared_ptr<runtime::TransferState> state)
+    : state_(std::move(state)) {}
+
+uint64_t Transfer::id() const { return state_->id(); }
+bool Transfer::Done() const { return state_->Done(); }
+
+absl::StatusOr<Report> Transfer::Wait() const {
+  return *WaitFor(absl::InfiniteDuration());
+}
+
+std::optional<absl::StatusOr<Report>> Transfer::WaitFor(
+    absl::Duration timeout) const {
+  KVFERRY_RETURN_IF_ERROR(state_->birthplace().Check());
+  return state_->WaitFor(runtime::Bounded(timeout));
+}
+
+absl::StatusOr<bool> Transfer::WaitLayer(int layer,
+                                         absl::Duration timeout) const {
+  KVFERRY_RETURN_IF_ERROR(state_->birthplace().Check());
+  return state_->WaitLayer(layer, runtime::Bounded(timeout));
+}
+
+void Transfer::Cancel() const {
+  if (const auto engine = state_->engine()) {
+    engine->Post(
+        [id = id()](runtime::Parts& parts) { parts.pulling.Cancel(id); });
+  }
+}
+
+}  // namespace kvferry

@@ -1,0 +1,164 @@
+#include "agent/runtime/handshake.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "agent/base/status.h"
+#include "agent/core/wire.h"
+
+namespace kvferry::runtime {
+namespace {
+
+using transport::Kind;
+
+constexpr uint64_t kControlPingId = Handshake::kHandshakeIds - 1;
+// A link has failed when the source answers this many pings on the control
+// connection and none on it. A clock alone would blame it for a busy source.
+constexpr int kControlPongsToGiveUp = 6;
+constexpr int64_t kMaxWindow = 256;
+
+std::string TransportsOf(const v1::Hello& hello) {
+  return Printable(absl::StrJoin(hello.transports(), ", ").substr(0, 200));
+}
+
+}  // namespace
+
+Handshake::Handshake(Context& context, control::Channel& channel,
+                     uint64_t incarnation, Inlet::Handlers handlers,
+                     std::function<void(absl::StatusOr<Outcome>)> done)
+    : context_(context),
+      channel_(channel),
+      handlers_(std::move(handlers)),
+      done_(std::move(done)) {
+  v1::Request request;
+  *request.mutable_hello() = HelloOf(context_, incarnation);
+  Send(channel_, std::move(request));
+}
+
+transport::Link& Handshake::link() const {
+  if (ucx_ != nullptr) return *ucx_;
+  return channel_;
+}
+
+void Handshake::OnReply(const v1::Reply& reply) {
+  if (state_ == State::kProbing && reply.id() == kControlPingId &&
+      ++control_pongs_ == kControlPongsToGiveUp) {
+    return GiveUpLink(Unavailable("nothing gets through; check the firewall"));
+  }
+  if (reply.id() != awaited_) return;
+  switch (state_) {
+    case State::kGreeting:
+      return OnHello(reply);
+    case State::kAttaching:
+      if (const absl::Status status = OnAttach(reply); !status.ok()) {
+        GiveUpLink(status);
+      }
+      return;
+    case State::kProbing:
+      outcome_.fallback = absl::StrJoin(failures_, "; ");
+      return Finish(outcome_);
+    case State::kDone:
+      return;
+  }
+}
+
+void Handshake::OnHello(const v1::Reply& reply) {
+  const v1::Hello& hello = reply.hello();
+  absl::Status status = core::StatusOf(reply);
+  status.Update(core::CheckHello(hello, "the source"));
+  if (!status.ok()) return Finish(status);
+  outcome_.source = hello;
+  outcome_.same_host =
+      !hello.boot_id().empty() && hello.boot_id() == context_.host.boot_id;
+  for (const Kind kind : context_.settings.transports) {
+    const auto& theirs = hello.transports();
+    const bool shared =
+        std::find(theirs.begin(), theirs.end(), Name(kind)) != theirs.end();
+    if (!shared || kind == Kind::kCudaIpc || kind == Kind::kRdma ||
+        (kind == Kind::kShm && !outcome_.same_host)) {
+      continue;
+    }
+    if (kind == Kind::kShm &&
+        hello.network_namespace() != context_.host.network_namespace) {
+      failures_.emplace_back(
+          "shm failed: the peer is on this host, but in another network "
+          "namespace");
+      continue;
+    }
+    candidates_.push_back(kind);
+  }
+  TryNext();
+}
+
+void Handshake::TryNext() {
+  ucx_.reset();
+  inlet_.reset();
+  if (candidates_.empty()) {
+    return Finish(
+        Refused("no transport works: this agent allows ",
+                TransportsOf(HelloOf(context_, 0)), " and the peer, on ",
+                outcome_.same_host ? "this" : "another", " host, allows ",
+                TransportsOf(outcome_.source), failures_.empty() ? "" : "; ",
+                absl::StrJoin(failures_, "; ")));
+  }
+  outcome_.kind = candidates_.front();
+  candidates_.pop_front();
+  if (outcome_.kind != Kind::kGrpc) {
+    inlet_.emplace(*context_.loop, handlers_);
+    auto link = context_.ucx->Open(outcome_.kind,
+                                   channel_.peer().value_or(Ip()), *inlet_);
+    if (!link.ok()) return GiveUpLink(link.status());
+    ucx_ = *std::move(link);
+  }
+  state_ = State::kAttaching;
+  v1::Request request;
+  *request.mutable_attach() = AttachOf(
+      outcome_.kind, ucx_ != nullptr ? ucx_->local() : transport::Endpoint());
+  Send(channel_, std::move(request));
+}
+
+absl::Status Handshake::OnAttach(const v1::Reply& reply) {
+  KVFERRY_RETURN_IF_ERROR(Annotate("at the peer", core::StatusOf(reply)));
+  outcome_.window = reply.attach().window();
+  if (outcome_.window < 1 || outcome_.window > kMaxWindow) {
+    return Invalid("the peer wants a window of ", outcome_.window, " chunks");
+  }
+  if (ucx_ != nullptr) {
+    KVFERRY_RETURN_IF_ERROR(ucx_->Connect(EndpointOf(reply.attach())));
+  }
+  state_ = State::kProbing;
+  control_pongs_ = 0;
+  v1::Request request;
+  request.mutable_ping();
+  Send(link(), std::move(request));
+  return absl::OkStatus();
+}
+
+void Handshake::OnLinkBroken(const absl::Status& why) { GiveUpLink(why); }
+
+void Handshake::Tick() {
+  if (state_ != State::kProbing || ucx_ == nullptr) return;
+  v1::Frame frame;
+  frame.mutable_request()->set_id(kControlPingId);
+  frame.mutable_request()->mutable_ping();
+  SendFrame(context_, channel_, frame);
+}
+
+void Handshake::GiveUpLink(const absl::Status& why) {
+  failures_.push_back(Cat(Name(outcome_.kind), " failed: ", why.message()));
+  TryNext();
+}
+
+void Handshake::Finish(absl::StatusOr<Outcome> outcome) {
+  state_ = State::kDone;
+  done_(std::move(outcome));
+}
+
+void Handshake::Send(transport::Link& link, v1::Request request) {
+  request.set_id(++awaited_);
+  v1::Frame frame;
+  *frame.mutable_request() = std::move(request);
+  SendFrame(context_, link, frame);
+}
+
+}  // namespace kvferry::runtime

@@ -1,0 +1,70 @@
+// Finds the best link to a source that works.
+#ifndef KVFERRY_AGENT_RUNTIME_HANDSHAKE_H_
+#define KVFERRY_AGENT_RUNTIME_HANDSHAKE_H_
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/core/ticket.h"
+#include "agent/runtime/inlet.h"
+
+namespace kvferry::runtime {
+
+// Greets the source, then tries each transport that both sides allow: attaches
+// it, and sends a ping through it. Its request ids are below kHandshakeIds.
+class Handshake {
+ public:
+  static constexpr uint64_t kHandshakeIds = 32;
+
+  struct Outcome {
+    transport::Kind kind;
+    int64_t window;
+    bool same_host;
+    // Why it is slower than the two sides asked for. Empty where it is not.
+    std::string fallback;
+    v1::Hello source;
+  };
+
+  // `handlers` are those of the UCX link, which this object goes on owning.
+  Handshake(Context& context, control::Channel& channel, uint64_t incarnation,
+            Inlet::Handlers handlers,
+            std::function<void(absl::StatusOr<Outcome>)> done);
+
+  void OnReply(const v1::Reply& reply);
+  void OnLinkBroken(const absl::Status& why);
+  // A few times a second, until done.
+  void Tick();
+
+  transport::Link& link() const;
+
+ private:
+  enum class State { kGreeting, kAttaching, kProbing, kDone };
+
+  void OnHello(const v1::Reply& reply);
+  absl::Status OnAttach(const v1::Reply& reply);
+  void TryNext();
+  void GiveUpLink(const absl::Status& why);
+  void Finish(absl::StatusOr<Outcome> outcome);
+  void Send(transport::Link& link, v1::Request request);
+
+  Context& context_;
+  control::Channel& channel_;
+  const Inlet::Handlers handlers_;
+  const std::function<void(absl::StatusOr<Outcome>)> done_;
+  State state_ = State::kGreeting;
+  uint64_t awaited_ = 1;  // The id of the reply that moves us on.
+  Outcome outcome_{};
+  std::deque<transport::Kind> candidates_;
+  std::vector<std::string> failures_;
+  int control_pongs_ = 0;
+  std::optional<Inlet> inlet_;
+  std::unique_ptr<transport::UcxLink> ucx_;
+};
+
+}  // namespace kvferry::runtime
+
+#endif  // KVFERRY_AGENT_RUNTIME_HANDSHAKE_H_

@@ -1,0 +1,212 @@
+#include "agent/runtime/pulling.h"
+
+#include <cstring>
+#include <deque>
+#include <optional>
+
+#include "agent/base/status.h"
+#include "agent/runtime/copier.h"
+#include "agent/runtime/handles.h"
+#include "agent/runtime/registration.h"
+
+namespace kvferry::runtime {
+namespace {
+
+// Up to here, copying on the loop is quicker than waking a copy thread.
+constexpr int64_t kInlineBytes = 1 << 20;
+
+}  // namespace
+
+class Pulling::Run final : public std::enable_shared_from_this<Run>,
+                           private core::Pull::Effects {
+ public:
+  Run(Pulling& owner, core::PullSpec spec, std::shared_ptr<TransferState> state,
+      Done done)
+      : owner_(owner),
+        state_(std::move(state)),
+        done_(std::move(done)),
+        pull_(std::move(spec), owner.context_.loop->clock(), *this),
+        copier_(*Registration::Of(*pull_.spec().pool).copier),
+        deadline_(*owner.context_.loop, [this] { pull_.Tick(); }) {}
+
+  core::Pull& pull() { return pull_; }
+
+  void Start() {
+    const core::PullSpec& spec = pull_.spec();
+    deadline_.Set(spec.deadline);
+    for (int i = 0; i < spec.tickets.size() && !pull_.final(); ++i) {
+      Source& source = sources_.emplace_back(*this, i);
+      auto session = owner_.peers_.Get(spec.tickets[i].origin);
+      if (!session.ok()) {
+        pull_.OnLost(i, session.status());
+        continue;
+      }
+      source.seat.emplace(*std::move(session), source);
+      source.catalog().Negotiate(
+          spec.tickets[i], spec.pool,
+          [weak = weak_from_this(), i](const auto& terms) {
+            if (const auto self = weak.lock()) self->OnTerms(i, terms);
+          });
+    }
+  }
+
+ private:
+  struct Source final : Upstream::Client {
+    Source(Run& run, int index) : run(run), index(index) {}
+
+    Catalog& catalog() const { return seat->session().catalog(); }
+    uint32_t pool() const {
+      return run.pull_.spec().tickets[index].origin.pool;
+    }
+
+    void OnReply(const v1::Reply& reply) override {
+      run.pull_.OnReply(index, reply,
+                        reply.has_grant() && in_place
+                            ? catalog().MappingFor(pool(), reply.grant())
+                            : nullptr);
+    }
+    bool OnChunk(uint64_t id, const core::Chunk& chunk) override {
+      return run.OnChunk(*this, id, chunk);
+    }
+    void OnStalled(bool stalled) override {
+      run.pull_.OnStalled(index, stalled);
+    }
+    void OnLost(const absl::Status& why) override {
+      run.pull_.OnLost(index, why);
+    }
+
+    Run& run;
+    const int index;
+    bool in_place = false;  // What the Open asked for.
+    std::optional<Upstream::Seat> seat;
+  };
+
+  // A chunk that waits in staging for the device.
+  struct Staged {
+    std::shared_ptr<std::byte> buffer;
+    Source* from = nullptr;
+  };
+
+  void OnTerms(int source, const absl::StatusOr<Catalog::Terms>& terms) {
+    if (!terms.ok()) return pull_.OnLost(source, terms.status());
+    pull_.OnNegotiated(source, terms->plan,
+                       std::string(Name(terms->transport)));
+  }
+
+  bool OnChunk(Source& source, uint64_t id, core::Chunk chunk) {
+    if (copier_.host_accessible()) {
+      pull_.OnChunk(source.index, id, chunk);
+      return true;
+    }
+    if (pull_.final()) return true;
+    auto buffer = copier_.TakeStaging();
+    if (!buffer.ok()) {
+      pull_.Fail(buffer.status());
+      return true;
+    }
+    // A longer chunk fails the pull's check of its length.
+    const size_t bytes = std::min(chunk.payload.size(), Copier::kStagingBytes);
+    std::memcpy(buffer->get(), chunk.payload.data(), bytes);
+    chunk.payload = {buffer->get(), bytes};
+    staged_ = {*std::move(buffer), &source};
+    pull_.OnChunk(source.index, id, chunk);
+    if (staged_.buffer == nullptr) return false;
+    copier_.ReturnStaging(std::exchange(staged_, {}).buffer);
+    return true;
+  }
+
+  void Send(int index, v1::Request request) override {
+    Source& source = sources_[index];
+    if (request.open().in_place()) {
+      const Catalog& catalog = source.catalog();
+      source.in_place =
+          catalog
+              .WhyNotInPlace(source.pool(), pull_.spec().pool->geometry->memory)
+              .ok();
+      *request.mutable_open() =
+          source.in_place ? catalog.OpenInPlace(source.pool()) : v1::Open();
+    }
+    source.seat->Send(std::move(request));
+  }
+
+  bool Copy(const plan::Copies& copies, const core::Write& write) override {
+    const bool chunk = write.from == core::Write::From::kChunk;
+    // A small pull's pages may well be read while they are still in the cache.
+    const kernels::Stores stores = write.total_bytes > kInlineBytes
+                                       ? kernels::Stores::kStreaming
+                                       : kernels::Stores::kCached;
+    if (copier_.host_accessible() && (chunk || write.bytes <= kInlineBytes)) {
+      copier_.RunNow(copies, stores);
+      return true;
+    }
+    copier_.Submit(copies, stores,
+                   [self = shared_from_this(), write,
+                    staged = chunk ? std::exchange(staged_, {})
+                                   : Staged()](const absl::Status& status) {
+                     if (staged.buffer != nullptr) {
+                       self->copier_.ReturnStaging(staged.buffer);
+                       staged.from->seat->session().Consumed();
+                     }
+                     self->pull_.OnWritten(write, status);
+                   });
+    return false;
+  }
+
+  void OnLayers(int layers) override { state_->SetLayers(layers); }
+  bool RetractLayers() override { return state_->RetractLayers(); }
+
+  void OnFinal(absl::StatusOr<Report> result) override {
+    deadline_.Cancel();
+    // The pull is still at work on the stack, so it is destroyed later.
+    owner_.context_.loop->Post([self = shared_from_this()] {});
+    owner_.runs_.erase(state_->id());
+    std::exchange(done_, nullptr)(std::move(result));
+  }
+
+  void Release(int source) override {
+    const core::PullSpec& spec = pull_.spec();
+    owner_.errands_.Release(spec.tickets[source], spec.pool->rank,
+                            spec.pool->ranks);
+  }
+
+  Pulling& owner_;
+  const std::shared_ptr<TransferState> state_;
+  Done done_;
+  core::Pull pull_;
+  Copier& copier_;
+  Loop::Timer deadline_;
+  std::deque<Source> sources_;
+  Staged staged_;
+};
+
+void Pulling::Start(core::PullSpec spec, std::shared_ptr<TransferState> state,
+                    Done done) {
+  const uint64_t id = state->id();
+  const auto run = std::make_shared<Run>(*this, std::move(spec),
+                                         std::move(state), std::move(done));
+  runs_[id] = run;
+  run->Start();
+}
+
+void Pulling::OnPagesFree(uint64_t id, const absl::Status& status) {
+  const auto found = runs_.find(id);
+  if (found == runs_.end()) return;
+  core::Pull& pull = found->second->pull();
+  status.ok() ? pull.OnPagesFree() : pull.Fail(status);
+}
+
+void Pulling::Cancel(uint64_t id) {
+  if (const auto found = runs_.find(id); found != runs_.end()) {
+    found->second->pull().Fail(absl::CancelledError("the pull was cancelled"));
+  }
+}
+
+void Pulling::CancelPool(uint32_t pool) {
+  for (const auto& [id, run] : std::map(runs_)) {
+    if (run->pull().spec().pool->id() == pool) {
+      run->pull().Fail(absl::CancelledError("the pull's pool was closed"));
+    }
+  }
+}
+
+}  // namespace kvferry::runtime

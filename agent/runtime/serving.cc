@@ -1,0 +1,149 @@
+#include "agent/runtime/serving.h"
+
+#include <cstring>
+
+#include "agent/base/status.h"
+#include "agent/runtime/copier.h"
+#include "agent/runtime/registration.h"
+
+namespace kvferry::runtime {
+namespace {
+
+// Past the limit on peers, this many more are told why; others are cut off.
+constexpr int64_t kRefusalsAtOnce = 64;
+
+}  // namespace
+
+Serving::Serving(Context& context)
+    : context_(context),
+      source_(context.loop->clock(), context.ledger, *this,
+              context.settings.limits.early_arrivals),
+      leases_(*context.loop, [this] { source().offers().Tick(); }) {
+  context_.loop->Add(this, -1);
+}
+
+Serving::~Serving() {
+  sessions_.clear();
+  context_.loop->Remove(this, -1);
+  context_.counters.Add(telemetry::Counter::kPlans, -counted_plans_);
+}
+
+void Serving::Accept(std::unique_ptr<control::Channel> channel) {
+  const int64_t limit = context_.settings.limits.peers;
+  const int64_t over = static_cast<int64_t>(sessions_.size()) - limit;
+  if (over >= kRefusalsAtOnce) return;
+  const core::PeerId id = ++last_peer_;
+  Downstream::Handlers handlers{
+      .attached =
+          [this, id](const transport::Link::Flow& flow) {
+            constexpr int64_t kHeader = core::kChunkHeaderBytes;
+            source_.SetPeer(id, {flow.chunk_bytes - kHeader, flow.window});
+          },
+      .request =
+          [this, id](const v1::Request& request) {
+            source().OnRequest(id, request);
+            CountPlans();
+          },
+      .writable = [this] { context_.loop->Wake(this); },
+      .ended =
+          [this, id] {
+            source().RemovePeer(id);
+            sessions_.erase(id);
+          }};
+  sessions_[id] = std::make_unique<Downstream>(
+      context_, std::move(channel),
+      over < 0 ? absl::OkStatus()
+               : Exhausted("it has reached its limit of ", limit,
+                           " peers; raise limits.peers there"),
+      std::move(handlers));
+}
+
+void Serving::AddOffer(core::OfferSpec spec,
+                       std::function<void(OfferEnd)> ended) {
+  offers_[spec.serial] = std::move(ended);
+  source().offers().Add(std::move(spec));
+}
+
+core::Source& Serving::source() {
+  context_.loop->Wake(this);
+  return source_;
+}
+
+bool Serving::Poll() {
+  // A timer that fires too early costs less than one that moves all the time.
+  const std::optional<Time> due = source_.offers().NextDeadline();
+  if (due && (!leases_.set() || *due < leases_.when())) leases_.Set(*due);
+  CountPlans();
+  return source_.Pump();
+}
+
+void Serving::CountPlans() {
+  if (source_.plans() == counted_plans_) return;
+  context_.counters.Add(telemetry::Counter::kPlans,
+                        source_.plans() - counted_plans_);
+  counted_plans_ = source_.plans();
+}
+
+void Serving::Reply(core::PeerId peer, v1::Reply reply) {
+  sessions_.at(peer)->Reply(std::move(reply));
+}
+
+bool Serving::Writable(core::PeerId peer) {
+  return sessions_.at(peer)->link().Writable();
+}
+
+bool Serving::Send(const core::Parcel& parcel) {
+  Copier& copier = *Registration::Of(*parcel.pool).copier;
+  if (!copier.host_accessible()) {
+    SendFromDevice(parcel);
+    return false;
+  }
+  SendChunk(parcel, [&](std::byte* payload) {
+    copies_.clear();
+    parcel.Pack(payload, copies_);
+    copier.RunNow(copies_, kernels::Stores::kCached);
+  });
+  return true;
+}
+
+void Serving::SendFromDevice(const core::Parcel& parcel) {
+  Copier* copier = Registration::Of(*parcel.pool).copier;
+  auto staging = copier->TakeStaging();
+  if (!staging.ok()) {
+    context_.loop->Post([this, parcel, why = staging.status()] {
+      source().OnPacked(parcel, why);
+    });
+    return;
+  }
+  copies_.clear();
+  parcel.Pack(staging->get(), copies_);
+  copier->Submit(
+      copies_, kernels::Stores::kCached,
+      [this, parcel, copier, staged = *staging](const absl::Status& status) {
+        if (status.ok() && sessions_.contains(parcel.reader->peer)) {
+          SendChunk(parcel, [&](std::byte* payload) {
+            std::memcpy(payload, staged.get(), parcel.bytes);
+          });
+        }
+        copier->ReturnStaging(staged);
+        source().OnPacked(parcel, status);
+      });
+}
+
+void Serving::SendChunk(const core::Parcel& parcel,
+                        transport::Link::Fill pack) {
+  context_.counters.Add(telemetry::Counter::kChunksSent);
+  const size_t bytes = core::kChunkHeaderBytes + parcel.bytes;
+  sessions_.at(parcel.reader->peer)
+      ->link()
+      .SendChunk(bytes, [&](std::byte* chunk) {
+        pack(chunk + core::kChunkHeaderBytes);
+        core::SealChunk(parcel.header, parcel.reader->verify, {chunk, bytes});
+      });
+}
+
+void Serving::OnFinal(uint64_t serial, OfferEnd end) {
+  offers_.extract(serial).mapped()(end);
+}
+
+}  // namespace kvferry::runtime

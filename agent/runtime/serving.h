@@ -1,0 +1,53 @@
+// Connects the source's state machine to sessions, devices and time.
+#ifndef KVFERRY_AGENT_RUNTIME_SERVING_H_
+#define KVFERRY_AGENT_RUNTIME_SERVING_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "absl/container/flat_hash_map.h"
+#include "agent/core/source.h"
+#include "agent/runtime/downstream.h"
+
+namespace kvferry::runtime {
+
+// For the loop's thread. Destroy it only when no offer is left.
+class Serving final : private core::Source::Effects, private Loop::Poller {
+ public:
+  explicit Serving(Context& context);
+  ~Serving() override;
+
+  void Accept(std::unique_ptr<control::Channel> channel);
+
+  void AddOffer(core::OfferSpec spec, std::function<void(OfferEnd)> ended);
+
+  // For a change, whose consequences are seen to afterwards.
+  core::Source& source();
+
+ private:
+  void Reply(core::PeerId peer, v1::Reply reply) override;
+  bool Writable(core::PeerId peer) override;
+  bool Send(const core::Parcel& parcel) override;
+  void OnFinal(uint64_t serial, OfferEnd end) override;
+  bool Poll() override;
+  bool Arm() override { return true; }
+
+  void SendFromDevice(const core::Parcel& parcel);
+  // `pack` writes the payload.
+  void SendChunk(const core::Parcel& parcel, transport::Link::Fill pack);
+  void CountPlans();
+
+  Context& context_;
+  core::Source source_;
+  Loop::Timer leases_;
+  core::PeerId last_peer_ = 0;
+  std::map<core::PeerId, std::unique_ptr<Downstream>> sessions_;
+  absl::flat_hash_map<uint64_t, std::function<void(OfferEnd)>> offers_;
+  plan::Copies copies_;
+  int64_t counted_plans_ = 0;
+};
+
+}  // namespace kvferry::runtime
+
+#endif  // KVFERRY_AGENT_RUNTIME_SERVING_H_

@@ -1,0 +1,93 @@
+#include "agent/runtime/settings.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "agent/base/status.h"
+#include "agent/transport/host.h"
+
+namespace kvferry::runtime {
+namespace {
+
+constexpr int kMaxCopyThreads = 64;
+
+absl::StatusOr<std::set<transport::Kind>> ParseTransports(
+    const std::optional<std::vector<std::string>>& names) {
+  constexpr std::string_view kChoices = "shm, cuda-ipc, rdma, tcp and grpc";
+  std::set<transport::Kind> kinds;
+  if (!names) {
+    for (const auto name : transport::kKindNames) {
+      kinds.insert(*transport::FindKind(name));
+    }
+    return kinds;
+  }
+  for (const std::string& given : *names) {
+    std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(given));
+    std::replace(name.begin(), name.end(), '_', '-');
+    const auto kind = transport::FindKind(name);
+    if (!kind) {
+      return Invalid("there is no transport \"", Printable(given.substr(0, 64)),
+                     "\"; choose from ", kChoices);
+    }
+    kinds.insert(*kind);
+  }
+  if (kinds.empty()) {
+    return Invalid("transports is empty; leave it out, or choose from ",
+                   kChoices);
+  }
+  return kinds;
+}
+
+absl::StatusOr<Address> Advertised(const AgentOptions& options,
+                                   const Address& listen) {
+  const auto wildcard = [](const Address& address) {
+    return address.ip() && address.ip()->wildcard();
+  };
+  if (!options.advertise.empty()) {
+    auto address = Address::Parse(options.advertise, /*default_port=*/0);
+    if (address.ok() && wildcard(*address)) {
+      return Invalid("advertise is ", address->host,
+                     ", which no peer can dial; name this host's own address");
+    }
+    return address.ok() ? address : Annotate("advertise", address.status());
+  }
+  if (!wildcard(listen)) return Address{listen.host};
+  KVFERRY_ASSIGN_OR_RETURN(const Ip ip,
+                           transport::OutwardAddress(!listen.ip()->v4()));
+  return Address{ip.ToString()};
+}
+
+}  // namespace
+
+absl::StatusOr<Settings> Settings::From(const AgentOptions& options) {
+  Settings settings{.tls = options.tls,
+                    .copy_threads = options.copy_threads,
+                    .limits = options.limits};
+  const auto listen = Address::Parse(options.listen);
+  if (!listen.ok()) return Annotate("listen", listen.status());
+  settings.listen = *listen;
+  if (!listen->loopback() && !options.tls && !options.insecure) {
+    return Invalid("listening on ", listen->ToString(),
+                   " opens this agent to the network; pass tls=, or "
+                   "insecure=True on a network that you trust");
+  }
+  KVFERRY_ASSIGN_OR_RETURN(settings.advertise, Advertised(options, *listen));
+  KVFERRY_ASSIGN_OR_RETURN(settings.transports,
+                           ParseTransports(options.transports));
+  if (options.allow_peers) {
+    KVFERRY_ASSIGN_OR_RETURN(settings.allow_peers,
+                             control::AllowList::Parse(*options.allow_peers));
+  }
+  if (options.copy_threads < 1 || options.copy_threads > kMaxCopyThreads) {
+    return Invalid("copy_threads is ", options.copy_threads, ", outside 1 to ",
+                   kMaxCopyThreads);
+  }
+  const Limits& limits = options.limits;
+  if (std::min({limits.offers, limits.pulls, limits.peers,
+                limits.early_arrivals}) < 1) {
+    return Invalid("every limit must be 1 or more");
+  }
+  return settings;
+}
+
+}  // namespace kvferry::runtime

@@ -1,0 +1,32 @@
+// An agent's options, checked and parsed.
+#ifndef KVFERRY_AGENT_RUNTIME_SETTINGS_H_
+#define KVFERRY_AGENT_RUNTIME_SETTINGS_H_
+
+#include <optional>
+#include <set>
+
+#include "absl/status/statusor.h"
+#include "agent/base/address.h"
+#include "agent/control/allow_list.h"
+#include "agent/transport/kind.h"
+#include "kvferry/agent.h"
+
+namespace kvferry::runtime {
+
+struct Settings {
+  static absl::StatusOr<Settings> From(const AgentOptions& options);
+
+  bool Allows(transport::Kind kind) const { return transports.contains(kind); }
+
+  Address listen;
+  Address advertise;  // Port 0 stands for the port that gets bound.
+  std::optional<Tls> tls;
+  std::set<transport::Kind> transports;  // In order of preference.
+  std::optional<control::AllowList> allow_peers;
+  int copy_threads = 1;
+  Limits limits;
+};
+
+}  // namespace kvferry::runtime
+
+#endif  // KVFERRY_AGENT_RUNTIME_SETTINGS_H_

@@ -1,0 +1,30 @@
+// This machine, as far as it decides which transports can work.
+#ifndef KVFERRY_AGENT_TRANSPORT_HOST_H_
+#define KVFERRY_AGENT_TRANSPORT_HOST_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "agent/base/address.h"
+
+namespace kvferry::transport {
+
+struct Host {
+  static Host This();
+
+  std::string boot_id;  // Empty where it cannot be read.
+  // UCX wakes a shared-memory peer through a socket in this namespace.
+  uint64_t network_namespace = 0;
+};
+
+// The network interface by which this host reaches `peer`. Sends nothing.
+absl::StatusOr<std::string> InterfaceToward(const Ip& peer);
+
+// An address that others can use for an agent that listens on a wildcard: that
+// of the only interface there is, or else of the default route's.
+absl::StatusOr<Ip> OutwardAddress(bool allow_v6);
+
+}  // namespace kvferry::transport
+
+#endif  // KVFERRY_AGENT_TRANSPORT_HOST_H_

@@ -1,0 +1,30 @@
+// The transports, by name.
+#ifndef KVFERRY_AGENT_TRANSPORT_KIND_H_
+#define KVFERRY_AGENT_TRANSPORT_KIND_H_
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+namespace kvferry::transport {
+
+// In order of preference.
+enum class Kind { kShm, kCudaIpc, kRdma, kTcp, kGrpc };
+
+inline constexpr std::array<std::string_view, 5> kKindNames = {
+    "shm", "cuda-ipc", "rdma", "tcp", "grpc"};
+
+inline std::string_view Name(Kind kind) {
+  return kKindNames[static_cast<int>(kind)];
+}
+
+inline std::optional<Kind> FindKind(std::string_view name) {
+  for (size_t i = 0; i < kKindNames.size(); ++i) {
+    if (kKindNames[i] == name) return static_cast<Kind>(i);
+  }
+  return std::nullopt;
+}
+
+}  // namespace kvferry::transport
+
+#endif  // KVFERRY_AGENT_TRANSPORT_KIND_H_

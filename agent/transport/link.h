@@ -1,0 +1,60 @@
+// A connection that carries frames and chunks between two agents.
+#ifndef KVFERRY_AGENT_TRANSPORT_LINK_H_
+#define KVFERRY_AGENT_TRANSPORT_LINK_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+
+namespace kvferry::transport {
+
+inline constexpr size_t kMaxFrameBytes = 32 << 20;
+// A peer that leaves this much unread loses its link.
+inline constexpr size_t kMaxQueuedBytes = 2 * kMaxFrameBytes;
+
+// For the loop's thread only. A link never touches a pool: chunks are packed
+// into its own buffers and unpacked from them, so that closing it needs no
+// proof that a remote operation has stopped. It may reorder, and loses nothing
+// unless it breaks.
+class Link {
+ public:
+  // The bytes are valid during the call, which must not destroy the link.
+  class Receiver {
+   public:
+    virtual ~Receiver() = default;
+    virtual void OnFrame(std::string_view frame) = 0;
+    virtual void OnChunk(std::span<const std::byte> chunk) = 0;
+    virtual void OnBroken(const absl::Status& why) = 0;
+    // Writable may have become true.
+    virtual void OnWritable() = 0;
+  };
+
+  // What suits this link.
+  struct Flow {
+    int64_t chunk_bytes = 0;  // Header included.
+    int64_t window = 0;       // Chunks sent and not yet consumed.
+  };
+
+  using Fill = absl::FunctionRef<void(std::byte*)>;
+
+  // Drops what is unsent. The receiver is not called again.
+  virtual ~Link() = default;
+
+  virtual Flow flow() const = 0;
+
+  // None of these blocks or calls the receiver.
+  virtual void SendFrame(std::string frame) = 0;
+  // Whether a chunk would leave now, while it is still in the cache.
+  virtual bool Writable() const = 0;
+  // Calls `fill` at most once, before returning, to write the chunk.
+  virtual void SendChunk(size_t bytes, Fill fill) = 0;
+};
+
+}  // namespace kvferry::transport
+
+#endif  // KVFERRY_AGENT_TRANSPORT_LINK_H_

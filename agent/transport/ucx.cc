@@ -1,0 +1,290 @@
+#include "agent/transport/ucx.h"
+
+#include <openssl/crypto.h>
+
+#include <array>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "agent/base/random.h"
+#include "agent/base/status.h"
+#include "agent/transport/host.h"
+#include "agent/transport/ucx_context.h"
+#include "agent/transport/ucx_send.h"
+
+namespace kvferry::transport {
+namespace {
+
+using Secret = std::array<char, 16>;
+
+enum MessageId : unsigned { kFrame, kChunk };
+
+constexpr size_t kMaxAddressBytes = 4096;
+// One chunk is packed while the last is still leaving.
+constexpr int kMaxChunksLeaving = 2;
+// What a queued message costs beyond its bytes.
+constexpr size_t kSendOverhead = 512;
+
+class WorkerLink final : public UcxLink, private Loop::Poller {
+ public:
+  WorkerLink(std::shared_ptr<UcxContext> context, Loop& loop,
+             telemetry::Counters& counters, Receiver& receiver)
+      : context_(std::move(context)),
+        loop_(loop),
+        counters_(counters),
+        receiver_(&receiver) {}
+
+  ~WorkerLink() override {
+    receiver_ = nullptr;
+    if (fd_ >= 0) loop_.Remove(this, fd_);
+    if (worker_ != nullptr) ucp_worker_destroy(worker_);
+  }
+
+  absl::Status Start() {
+    const ucp_worker_params_t params = {
+        .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+        .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    ucp_worker_h worker = nullptr;
+    ucs_status_t status =
+        ucp_worker_create(context_->handle(), &params, &worker);
+    if (status != UCS_OK) return UcxError("make a worker", status);
+    worker_ = worker;
+    KVFERRY_RETURN_IF_ERROR(Handle<kFrame>());
+    KVFERRY_RETURN_IF_ERROR(Handle<kChunk>());
+
+    ucp_address_t* address = nullptr;
+    size_t length = 0;
+    status = ucp_worker_get_address(worker_, &address, &length);
+    if (status != UCS_OK) return UcxError("give its address", status);
+    const auto secret = Random<Secret>();
+    local_ = {{reinterpret_cast<const char*>(address), length},
+              {secret.begin(), secret.end()},
+              tuning().segment_bytes};
+    ucp_worker_release_address(worker_, address);
+
+    status = ucp_worker_get_efd(worker_, &fd_);
+    if (status != UCS_OK) return UcxError("give a descriptor", status);
+    loop_.Add(this, fd_);
+    return absl::OkStatus();
+  }
+
+  const Endpoint& local() const override { return local_; }
+  Flow flow() const override { return tuning().flow; }
+
+  absl::Status Connect(const Endpoint& remote) override {
+    if (remote.segment_bytes != local_.segment_bytes) {
+      return Refused("the two sides use UCX segments of ", remote.segment_bytes,
+                     " and ", local_.segment_bytes, " bytes");
+    }
+    if (remote.secret.size() != sizeof(Secret) || remote.address.empty() ||
+        remote.address.size() > kMaxAddressBytes) {
+      return Invalid("the peer's UCX address or secret is malformed");
+    }
+    remote_secret_ = remote.secret;
+    // UCX takes no length, so a cut address must run into zeros.
+    const std::string padded = remote.address + std::string(1 << 16, '\0');
+    ucp_ep_params_t params = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+        .address = reinterpret_cast<const ucp_address_t*>(padded.data())};
+    // Asking for this over shared memory would quietly turn that off. The
+    // control connection notices such a peer's death, and sooner.
+    if (tuning().detects_failure) {
+      params.field_mask |=
+          UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+      params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+      params.err_handler = {[](void* self, ucp_ep_h, ucs_status_t status) {
+                              static_cast<WorkerLink*>(self)->Break(
+                                  UcxError("keep its connection", status));
+                            },
+                            this};
+    }
+    ucp_ep_h endpoint = nullptr;
+    const ucs_status_t status = ucp_ep_create(worker_, &params, &endpoint);
+    if (status != UCS_OK) return UcxError("reach the peer", status);
+    endpoint_ = endpoint;
+    loop_.Wake(this);
+    return absl::OkStatus();
+  }
+
+  void SendFrame(std::string frame) override {
+    auto send = std::make_unique<UcxSend>();
+    send->bytes = frame.size();
+    send->frame = std::move(frame);
+    const void* data = send->frame.data();
+    const size_t bytes = send->bytes;
+    Send(kFrame, data, bytes, ucp_dt_make_contig(1), std::move(send));
+  }
+
+  bool Writable() const override {
+    return broken_.ok() && chunks_leaving_ < kMaxChunksLeaving;
+  }
+
+  void SendChunk(size_t bytes, Fill fill) override {
+    auto send = std::make_unique<UcxSend>();
+    send->bytes = bytes;
+    send->fill.emplace(fill);
+    if (spare_.empty()) {
+      send->staging = std::make_unique<Staging>(flow().chunk_bytes, counters_);
+    } else {
+      send->staging = std::move(spare_.back());
+      spare_.pop_back();
+    }
+    if (tuning().pack_in_place) {
+      const void* state = send.get();
+      return Send(kChunk, state, 1, UcxSend::FillingType(), std::move(send));
+    }
+    send->Stage();
+    const void* data = send->staging->data();
+    Send(kChunk, data, bytes, ucp_dt_make_contig(1), std::move(send));
+  }
+
+ private:
+  const UcxContext::Tuning& tuning() const { return context_->tuning(); }
+
+  template <MessageId id>
+  absl::Status Handle() {
+    const ucp_am_handler_param_t param = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB |
+                      UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = id,
+        .cb =
+            [](void* self, const void* header, size_t header_bytes, void* data,
+               size_t bytes, const ucp_am_recv_param_t* how) {
+              if ((how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
+                static_cast<WorkerLink*>(self)->Receive(
+                    id, {static_cast<const char*>(header), header_bytes}, data,
+                    bytes);
+              }
+              return UCS_OK;
+            },
+        .arg = this};
+    const ucs_status_t status = ucp_worker_set_am_recv_handler(worker_, &param);
+    return status == UCS_OK ? absl::OkStatus()
+                            : UcxError("set a handler", status);
+  }
+
+  void Receive(MessageId id, std::string_view secret, const void* data,
+               size_t bytes) {
+    if (receiver_ == nullptr || secret.size() != sizeof(Secret) ||
+        CRYPTO_memcmp(secret.data(), local_.secret.data(), sizeof(Secret)) !=
+            0) {
+      return;
+    }
+    if (bytes > kMaxFrameBytes) {
+      Break(Exhausted("a message has ", bytes, " bytes; the limit is ",
+                      kMaxFrameBytes));
+    } else if (id == kFrame) {
+      receiver_->OnFrame({static_cast<const char*>(data), bytes});
+    } else {
+      receiver_->OnChunk({static_cast<const std::byte*>(data), bytes});
+    }
+  }
+
+  void Send(MessageId id, const void* data, size_t count, ucp_datatype_t type,
+            std::unique_ptr<UcxSend> send) {
+    if (!broken_.ok() || endpoint_ == nullptr) return Recycle(*send);
+    loop_.Wake(this);
+    ucp_request_param_t param = {};
+    param.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_FLAGS |
+                         UCP_OP_ATTR_FIELD_USER_DATA |
+                         UCP_OP_ATTR_FIELD_DATATYPE |
+                         UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    param.flags = UCP_AM_SEND_FLAG_EAGER;
+    param.cb.send = [](void* request, ucs_status_t status, void* self) {
+      static_cast<WorkerLink*>(self)->OnSent(request, status);
+    };
+    param.datatype = type;
+    param.user_data = this;
+    param.memory_type = UCS_MEMORY_TYPE_HOST;
+    void* request = ucp_am_send_nbx(endpoint_, id, remote_secret_.data(),
+                                    sizeof(Secret), data, count, &param);
+    if (!UCS_PTR_IS_PTR(request)) {
+      Recycle(*send);
+      if (request != nullptr) Break(UcxError("send", UCS_PTR_STATUS(request)));
+      return;
+    }
+    // UCX will want the bytes later, when the pages may be another request's.
+    send->Stage();
+    chunks_leaving_ += id == kChunk;
+    queued_bytes_ += send->bytes + kSendOverhead;
+    leaving_[request] = std::move(send);
+    if (queued_bytes_ > kMaxQueuedBytes) {
+      Break(Exhausted("the peer leaves its messages unread"));
+    }
+  }
+
+  void OnSent(void* request, ucs_status_t status) {
+    if (const auto sent = leaving_.extract(request)) {
+      chunks_leaving_ -= sent.mapped()->staging != nullptr;
+      queued_bytes_ -= sent.mapped()->bytes + kSendOverhead;
+      Recycle(*sent.mapped());
+    }
+    ucp_request_free(request);
+    if (status != UCS_OK) Break(UcxError("send", status));
+    if (receiver_ != nullptr) receiver_->OnWritable();
+  }
+
+  void Recycle(UcxSend& send) {
+    if (send.staging != nullptr) spare_.push_back(std::move(send.staging));
+  }
+
+  // The receiver hears of it from Poll, outside any call of its own.
+  void Break(const absl::Status& why) {
+    broken_.Update(why);
+    if (receiver_ != nullptr && fd_ >= 0) loop_.Wake(this);
+  }
+
+  bool Poll() override {
+    if (receiver_ == nullptr) return false;
+    const bool worked = ucp_worker_progress(worker_) > 0;
+    if (!broken_.ok()) std::exchange(receiver_, nullptr)->OnBroken(broken_);
+    return worked;
+  }
+
+  bool Arm() override {
+    const ucs_status_t status = ucp_worker_arm(worker_);
+    if (status != UCS_OK && status != UCS_ERR_BUSY) {
+      broken_.Update(UcxError("sleep", status));
+    }
+    return status == UCS_OK;
+  }
+
+  const std::shared_ptr<UcxContext> context_;
+  Loop& loop_;
+  telemetry::Counters& counters_;
+  Receiver* receiver_;
+  ucp_worker_h worker_ = nullptr;
+  ucp_ep_h endpoint_ = nullptr;
+  int fd_ = -1;
+  Endpoint local_;
+  std::string remote_secret_;
+  absl::Status broken_;
+  absl::flat_hash_map<void*, std::unique_ptr<UcxSend>> leaving_;
+  int chunks_leaving_ = 0;
+  size_t queued_bytes_ = 0;
+  std::vector<std::unique_ptr<Staging>> spare_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<UcxLink>> Ucx::Open(Kind kind, const Ip& peer,
+                                                   Link::Receiver& receiver) {
+  std::string interface;
+  if (kind == Kind::kTcp) {
+    KVFERRY_ASSIGN_OR_RETURN(interface, InterfaceToward(peer));
+  } else if (kind != Kind::kShm) {
+    return absl::UnimplementedError("it has no UCX link");
+  }
+  const bool v4 = peer.v4() || peer.loopback() || kind != Kind::kTcp;
+  std::shared_ptr<UcxContext>& context =
+      contexts_[{kind, Cat(interface, v4 ? "" : "/v6")}];
+  if (context == nullptr) {
+    KVFERRY_ASSIGN_OR_RETURN(context, UcxContext::Create(kind, interface, v4));
+  }
+  auto link = std::make_unique<WorkerLink>(context, loop_, counters_, receiver);
+  KVFERRY_RETURN_IF_ERROR(link->Start());
+  return link;
+}
+
+}  // namespace kvferry::transport

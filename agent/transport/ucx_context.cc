@@ -1,0 +1,91 @@
+#include "agent/transport/ucx_context.h"
+
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include "agent/base/status.h"
+
+namespace kvferry::transport {
+namespace {
+
+using Settings = std::vector<std::pair<std::string, std::string>>;
+
+// A segment of 64 KiB or more can crash UCX. The window stays below the queue's
+// 64 places, since a sender that finds it full cannot sleep.
+constexpr UcxContext::Tuning kShm = {.flow = {62 << 10, 32},
+                                     .segment_bytes = 63 << 10,
+                                     .pack_in_place = true,
+                                     .detects_failure = false};
+
+constexpr UcxContext::Tuning kTcp = {.flow = {(512 << 10) + 64, 8},
+                                     .segment_bytes = 516 << 10,
+                                     .pack_in_place = false,
+                                     .detects_failure = true};
+
+// Old versions take a transport's setting only without its prefix, and new ones
+// only with it. Each ignores the other spelling.
+void AddBothWays(Settings& settings, const std::string& prefix,
+                 const Settings& unprefixed) {
+  for (const auto& [name, value] : unprefixed) {
+    settings.emplace_back(name, value);
+    settings.emplace_back(prefix + name, value);
+  }
+}
+
+Settings SettingsFor(Kind kind, const std::string& interface, bool v4) {
+  Settings settings = {{"WARN_INVALID_CONFIG", "n"}, {"RNDV_THRESH", "inf"}};
+  if (kind == Kind::kShm) {
+    const char* transports = std::getenv("KVFERRY_UCX_SHM_TLS");
+    settings.emplace_back("TLS", transports ? transports : "sysv,posix");
+    settings.emplace_back("SHM_DEVICES", "all");
+    AddBothWays(
+        settings, "MM_",
+        {{"FIFO_SIZE", "64"}, {"RX_BUFS_GROW", "72"}, {"HUGETLB_MODE", "no"}});
+    // Plain SEG_SIZE is another setting, of UCP itself.
+    settings.emplace_back("MM_SEG_SIZE", Cat(kShm.segment_bytes));
+    return settings;
+  }
+  settings.emplace_back("TLS", "tcp");
+  settings.emplace_back("NET_DEVICES", interface);
+  settings.emplace_back("ZCOPY_THRESH", "16k");
+  AddBothWays(settings, "TCP_",
+              {{"TX_SEG_SIZE", Cat(kTcp.segment_bytes)},
+               {"RX_SEG_SIZE", Cat(kTcp.segment_bytes)},
+               {"TX_BUFS_GROW", "2"},
+               {"RX_BUFS_GROW", "2"},
+               {"AF_PRIO", v4 ? "inet,inet6" : "inet6,inet"},
+               {"PUT_ENABLE", "n"},
+               // A blocking connect to a dead host would stall every peer.
+               {"CONN_NB", "y"}});
+  return settings;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::Create(
+    Kind kind, const std::string& interface, bool v4) {
+  ucp_config_t* config = nullptr;
+  ucs_status_t status = ucp_config_read(nullptr, nullptr, &config);
+  if (status != UCS_OK) return UcxError("read its settings", status);
+  const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(
+      config, ucp_config_release);
+  for (const auto& [name, value] : SettingsFor(kind, interface, v4)) {
+    status = ucp_config_modify(config, name.c_str(), value.c_str());
+    if (status != UCS_OK) return UcxError(Cat("set ", name), status);
+  }
+  // Without the RMA feature, UCX serves no emulated get, which it would not
+  // check against any bounds.
+  const ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                               .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
+  ucp_context_h handle = nullptr;
+  status = ucp_init(&params, config, &handle);
+  if (status != UCS_OK) return UcxError("start", status);
+  return std::make_shared<UcxContext>(handle, kind == Kind::kShm ? kShm : kTcp);
+}
+
+absl::Status UcxError(std::string_view action, ucs_status_t status) {
+  return Unavailable("UCX failed to ", action, ": ", ucs_status_string(status));
+}
+
+}  // namespace kvferry::transport

@@ -1,0 +1,49 @@
+#include "agent/transport/ucx_send.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace kvferry::transport {
+namespace {
+
+size_t Pack(void* state, size_t offset, void* destination, size_t room) {
+  auto& send = *static_cast<UcxSend*>(state);
+  if (send.fill && offset == 0 && room >= send.bytes) {
+    (*send.fill)(static_cast<std::byte*>(destination));
+    send.fill.reset();
+    return send.bytes;
+  }
+  send.Stage();
+  const size_t bytes = std::min(room, send.bytes - offset);
+  std::memcpy(destination, send.staging->data() + offset, bytes);
+  return bytes;
+}
+
+}  // namespace
+
+ucp_datatype_t UcxSend::FillingType() {
+  static const ucp_datatype_t type = [] {
+    static constexpr ucp_generic_dt_ops_t kOps = {
+        .start_pack = [](void*, const void* buffer,
+                         size_t) { return const_cast<void*>(buffer); },
+        .start_unpack = nullptr,
+        .packed_size =
+            [](void* state) { return static_cast<UcxSend*>(state)->bytes; },
+        .pack = Pack,
+        .unpack = nullptr,
+        .finish = [](void*) {}};
+    ucp_datatype_t created = 0;
+    // It only allocates a few bytes.
+    if (ucp_dt_create_generic(&kOps, nullptr, &created) != UCS_OK) std::abort();
+    return created;
+  }();
+  return type;
+}
+
+void UcxSend::Stage() {
+  if (fill) (*fill)(staging->data());
+  fill.reset();
+}
+
+}  // namespace kvferry::transport

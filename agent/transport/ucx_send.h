@@ -1,0 +1,50 @@
+// One active message on its way out.
+#ifndef KVFERRY_AGENT_TRANSPORT_UCX_SEND_H_
+#define KVFERRY_AGENT_TRANSPORT_UCX_SEND_H_
+
+#include <ucp/api/ucp.h>
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "agent/telemetry/counters.h"
+#include "agent/transport/link.h"
+
+namespace kvferry::transport {
+
+// A cache-aligned buffer for one chunk.
+class Staging {
+ public:
+  Staging(size_t bytes, telemetry::Counters& counters)
+      : lines_(new Line[bytes / sizeof(Line) + 1]),
+        held_(counters, telemetry::Counter::kStagingBytes, bytes) {}
+
+  std::byte* data() const { return lines_[0].bytes; }
+
+ private:
+  struct alignas(64) Line {
+    std::byte bytes[64];
+  };
+  std::unique_ptr<Line[]> lines_;
+  telemetry::Held held_;
+};
+
+struct UcxSend {
+  // A datatype whose "buffer" is a UcxSend. If UCX asks for the whole chunk
+  // while `fill` is set, the chunk is written once, where UCX wants it.
+  static ucp_datatype_t FillingType();
+
+  // Writes the chunk to `staging`, and lets go of `fill`.
+  void Stage();
+
+  size_t bytes = 0;
+  std::string frame;
+  std::optional<Link::Fill> fill;  // Only while SendChunk runs.
+  std::unique_ptr<Staging> staging;
+};
+
+}  // namespace kvferry::transport
+
+#endif  // KVFERRY_AGENT_TRANSPORT_UCX_SEND_H_
