@@ -11,14 +11,36 @@ include(GNUInstallDirs)
 find_package(absl REQUIRED)
 
 add_library(hurray STATIC
+  src/addressing.cc
+  src/atomic_file.cc
+  src/buffer.cc
+  src/check_data.cc
+  src/composite.cc
+  src/copy.cc
+  src/dequantize.cc
   src/descriptor.cc
   src/device.cc
   src/element_type.cc
+  src/elements.cc
+  src/file.cc
+  src/file_format.cc
+  src/file_reader.cc
+  src/file_writer.cc
+  src/from_dense.cc
+  src/indexed.cc
   src/layout.cc
+  src/paged.cc
+  src/records.cc
+  src/sparse.cc
+  src/stream.cc
+  src/tensor.cc
   src/text.cc
+  src/to_dense.cc
   src/validate.cc
   src/validate_layout.cc
   src/validate_quantization.cc
+  src/values.cc
+  src/views.cc
   src/wire.cc)
 add_library(hurray::hurray ALIAS hurray)
 set_target_properties(hurray PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -28,8 +50,9 @@ target_include_directories(hurray
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(hurray
-  PUBLIC absl::inlined_vector absl::span absl::status absl::statusor
-  PRIVATE absl::strings)
+  PUBLIC absl::function_ref absl::inlined_vector absl::span absl::status
+         absl::statusor
+  PRIVATE absl::int128 absl::strings)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/hurray)
 write_basic_package_version_file(hurrayConfigVersion.cmake

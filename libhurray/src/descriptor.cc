@@ -15,7 +15,6 @@ namespace {
 
 constexpr std::string_view kMagic = "HRRY";
 constexpr size_t kLengthOffset = 6;
-constexpr size_t kPrefixBytes = 10;
 constexpr size_t kHeaderBytes = 20;
 
 // A walk that only looks at the fields, and hands their bytes to `Sink`.
@@ -74,27 +73,22 @@ struct Locator {
 
 absl::Status DecodeInto(std::string_view bytes, size_t* used, uint64_t origin,
                         Descriptor& d) {
-  WireReader prefix(bytes, origin, "the input");
-  prefix.Require(prefix.Bytes("magic", kMagic.size()) == kMagic,
-                 "a Hurray descriptor starts with HRRY");
-  prefix.Require(prefix.Get<uint8_t>("version_major") == 1,
-                 "only major version 1 is supported");
-  const auto minor = prefix.Get<uint8_t>("version_minor");
-  const auto length = prefix.Get<uint32_t>("descriptor_length");
-  prefix.Require(length >= kHeaderBytes, "below the header's 20 bytes");
+  HURRAY_TRY(length, DescriptorLength(bytes, origin));
+  const auto wrong_length = [&](const std::string& cause) {
+    return Malformed("descriptor_length", origin + kLengthOffset, cause);
+  };
   if (used == nullptr ? length != bytes.size() : length > bytes.size()) {
-    prefix.Fail(Cat("says ", length, " bytes, but there are ", bytes.size()));
+    return wrong_length(
+        Cat("says ", length, " bytes, but there are ", bytes.size()));
   }
-  if (!prefix.ok()) return prefix.status();
-
   WireReader body(bytes.substr(kPrefixBytes, length - kPrefixBytes),
                   origin + kPrefixBytes, "descriptor_length");
   FieldWalk(body, d).Run();
   if (!body.ok()) return body.status();
   // A newer minor version may add fields at the end.
-  if (minor == 0 && body.remaining() != 0) {
-    prefix.Fail(Cat("covers ", body.remaining(), " bytes past the last field"));
-    return prefix.status();
+  if (MinorVersion(bytes) == 0 && body.remaining() != 0) {
+    return wrong_length(
+        Cat("covers ", body.remaining(), " bytes past the last field"));
   }
   if (Verdict fault = CheckDescriptor(d)) return Report(d, *fault, origin);
   if (used != nullptr) *used = length;
@@ -102,6 +96,21 @@ absl::Status DecodeInto(std::string_view bytes, size_t* used, uint64_t origin,
 }
 
 }  // namespace
+
+absl::StatusOr<uint32_t> DescriptorLength(std::string_view bytes,
+                                          uint64_t origin) {
+  WireReader prefix(bytes, origin, "the input");
+  prefix.Require(prefix.Bytes("magic", kMagic.size()) == kMagic,
+                 "a Hurray descriptor starts with HRRY");
+  prefix.Require(prefix.Get<uint8_t>("version_major") == 1,
+                 "only major version 1 is supported");
+  prefix.Skip("version_minor", 1);
+  const auto length = prefix.Get<uint32_t>("descriptor_length");
+  if (prefix.Require(length >= kHeaderBytes, "below the header's 20 bytes")) {
+    return length;
+  }
+  return prefix.status();
+}
 
 absl::Status Report(const Descriptor& d, const Fault& fault, uint64_t origin) {
   Emitter<Locator> locator{{.wanted = fault.field}};

@@ -1,6 +1,8 @@
 #include "src/text.h"
 
 #include <algorithm>
+#include <bit>
+#include <cerrno>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -15,8 +17,12 @@ std::string Canonical(std::string_view name) {
 }
 
 std::string Quote(std::string_view text) {
-  constexpr size_t kLimit = 120;
-  return Cat("\"", absl::CHexEscape(Piece(text.substr(0, kLimit))),
+  constexpr size_t kLimit = 256;
+  const absl::string_view shown = Piece(text.substr(0, kLimit));
+  return Cat("\"",
+             IsUtf8({shown.data(), shown.size()})
+                 ? absl::Utf8SafeCHexEscape(shown)
+                 : absl::CHexEscape(shown),
              text.size() > kLimit ? "...\"" : "\"");
 }
 
@@ -36,6 +42,44 @@ std::string Indexed(std::string_view name, uint64_t index) {
 absl::Status Malformed(std::string_view field, uint64_t offset,
                        std::string_view cause) {
   return Invalid(field, " at offset ", offset, ": ", cause);
+}
+
+absl::Status Within(std::string_view context, const absl::Status& error) {
+  if (error.ok()) return error;
+  return {error.code(), Cat(context, ": ", error.message())};
+}
+
+absl::Status FileError(const char* action, std::string_view path) {
+  const int number = errno;
+  return absl::ErrnoToStatus(number, Cat("cannot ", action, " ", Quote(path)));
+}
+
+absl::Status NotRegular(std::string_view path) {
+  return absl::FailedPreconditionError(
+      Cat(Quote(path), " is not a regular file"));
+}
+
+absl::Status CheckPath(std::string_view path) {
+  if (path.find('\0') == std::string_view::npos) return absl::OkStatus();
+  return Invalid("the path ", Quote(path), " holds a zero byte");
+}
+
+bool IsUtf8(std::string_view text) {
+  constexpr uint32_t kLeast[] = {0, 0, 0x80, 0x800, 0x10000};
+  for (size_t i = 0; i < text.size();) {
+    const uint8_t lead = text[i++];
+    const int length = std::countl_one(lead);
+    if (length == 0) continue;
+    if (length == 1 || length > 4) return false;
+    uint32_t code = lead & (0x7F >> length);
+    for (int k = 1; k < length; ++k) {
+      if (i == text.size() || (text[i] & 0xC0) != 0x80) return false;
+      code = code << 6 | (text[i++] & 0x3F);
+    }
+    const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+    if (code < kLeast[length] || code > 0x10FFFF || surrogate) return false;
+  }
+  return true;
 }
 
 }  // namespace hurray::internal

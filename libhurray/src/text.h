@@ -28,6 +28,17 @@ std::string Indexed(std::string_view name, uint64_t index);
 absl::Status Malformed(std::string_view field, uint64_t offset,
                        std::string_view cause);
 
+// The error with "CONTEXT: " before its message.
+absl::Status Within(std::string_view context, const absl::Status& error);
+
+// errno, after a failure to `action` the file.
+absl::Status FileError(const char* action, std::string_view path);
+absl::Status NotRegular(std::string_view path);
+// The system would silently cut a path at a zero byte.
+absl::Status CheckPath(std::string_view path);
+
+bool IsUtf8(std::string_view text);
+
 // One argument of Cat. Some builds of Abseil have a string_view of their own.
 inline absl::string_view Piece(std::string_view text) {
   return {text.data(), text.size()};
@@ -54,5 +65,11 @@ absl::Status Invalid(const Args&... args) {
   do {                                                                \
     if (absl::Status error = (expression); !error.ok()) return error; \
   } while (false)
+
+// Declares `name` as the value of a StatusOr, or returns its error.
+#define HURRAY_TRY(name, expression)              \
+  auto name##_or = (expression);                  \
+  if (!name##_or.ok()) return name##_or.status(); \
+  auto& name = *name##_or /* NOLINT(bugprone-macro-parentheses) */
 
 #endif  // HURRAY_SRC_TEXT_H_

@@ -70,8 +70,8 @@ Verdict CheckHandle(const Descriptor& d, size_t i) {
                  " is not a mode for ", Name(handle.device), " memory");
   }
   if (!Supports(handle.device, handle.memory_class)) {
-    return Blame(field("memory_class"), Name(handle.device), " has no ",
-                 Name(handle.memory_class), " memory");
+    return Blame(field("memory_class"), static_cast<int>(handle.memory_class),
+                 " is not a class of ", Name(handle.device), " memory");
   }
   if (handle.device != d.buffers[0].device) {
     return Blame(field("device_tag"), "differs from that of buffer 0");

@@ -31,6 +31,8 @@ absl::Status Report(const Descriptor& d, const Fault& fault, uint64_t origin);
 
 Verdict CheckDescriptor(const Descriptor& d);
 Verdict CheckLayout(const Descriptor& d);
+// The fields of a dense layout against the shape, whatever the buffers.
+Verdict CheckDenseFields(const Descriptor& d);
 Verdict CheckQuantization(const Descriptor& d);
 
 // A list that needs one entry for each dimension.

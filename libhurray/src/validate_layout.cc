@@ -1,7 +1,7 @@
 // Rules on each layout, and the proof that its addresses lie in its buffers.
-#include <bit>
 #include <bitset>
 
+#include "src/addressing.h"
 #include "src/saturating.h"
 #include "src/validate.h"
 #include "src/wire.h"
@@ -11,31 +11,9 @@ namespace {
 
 constexpr uint64_t kIndexBytes = sizeof(uint64_t);
 
-// How many elements a layout reaches before and after element [0, ..., 0].
-struct Reach {
-  uint64_t before = 0;
-  uint64_t after = 0;
-};
-
-// `order` is row-major, column-major or strided. No size may be zero.
-Reach ReachOf(const Dims& sizes, LayoutTag order, const Strides& strides) {
-  if (order != LayoutTag::kStrided) return {0, Clamp(Product(sizes) - 1)};
-  Reach reach;
-  for (size_t k = 0; k < sizes.size(); ++k) {
-    uint64_t& side = strides[k] < 0 ? reach.before : reach.after;
-    side = Add(side, Mul(Magnitude(strides[k]), sizes[k] - 1));
-  }
-  return reach;
-}
-
-bool HasAddresses(const Descriptor& d) {
-  for (uint64_t size : d.shape) {
-    if (size == 0 || size == kDynamic) return false;
-  }
-  return true;
-}
-
-Verdict CheckReach(const Descriptor& d, Reach reach) {
+Verdict CheckReach(const Descriptor& d) {
+  if (!HasAddresses(d.shape)) return {};
+  const Reach reach = ReachOf(d.shape, d.layout);
   const uint32_t bits = BitWidth(d);
   if (PackedBytes(bits, reach.before) > d.byte_offset) {
     return Blame("byte_offset", "is ", d.byte_offset,
@@ -43,15 +21,13 @@ Verdict CheckReach(const Descriptor& d, Reach reach) {
   }
   const uint64_t end =
       Add(d.byte_offset, PackedBytes(bits, Add(reach.after, 1)));
+  if (Tag(d.layout) == LayoutTag::kHilbert) {
+    return CheckExactSize(d, 0, "the curve", end);
+  }
   if (end <= d.buffers[0].byte_size) return {};
   return Blame("buffers[0].byte_size", "is ", d.buffers[0].byte_size,
                ", but the last element ends at byte ",
                end == kHuge ? "2^63 or later" : Cat(end));
-}
-
-Verdict Check(const Descriptor& d, LayoutTag order, const Strides& strides) {
-  if (!HasAddresses(d)) return {};
-  return CheckReach(d, ReachOf(d.shape, order, strides));
 }
 
 Verdict CheckLevel(const Descriptor& d, const Tiled& tiled, size_t i) {
@@ -95,21 +71,7 @@ Verdict Check(const Descriptor& d, const Tiled& tiled) {
   for (size_t i = 0; i < tiled.levels.size(); ++i) {
     if (Verdict fault = CheckLevel(d, tiled, i)) return fault;
   }
-  if (!HasAddresses(d)) return {};
-  const TileLevel& last = tiled.levels.back();
-  Reach reach = ReachOf(last.tile_shape, last.inner_layout, last.inner_strides);
-  Dims grid = d.shape;
-  for (const TileLevel& level : tiled.levels) {
-    for (size_t k = 0; k < grid.size(); ++k) {
-      grid[k] = CeilDiv(grid[k], level.tile_shape[k]);
-    }
-    const Reach tiles = ReachOf(grid, level.outer_layout, level.outer_strides);
-    const uint64_t tile = Product(level.tile_shape);
-    reach.before = Add(reach.before, Mul(tiles.before, tile));
-    reach.after = Add(reach.after, Mul(tiles.after, tile));
-    grid = level.tile_shape;
-  }
-  return CheckReach(d, reach);
+  return {};
 }
 
 Verdict Check(const Descriptor& d, const Morton& morton) {
@@ -117,25 +79,14 @@ Verdict Check(const Descriptor& d, const Morton& morton) {
     return fault;
   }
   const size_t rank = d.shape.size();
-  uint64_t total_bits = 0;
   for (size_t k = 0; k < rank; ++k) {
     if (morton.bits[k] == 0 ||
         (d.shape[k] != kDynamic && d.shape[k] > Pow2(morton.bits[k]))) {
       return Blame(Indexed("morton_bits", k), morton.bits[k],
                    " bits are too few for the dimension");
     }
-    total_bits += morton.bits[k];
   }
-  if (!HasAddresses(d)) return {};
-  // Codes grow with each coordinate. With unequal bit counts, the last one
-  // can pass 2^total_bits.
-  uint64_t last = 0;
-  for (size_t k = 0; k < rank; ++k) {
-    for (uint64_t rest = d.shape[k] - 1; rest != 0; rest &= rest - 1) {
-      last = Add(last, Pow2(std::countr_zero(rest) * rank + k));
-    }
-  }
-  return CheckReach(d, {0, std::max(last, Clamp(Pow2(total_bits) - 1))});
+  return {};
 }
 
 Verdict Check(const Descriptor& d, const Hilbert& hilbert) {
@@ -149,9 +100,7 @@ Verdict Check(const Descriptor& d, const Hilbert& hilbert) {
                    Pow2(hilbert.order));
     }
   }
-  return CheckExactSize(
-      d, 0, "the curve",
-      Add(d.byte_offset, PackedBytes(BitWidth(d), Product(d.shape))));
+  return {};
 }
 
 Verdict CheckCompressed(const Descriptor& d, uint64_t nnz, size_t major) {
@@ -290,40 +239,37 @@ std::optional<uint64_t> StoredCount(const Layout& layout) {
   return std::nullopt;
 }
 
+Verdict CheckDenseFields(const Descriptor& d) {
+  if (const auto* strided = std::get_if<Strided>(&d.layout)) {
+    return CheckPerDimension(d, "strides", strided->strides.size());
+  }
+  if (const auto* tiled = std::get_if<Tiled>(&d.layout))
+    return Check(d, *tiled);
+  if (const auto* z = std::get_if<Morton>(&d.layout)) return Check(d, *z);
+  if (const auto* h = std::get_if<Hilbert>(&d.layout)) return Check(d, *h);
+  return {};
+}
+
 Verdict CheckLayout(const Descriptor& d) {
   const LayoutTag tag = Tag(d.layout);
   if (d.shape.empty() && tag != LayoutTag::kRowMajor) {
     return Blame("layout_tag", "a scalar must be row-major");
   }
-  if (!IsDense(tag) && d.byte_offset != 0) {
+  if (IsDense(tag)) {
+    if (d.byte_offset > d.buffers[0].byte_size) {
+      return Blame("byte_offset", d.byte_offset, " is past the ",
+                   d.buffers[0].byte_size, " bytes of buffer 0");
+    }
+    if (Verdict fault = CheckDenseFields(d)) return fault;
+    return CheckReach(d);
+  }
+  if (d.byte_offset != 0) {
     return Blame("byte_offset", "must be 0 for a ", Name(tag), " tensor");
   }
-  if (IsDense(tag) && d.byte_offset > d.buffers[0].byte_size) {
-    return Blame("byte_offset", d.byte_offset, " is past the ",
-                 d.buffers[0].byte_size, " bytes of buffer 0");
-  }
-  switch (tag) {
-    case LayoutTag::kRowMajor:
-    case LayoutTag::kColumnMajor:
-      return Check(d, tag, {});
-    case LayoutTag::kStrided: {
-      const Strides& strides = std::get<Strided>(d.layout).strides;
-      Verdict fault = CheckPerDimension(d, "strides", strides.size());
-      return fault ? fault : Check(d, tag, strides);
-    }
-    case LayoutTag::kTiled:
-      return Check(d, std::get<Tiled>(d.layout));
-    case LayoutTag::kMorton:
-      return Check(d, std::get<Morton>(d.layout));
-    case LayoutTag::kHilbert:
-      return Check(d, std::get<Hilbert>(d.layout));
-    case LayoutTag::kBlockPaged:
-      return Check(d, std::get<BlockPaged>(d.layout));
-    case LayoutTag::kComposite:
-      return Check(d, std::get<Composite>(d.layout));
-    default:
-      return CheckSparse(d, *StoredCount(d.layout));
-  }
+  if (IsSparse(tag)) return CheckSparse(d, *StoredCount(d.layout));
+  return tag == LayoutTag::kBlockPaged
+             ? Check(d, std::get<BlockPaged>(d.layout))
+             : Check(d, std::get<Composite>(d.layout));
 }
 
 }  // namespace hurray::internal

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace hurray::internal {
 
@@ -23,6 +24,12 @@ T Load(const void* array, uint64_t index = 0) {
               sizeof(T));
   return value;
 }
+
+// The start of a descriptor: its magic, its version and its length.
+inline constexpr size_t kPrefixBytes = 10;
+absl::StatusOr<uint32_t> DescriptorLength(std::string_view bytes,
+                                          uint64_t origin);
+inline uint8_t MinorVersion(std::string_view bytes) { return bytes[5]; }
 
 // "buffers[1].alignment". An empty scope or a negative index is left out.
 std::string FieldName(const char* scope, int64_t index, const char* name);
