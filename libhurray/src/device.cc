@@ -73,7 +73,8 @@ absl::StatusOr<Device> ParseDevice(std::string_view text,
   if (!access.ok()) return access.status();
   Device device{DeviceKind{*kind}, 0, MemoryClass{*access}};
   if (colon != std::string_view::npos &&
-      (!absl::SimpleAtoi(internal::Piece(text.substr(colon + 1)), &device.id) ||
+      (!absl::SimpleAtoi(internal::AbslView(text.substr(colon + 1)),
+                         &device.id) ||
        device.id < 0)) {
     return Invalid("device ", Quote(text),
                    " needs a number from 0 up after the colon, as in cuda:0");

@@ -9,16 +9,30 @@
 
 namespace hurray::internal {
 
+std::string Join(std::initializer_list<Piece> pieces) {
+  std::string out;
+  for (const Piece& piece : pieces) {
+    if (!piece.is_number) {
+      out += piece.text;
+    } else if (piece.is_signed) {
+      out += std::to_string(static_cast<int64_t>(piece.number));
+    } else {
+      out += std::to_string(piece.number);
+    }
+  }
+  return out;
+}
+
 std::string Canonical(std::string_view name) {
   std::string result =
-      absl::AsciiStrToLower(absl::StripAsciiWhitespace(Piece(name)));
+      absl::AsciiStrToLower(absl::StripAsciiWhitespace(AbslView(name)));
   std::replace(result.begin(), result.end(), '-', '_');
   return result;
 }
 
 std::string Quote(std::string_view text) {
   constexpr size_t kLimit = 256;
-  const absl::string_view shown = Piece(text.substr(0, kLimit));
+  const absl::string_view shown = AbslView(text.substr(0, kLimit));
   return Cat("\"",
              IsUtf8({shown.data(), shown.size()})
                  ? absl::Utf8SafeCHexEscape(shown)

@@ -2,12 +2,14 @@
 #ifndef HURRAY_SRC_TEXT_H_
 #define HURRAY_SRC_TEXT_H_
 
+#include <concepts>
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 
 namespace hurray::internal {
@@ -39,24 +41,38 @@ absl::Status CheckPath(std::string_view path);
 
 bool IsUtf8(std::string_view text);
 
-// One argument of Cat. Some builds of Abseil have a string_view of their own.
-inline absl::string_view Piece(std::string_view text) {
+// Some builds of Abseil have a string_view of their own.
+inline absl::string_view AbslView(std::string_view text) {
   return {text.data(), text.size()};
 }
-template <typename T>
-const T& Piece(const T& value) {
-  return value;
-}
-inline int Piece(uint8_t value) { return value; }
+
+// Text or an integer. Joining these in one function keeps the many error
+// messages out of the code around them.
+struct Piece {
+  explicit Piece(const char* words) : text(words) {}
+  template <typename Text>
+    requires requires(const Text& words) { words.data(); }
+  explicit Piece(const Text& words) : text(words.data(), words.size()) {}
+  template <std::integral T>
+  explicit Piece(T value)
+      : is_number(true), is_signed(std::is_signed_v<T>), number(value) {}
+
+  std::string_view text;
+  bool is_number = false;
+  bool is_signed = false;
+  uint64_t number = 0;
+};
+
+[[gnu::cold]] std::string Join(std::initializer_list<Piece> pieces);
 
 template <typename... Args>
-[[gnu::cold, gnu::noinline]] std::string Cat(const Args&... args) {
-  return absl::StrCat(Piece(args)...);
+std::string Cat(const Args&... args) {
+  return Join({Piece(args)...});
 }
 
 template <typename... Args>
 absl::Status Invalid(const Args&... args) {
-  return absl::InvalidArgumentError(Cat(args...));
+  return absl::InvalidArgumentError(Join({Piece(args)...}));
 }
 
 }  // namespace hurray::internal

@@ -153,6 +153,10 @@ Verdict CheckStatistics(const Descriptor& d) {
 
 }  // namespace
 
+Verdict MakeFault(std::string_view field, std::initializer_list<Piece> cause) {
+  return Fault{std::string(field), Join(cause)};
+}
+
 Verdict CheckPerDimension(const Descriptor& d, std::string_view field,
                           size_t size) {
   if (size == d.shape.size()) return {};

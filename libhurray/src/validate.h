@@ -20,10 +20,12 @@ struct Fault {
 };
 using Verdict = std::optional<Fault>;
 
+[[gnu::cold]] Verdict MakeFault(std::string_view field,
+                                std::initializer_list<Piece> cause);
+
 template <typename... Args>
-[[gnu::cold, gnu::noinline]] Verdict Blame(std::string_view field,
-                                           const Args&... cause) {
-  return Fault{std::string(field), Cat(cause...)};
+Verdict Blame(std::string_view field, const Args&... cause) {
+  return MakeFault(field, {Piece(cause)...});
 }
 
 // The fault as an error, for a descriptor whose bytes start at `origin`.

@@ -1,0 +1,17 @@
+kvferry_test(hurray_test
+  SOURCES dense_test.cc descriptor_test.cc io_test.cc samples.cc tensor_test.cc
+          testing.cc vectors_test.cc
+  DEPS hurray)
+# Tables of tensors take far longer to optimize than to run.
+target_compile_options(hurray_test PRIVATE -O0)
+
+add_test(NAME HurrayPackage.BuildsAloneAndInstalls
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh
+          ${CMAKE_CURRENT_BINARY_DIR}/package -G ${CMAKE_GENERATOR}
+          -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
+
+add_test(NAME HurrayFuzz.ReadersSurviveABriefRun
+  COMMAND ${PROJECT_SOURCE_DIR}/tests/fuzz/hurray_fuzz.sh
+          ${CMAKE_CURRENT_BINARY_DIR}/fuzz 4)
+set_tests_properties(HurrayFuzz.ReadersSurviveABriefRun PROPERTIES
+  SKIP_RETURN_CODE 77 TIMEOUT 900)
