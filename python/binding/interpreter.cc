@@ -1,0 +1,89 @@
+#include "python/binding/interpreter.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <string>
+
+namespace kvferry::python {
+namespace {
+
+struct QueuedOwner {
+  PyObject* object;
+  QueuedOwner* next = nullptr;
+};
+
+// A stack with no lock, since a fork could leave a lock held.
+std::atomic<QueuedOwner*> queued_owners = nullptr;
+std::atomic<bool> exiting = false;
+
+void QueueOwner(QueuedOwner* owner) {
+  QueuedOwner* head = queued_owners.load();
+  do {
+    owner->next = head;
+  } while (!queued_owners.compare_exchange_weak(head, owner));
+  if (head != nullptr || exiting) return;
+  Py_AddPendingCall(
+      [](void*) {
+        DropQueuedOwners();
+        return 0;
+      },
+      nullptr);
+}
+
+void TakeGil(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    // An exiting interpreter ends a daemon thread here with pthread_exit, and
+    // unwinding through the frames above would abort the process. So the
+    // thread sleeps until the end, as all do from Python 3.14 on.
+    while (true) pause();
+  }
+}
+
+}  // namespace
+
+void RaiseIfError(const absl::Status& status) {
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (status.ok()) return;
+  // A message can quote a peer, whose bytes need not be UTF-8.
+  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
+      status.message().data(), status.message().size(), "backslashreplace"));
+  if (!message.is_valid()) throw nb::python_error();
+  const nb::object type = nb::module_::import_("kvferry._errors").attr("Error");
+  const std::string code = absl::StatusCodeToString(status.code());
+  PyErr_SetObject(type.ptr(), type(code.c_str(), message).ptr());
+  throw nb::python_error();
+}
+
+WithoutGil::WithoutGil() : thread_(PyEval_SaveThread()) {}
+
+WithoutGil::~WithoutGil() { TakeGil(thread_); }
+
+bool WithoutGil::Interrupted() {
+  TakeGil(thread_);
+  const bool raised = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+  thread_ = PyEval_SaveThread();
+  return raised;
+}
+
+std::shared_ptr<const void> MakeOwner(nb::handle object) {
+  return {new QueuedOwner{object.inc_ref().ptr()}, QueueOwner};
+}
+
+void DropQueuedOwners() {
+  QueuedOwner* next = queued_owners.exchange(nullptr);
+  while (next != nullptr) {
+    const std::unique_ptr<QueuedOwner> owner(next);
+    next = owner->next;
+    Py_DECREF(owner->object);
+  }
+}
+
+void PrepareForExit() {
+  exiting = true;
+  DropQueuedOwners();
+}
+
+}  // namespace kvferry::python

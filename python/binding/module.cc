@@ -1,0 +1,255 @@
+// kvferry._core: the C++ API, one to one. The package above it checks
+// arguments, and cuts waits into slices so that signals are answered.
+//
+// A call that cannot block keeps the GIL: getting it back from a busy thread
+// would take far longer than the call.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "kvferry/agent.h"
+#include "python/binding/arrays.h"
+#include "python/binding/interpreter.h"
+
+namespace kvferry::python {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+template <typename Call>
+auto Blocking(Call call) {
+  const WithoutGil unlocked;
+  return call();
+}
+
+// For the calls that poll for an interruption themselves.
+template <typename Call>
+auto Interruptible(Call call) {
+  WithoutGil unlocked;
+  return call([&unlocked] { return unlocked.Interrupted(); });
+}
+
+// Dropping the last copy of an agent closes it, which blocks.
+struct AgentHandle {
+  explicit AgentHandle(const AgentOptions& options)
+      : agent(ValueOrRaise(Blocking([&] { return Agent::Create(options); }))) {}
+  AgentHandle(const AgentHandle&) = delete;
+  AgentHandle& operator=(const AgentHandle&) = delete;
+  ~AgentHandle() {
+    Blocking([this] { agent.reset(); });
+  }
+
+  const Agent* operator->() const { return &*agent; }
+
+  std::optional<Agent> agent;
+};
+
+void BindOptions(nb::module_& module) {
+  nb::class_<Tls>(module, "Tls")
+      .def(nb::init<std::string, std::string, std::string, std::string>());
+  nb::class_<Limits>(module, "Limits")
+      .def(nb::init<>())
+      .def_rw("offers", &Limits::offers)
+      .def_rw("pulls", &Limits::pulls)
+      .def_rw("peers", &Limits::peers)
+      .def_rw("early_arrivals", &Limits::early_arrivals);
+  nb::class_<AgentOptions>(module, "AgentOptions")
+      .def(nb::init<>())
+      .def_rw("listen", &AgentOptions::listen)
+      .def_rw("advertise", &AgentOptions::advertise)
+      .def_rw("tls", &AgentOptions::tls)
+      .def_rw("insecure", &AgentOptions::insecure)
+      .def_rw("transports", &AgentOptions::transports)
+      .def_rw("allow_peers", &AgentOptions::allow_peers)
+      .def_rw("copy_threads", &AgentOptions::copy_threads)
+      .def_rw("limits", &AgentOptions::limits);
+}
+
+void BindOffer(nb::module_& module) {
+  nb::class_<Offer>(module, "Offer")
+      .def_prop_ro("id", &Offer::id)
+      .def_prop_ro("ticket", &Offer::ticket)
+      .def("done", &Offer::Done)
+      .def("revoke", &Offer::Revoke)
+      .def("wait_for",
+           [](const Offer& self, double seconds) {
+             const std::optional<OfferEnd> end =
+                 Blocking([&] { return self.WaitFor(absl::Seconds(seconds)); });
+             return end ? std::optional(Name(*end)) : std::nullopt;
+           })
+      .def(
+          "mark_ready",
+          [](const Offer& self, int layers, Stream stream) {
+            RaiseIfError(self.MarkReady(layers, stream));
+          },
+          nb::arg(), nb::arg().none());
+  module.def("ticket", [](std::string_view issuer, std::string_view name) {
+    return ValueOrRaise(Ticket(issuer, name));
+  });
+}
+
+void BindTransfer(nb::module_& module) {
+  nb::class_<Transfer>(module, "Transfer")
+      .def_prop_ro("id", &Transfer::id)
+      .def("done", &Transfer::Done)
+      .def("cancel", &Transfer::Cancel)
+      .def("wait_for",
+           [](const Transfer& self, double seconds) -> nb::object {
+             auto result =
+                 Blocking([&] { return self.WaitFor(absl::Seconds(seconds)); });
+             if (!result) return nb::none();
+             const Report report = ValueOrRaise(*std::move(result));
+             return nb::make_tuple(report.mode, report.reason, report.transport,
+                                   report.bytes, report.seconds,
+                                   report.sources);
+           })
+      .def("wait_layer", [](const Transfer& self, int layer, double seconds) {
+        return ValueOrRaise(Blocking(
+            [&] { return self.WaitLayer(layer, absl::Seconds(seconds)); }));
+      });
+}
+
+Offer MakeOffer(const Pool& pool, nb::handle pages, int64_t tokens,
+                int64_t first_token, double lease, std::string tag,
+                std::optional<std::string> name,
+                std::optional<int> ready_layers, Stream stream) {
+  const std::vector<int64_t> table = BlockTable(pages);
+  return ValueOrRaise(pool.Offer({.pages = table,
+                                  .tokens = tokens,
+                                  .first_token = first_token,
+                                  .lease = absl::Seconds(lease),
+                                  .tag = std::move(tag),
+                                  .name = std::move(name),
+                                  .ready_layers = ready_layers,
+                                  .stream = stream}));
+}
+
+Transfer StartPull(const Pool& pool, const Strings& tickets, nb::handle pages,
+                   std::optional<int64_t> tokens, int64_t first_token,
+                   int64_t skip_tokens, double timeout, std::string tag,
+                   bool lossy, bool verify, bool keep, Stream stream) {
+  const std::vector<int64_t> table = BlockTable(pages);
+  return ValueOrRaise(pool.Pull(tickets, {.pages = table,
+                                          .tokens = tokens,
+                                          .first_token = first_token,
+                                          .skip_tokens = skip_tokens,
+                                          .timeout = absl::Seconds(timeout),
+                                          .tag = std::move(tag),
+                                          .lossy = lossy,
+                                          .verify = verify,
+                                          .keep = keep,
+                                          .stream = stream}));
+}
+
+void BindPool(nb::module_& module) {
+  const auto value = nb::arg();
+  const auto optional = nb::arg().none();
+  nb::class_<Pool>(module, "Pool")
+      .def_prop_ro("issuer", &Pool::issuer)
+      .def("offer", &MakeOffer, optional, value, value, value, value, optional,
+           optional, optional)
+      .def("pull", &StartPull, value, optional, optional, value, value, value,
+           value, value, value, value, optional)
+      .def("release",
+           [](const Pool& self, const Strings& tickets) {
+             RaiseIfError(self.Release(tickets));
+           })
+      .def("close", [](const Pool& self) { Blocking([&] { self.Close(); }); });
+}
+
+void BindBorrowed(nb::module_& module) {
+  const auto blocking = [](auto method) {
+    return [method](const Borrowed& self) {
+      RaiseIfError(Interruptible([&](const Interrupted& interrupted) {
+        return (self.*method)(interrupted);
+      }));
+    };
+  };
+  nb::class_<Borrowed>(module, "Borrowed")
+      .def_prop_ro("parts", [](const Borrowed& self) { return self.parts(); })
+      .def_prop_ro("pages", &Borrowed::pages)
+      .def_prop_ro("tokens", &Borrowed::tokens)
+      .def_prop_ro("first_token", &Borrowed::first_token)
+      .def("check", blocking(&Borrowed::Check))
+      .def("close", blocking(&Borrowed::Close));
+}
+
+Borrowed Borrow(const AgentHandle& self, const std::string& ticket,
+                const std::string& model, const std::string& tag, int rank,
+                int ranks, double timeout) {
+  return ValueOrRaise(Interruptible([&](const Interrupted& interrupted) {
+    return self->Borrow(ticket, {.model = model,
+                                 .tag = tag,
+                                 .rank = rank,
+                                 .ranks = ranks,
+                                 .timeout = absl::Seconds(timeout),
+                                 .interrupted = interrupted});
+  }));
+}
+
+Pool Register(const AgentHandle& self, std::string model,
+              std::vector<Part> parts, std::optional<int> rank,
+              std::optional<int> ranks) {
+  const PoolOptions options{std::move(model), std::move(parts), rank, ranks};
+  return ValueOrRaise(Blocking([&] { return self->Register(options); }));
+}
+
+void BindAgent(nb::module_& module) {
+  using Self = const AgentHandle&;
+  nb::class_<AgentHandle>(module, "Agent")
+      .def(nb::init<const AgentOptions&>())
+      .def_prop_ro("address", [](Self self) { return self->address(); })
+      .def_prop_ro("listen_address",
+                   [](Self self) { return self->listen_address(); })
+      .def("register", &Register, nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg().none())
+      .def("renew",
+           [](Self self, const Strings& tickets) {
+             RaiseIfError(self->Renew(tickets));
+           })
+      .def("release",
+           [](Self self, const Strings& tickets) {
+             RaiseIfError(self->Release(tickets));
+           })
+      .def("finished", [](Self self) { return self->Finished(); })
+      .def("borrow", &Borrow)
+      .def("drain",
+           [](Self self, double seconds) {
+             return Blocking(
+                 [&] { return self->Drain(absl::Seconds(seconds)); });
+           })
+      .def("stats",
+           [](Self self) { return Blocking([&] { return self->GetStats(); }); })
+      .def("close", [](Self self) { Blocking([&] { self->Close(); }); });
+}
+
+}  // namespace
+}  // namespace kvferry::python
+
+NB_MODULE(_core, module) {
+  namespace python = kvferry::python;
+  // What daemon threads hold at exit is never freed, and that is no leak.
+  nanobind::set_leak_warnings(false);
+  python::BindArrays(module);
+  python::BindOptions(module);
+  python::BindOffer(module);
+  python::BindTransfer(module);
+  python::BindPool(module);
+  python::BindBorrowed(module);
+  python::BindAgent(module);
+  module.def("version", &kvferry::Version);
+  module.def("drop_queued_owners", &python::DropQueuedOwners);
+  module.def("prepare_for_exit", &python::PrepareForExit);
+}

@@ -1,0 +1,32 @@
+"""Moves LLM KV caches from prefill to decode workers, between any two layouts.
+
+Each process makes one `Agent` and registers its KV memory as a `Pool`. Prefill
+offers a request's pages and passes the ticket on; decode pulls them.
+"""
+
+from kvferry import _core
+from kvferry._agent import Agent, Limits, Tls
+from kvferry._arrays import allocate
+from kvferry._borrow import Borrowed, BorrowedArray
+from kvferry._errors import Error
+from kvferry._handles import Offer, Report, Transfer, ticket
+from kvferry._parts import Shard
+from kvferry._pool import Pool
+
+__version__: str = _core.version()
+
+__all__ = [
+    "Agent",
+    "Borrowed",
+    "BorrowedArray",
+    "Error",
+    "Limits",
+    "Offer",
+    "Pool",
+    "Report",
+    "Shard",
+    "Tls",
+    "Transfer",
+    "allocate",
+    "ticket",
+]

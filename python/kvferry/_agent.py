@@ -1,0 +1,226 @@
+"""The entry point: one agent per engine process."""
+
+import atexit
+import dataclasses
+import os
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kvferry import _core, _parts
+from kvferry._arguments import flag, int32, int64, number, optional, text, texts, wrong_type
+from kvferry._arrays import Array
+from kvferry._borrow import Borrowed
+from kvferry._errors import invalid
+from kvferry._handles import Offer, Transfer, offer_handle, transfer_handle
+from kvferry._parts import Shard
+from kvferry._pool import Pool
+from kvferry._waiting import wait_in_slices
+
+_DEFAULTS = _core.AgentOptions()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """Mutual TLS, from PEM files that are read again when they change.
+
+    `server_name` is the name to verify in a source's certificate, in place of the
+    host in its ticket.
+    """
+
+    cert: str | os.PathLike[str]
+    key: str | os.PathLike[str]
+    ca: str | os.PathLike[str]
+    server_name: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Past a limit, work is refused at once with RESOURCE_EXHAUSTED."""
+
+    offers: int = _DEFAULTS.limits.offers  # Live at once.
+    pulls: int = _DEFAULTS.limits.pulls  # In flight at once.
+    peers: int = _DEFAULTS.limits.peers  # Connections, in each direction.
+    early_arrivals: int = _DEFAULTS.limits.early_arrivals  # Names asked for before their offer.
+
+
+def _path(name: str, value: object) -> str:
+    return text(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def _core_tls(name: str, tls: object) -> _core.Tls:
+    if not isinstance(tls, Tls):
+        raise wrong_type(name, "a kvferry.Tls", tls)
+    return _core.Tls(
+        _path("tls.cert", tls.cert),
+        _path("tls.key", tls.key),
+        _path("tls.ca", tls.ca),
+        optional(text, "tls.server_name", tls.server_name) or "",
+    )
+
+
+def _core_limits(name: str, limits: object) -> _core.Limits:
+    if not isinstance(limits, Limits):
+        raise wrong_type(name, "a kvferry.Limits", limits)
+    result = _core.Limits()
+    for field, value in dataclasses.asdict(limits).items():
+        setattr(result, field, int64(f"limits.{field}", value))
+    return result
+
+
+class Agent:
+    """Plays prefill, decode or both. It is a context manager, and thread-safe.
+
+    Args:
+        listen: host:port. Any but a loopback address needs `tls` or `insecure`.
+        advertise: The host, or host:port, that tickets name. The default is `listen`.
+        transports: Those allowed, of "shm", "cuda-ipc", "rdma", "tcp" and "grpc".
+        allow_peers: Where tickets may point: addresses, ranges and names.
+        copy_threads: How many threads read mapped pools.
+    """
+
+    __slots__ = ("__weakref__", "_core")
+
+    def __init__(
+        self,
+        *,
+        listen: str = _DEFAULTS.listen,
+        advertise: str | None = None,
+        tls: Tls | None = None,
+        insecure: bool = False,
+        transports: Iterable[str] | None = None,
+        allow_peers: Iterable[str] | None = None,
+        copy_threads: int = _DEFAULTS.copy_threads,
+        limits: Limits | None = None,
+    ) -> None:
+        options = _core.AgentOptions()
+        options.listen = text("listen", listen)
+        options.advertise = optional(text, "advertise", advertise) or ""
+        options.tls = optional(_core_tls, "tls", tls)
+        options.insecure = flag("insecure", insecure)
+        options.transports = optional(texts, "transports", transports)
+        options.allow_peers = optional(texts, "allow_peers", allow_peers)
+        options.copy_threads = int32("copy_threads", copy_threads)
+        options.limits = optional(_core_limits, "limits", limits) or _core.Limits()
+        self._core = _core.Agent(options)
+        _live[id(self)] = self
+
+    @property
+    def address(self) -> str:
+        """The host:port in this agent's tickets."""
+        return self._core.address
+
+    @property
+    def listen_address(self) -> str:
+        """The host:port that it is bound to."""
+        return self._core.listen_address
+
+    def register(
+        self,
+        model: str,
+        parts: Mapping[str, Iterable[Array]],
+        *,
+        shard: Shard | Mapping[str, Shard | None] | None = None,
+        rank: int | None = None,
+        ranks: int | None = None,
+        dtype: str | Mapping[str, str] | None = None,
+        scales: Mapping[str, Sequence[Any] | Array] | None = None,
+    ) -> Pool:
+        """Describes KV memory, without copying or touching it. The pool keeps it alive.
+
+        Args:
+            model: Both sides must say the same; include the revision.
+            parts: By name, an array per layer with the axes [page, slot, head, dim] or
+                [page, slot, head, dim / x, x], and any strides.
+            shard: The layers and heads held, or a dict by part. None is the whole model.
+            rank, ranks: This worker, over TP and PP together. Required with a shard.
+            dtype: Reads the arrays as this Hurray type of the same width; or a dict by part.
+            scales: By part, for each layer one float or one per head.
+        """
+        if shard is not None and (rank is None or ranks is None):
+            raise invalid("a pool with a shard needs rank and ranks, to release offers by")
+        core = self._core.register(
+            text("model", model),
+            _parts.describe(parts, shard, dtype, scales),
+            optional(int32, "rank", rank),
+            optional(int32, "ranks", ranks),
+        )
+        return Pool(core)
+
+    def renew(self, tickets: str | Iterable[str]) -> None:
+        """Starts each offer's lease again. Does not block."""
+        self._core.renew(texts("tickets", tickets))
+
+    def release(self, tickets: str | Iterable[str]) -> None:
+        """Ends the offers for all ranks, for a scheduler or a router. Does not block."""
+        self._core.release(texts("tickets", tickets))
+
+    def finished(self) -> list[Offer | Transfer]:
+        """What has ended since the last call, without what a `wait` has returned."""
+        _core.drop_queued_owners()
+        return [
+            offer_handle(core) if isinstance(core, _core.Offer) else transfer_handle(core)
+            for core in self._core.finished()
+        ]
+
+    def borrow(
+        self,
+        ticket: str,
+        *,
+        model: str,
+        tag: str = "",
+        rank: int = 0,
+        ranks: int = 1,
+        timeout: float = 10.0,
+    ) -> Borrowed:
+        """Maps the source's pool, which must be on this host and built on `allocate`. Blocks."""
+        core = self._core.borrow(
+            text("ticket", ticket),
+            text("model", model),
+            text("tag", tag),
+            int32("rank", rank),
+            int32("ranks", ranks),
+            number("timeout", timeout),
+        )
+        return Borrowed(core)
+
+    def drain(self, timeout: float | None = None) -> bool:
+        """Refuses new offers and pulls from now on, and blocks until the others have ended.
+
+        Returns False if `timeout` seconds pass first.
+        """
+        return wait_in_slices(self._core.drain, timeout)
+
+    def stats(self) -> dict[str, int]:
+        """Totals since the start, and what is held now."""
+        return self._core.stats()
+
+    def close(self) -> None:
+        """Closes every pool, gives queued releases a moment to arrive, and stops."""
+        self._core.close()
+        _core.drop_queued_owners()
+
+    def __enter__(self) -> "Agent":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<kvferry.Agent at {self.address}>"
+
+
+_live: weakref.WeakValueDictionary[int, Agent] = weakref.WeakValueDictionary()
+
+
+@atexit.register
+def _close_live_agents() -> None:
+    """One that only its pools or offers keep open is closed later, by the core."""
+    try:
+        # Copied in one step, since a daemon thread may still be making agents.
+        for reference in _live.valuerefs():
+            if (agent := reference()) is not None:
+                agent.close()
+    finally:
+        _core.prepare_for_exit()

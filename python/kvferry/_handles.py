@@ -1,0 +1,121 @@
+"""Handles on offers and pulls."""
+
+import weakref
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar, cast
+
+from kvferry import _arguments, _core
+from kvferry._waiting import wait_in_slices
+
+Core = TypeVar("Core", _core.Offer, _core.Transfer)
+OfferEnd = Literal["released", "expired", "revoked"]
+
+
+@dataclass(frozen=True)
+class Report:
+    """How a pull went. `mode`, `reason` and `transport` are its costliest source's."""
+
+    mode: str  # "relocate" or "convert".
+    reason: str  # Why that mode, for people.
+    transport: str  # Empty where no source had to be contacted.
+    bytes: int  # On the wire: each head once, in the narrower type.
+    seconds: float  # From the call to the final state.
+    sources: int  # How many ranks were read from.
+
+
+class _Handle(Generic[Core]):
+    __slots__ = ("__weakref__", "_core", "_id")
+
+    def __init__(self, core: Core) -> None:
+        self._core: Core = core
+        self._id = core.id
+
+    def done(self) -> bool:
+        """Whether the final state has been reached, so that `wait` returns at once."""
+        return self._core.done()
+
+    def __eq__(self, other: object) -> bool:
+        return self._id == other._id if isinstance(other, _Handle) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._id)
+
+    def __repr__(self) -> str:
+        state = "done" if self.done() else "under way"
+        return f"<kvferry.{type(self).__name__} {self._id}, {state}>"
+
+
+class Offer(_Handle[_core.Offer]):
+    """Pages that are promised unchanged. Dropping the handle does nothing."""
+
+    __slots__ = ()
+
+    @property
+    def ticket(self) -> str:
+        """Names the offer and its agent. Whoever holds it can read the pages."""
+        return self._core.ticket
+
+    def wait(self, timeout: float | None = None) -> OfferEnd:
+        """Blocks until the pages are free to reuse, and says how the offer ended.
+
+        After `timeout` seconds it raises TimeoutError, and the offer goes on.
+        """
+        end = wait_in_slices(self._core.wait_for, timeout)
+        if end is None:
+            raise TimeoutError(f"the offer still holds after {timeout} s")
+        return cast(OfferEnd, end)
+
+    def revoke(self) -> None:
+        """Ends the offer early, without blocking. Only `wait` says the pages are free."""
+        self._core.revoke()
+
+    def mark_ready(self, layers: int, *, stream: int | _arguments.CudaStream | None = None) -> None:
+        """Says that the pool's lowest `layers` layers are now written."""
+        self._core.mark_ready(_arguments.int32("layers", layers), _arguments.stream(stream))
+
+
+class Transfer(_Handle[_core.Transfer]):
+    """One pull. Dropping the handle does nothing."""
+
+    __slots__ = ()
+
+    def wait(self, timeout: float | None = None) -> Report:
+        """Blocks until the pull is final, and raises kvferry.Error if it failed.
+
+        Either way its pages are never written again. After `timeout` seconds it
+        raises TimeoutError, and the pull goes on.
+        """
+        fields = wait_in_slices(self._core.wait_for, timeout)
+        if fields is None:
+            raise TimeoutError(f"the pull is still under way after {timeout} s")
+        return Report(*fields)
+
+    def wait_layer(self, layer: int, timeout: float | None = None) -> None:
+        """Blocks until the layer with this number in the model has arrived.
+
+        Raises as `wait` does. Only `wait` gives the verdict on the bytes.
+        """
+        number = _arguments.int32("layer", layer)
+        if not wait_in_slices(lambda seconds: self._core.wait_layer(number, seconds), timeout):
+            raise TimeoutError(f"layer {layer} has not arrived after {timeout} s")
+
+    def cancel(self) -> None:
+        """Asks the pull to stop, without blocking. Only `wait` says the pages are safe."""
+        self._core.cancel()
+
+
+# So that `Agent.finished` gives the very objects that the caller still holds.
+_live: weakref.WeakValueDictionary[int, Offer | Transfer] = weakref.WeakValueDictionary()
+
+
+def offer_handle(core: _core.Offer) -> Offer:
+    return cast(Offer, _live.setdefault(core.id, Offer(core)))
+
+
+def transfer_handle(core: _core.Transfer) -> Transfer:
+    return cast(Transfer, _live.setdefault(core.id, Transfer(core)))
+
+
+def ticket(issuer: str, name: str) -> str:
+    """The ticket that the pool with this issuer gives, or will give, the offer of this name."""
+    return _core.ticket(_arguments.text("issuer", issuer), _arguments.text("name", name))

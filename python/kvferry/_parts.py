@@ -1,0 +1,98 @@
+"""The description of a pool: its parts, with their shards, types and scales."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kvferry import _arguments, _arrays, _core
+from kvferry._errors import invalid
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    """Which layers and heads of the whole model a part holds.
+
+    `layers` has the model's number for each array, by default 0, 1, 2, ...
+    `total_heads` is the whole model's count, by default the arrays' own.
+    """
+
+    layers: Sequence[int] | None = None
+    first_head: int = 0
+    total_heads: int | None = None
+
+
+def _by_part(name: str, value: Any, parts: Mapping[str, object]) -> Mapping[str, Any]:
+    """An option that is given once for all parts, or as a dict by part."""
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(parts, value)
+    for part in value:
+        if part not in parts:
+            raise invalid(f"{name} names the part {part!r}, but the parts are {list(parts)}")
+    return value
+
+
+def _per_layer(name: str, values: Any, layers: int) -> list[Any]:
+    entries = _arguments.items(name, values, "a list with an entry for each layer")
+    if len(entries) != layers:
+        raise invalid(f"{name} has {len(entries)} entries, but the part has {layers} layers")
+    return entries
+
+
+def _shard_fields(shard: Shard | None, part: str, layers: int) -> tuple[list[int], int, int]:
+    if shard is None:
+        shard = Shard()
+    if not isinstance(shard, Shard):
+        raise _arguments.wrong_type(f"the shard of {part!r}", "a kvferry.Shard", shard)
+    numbers = []
+    if shard.layers is not None:
+        numbers = _per_layer(f"shard.layers of {part!r}", shard.layers, layers)
+    total_heads = 0
+    if shard.total_heads is not None:
+        total_heads = _arguments.int64("shard.total_heads", shard.total_heads, 1, 2**31)
+    return (
+        [_arguments.int32("each of shard.layers", number) for number in numbers],
+        _arguments.int32("shard.first_head", shard.first_head),
+        total_heads,
+    )
+
+
+def _scales(scales: Any, part: str, layers: int) -> list[list[float]]:
+    if scales is None:
+        return []
+    name = f"scales[{part!r}]"
+    result = []
+    for layer, entry in enumerate(_per_layer(name, scales, layers)):
+        if hasattr(entry, "tolist"):
+            entry = entry.tolist()
+        values = entry if isinstance(entry, Iterable) else [entry]
+        result.append([_arguments.number(f"{name}[{layer}]", value) for value in values])
+    return result
+
+
+def describe(parts: Any, shard: Any, dtype: Any, scales: Any) -> list[_core.Part]:
+    """Takes the arguments of `Agent.register`."""
+    if not isinstance(parts, Mapping):
+        raise _arguments.wrong_type("parts", "a dict of name to per-layer arrays", parts)
+    if scales is not None and not isinstance(scales, Mapping):
+        raise _arguments.wrong_type("scales", "a dict by part", scales)
+    shard = _by_part("shard", shard, parts)
+    dtype = _by_part("dtype", dtype, parts)
+    scales = _by_part("scales", scales, parts)
+
+    described = []
+    for part, arrays in parts.items():
+        name = f"parts[{_arguments.text('the name of a part', part)!r}]"
+        if part not in shard:
+            raise invalid(f"shard lacks the part {part!r}; give None if it is the whole model's")
+        # Five axes could be stacked layers or one split view, so this is never guessed.
+        if hasattr(arrays, "__dlpack__"):
+            raise TypeError(f"{name} must be a list of per-layer arrays; list(array) unstacks one")
+        part_dtype = _arguments.optional(_arguments.text, "dtype", dtype.get(part))
+        views = [
+            _arrays.view_of(f"{name}[{layer}]", array, part_dtype)
+            for layer, array in enumerate(_arguments.items(name, arrays, "a list of arrays"))
+        ]
+        fields = _shard_fields(shard[part], part, len(views))
+        part_scales = _scales(scales.get(part), part, len(views))
+        described.append(_core.make_part(part, views, *fields, part_scales))
+    return described

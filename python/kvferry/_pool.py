@@ -1,0 +1,119 @@
+"""A registered pool: the source of offers and the destination of pulls."""
+
+from collections.abc import Iterable, Sequence
+
+from kvferry import _arguments, _core
+from kvferry._arguments import CudaStream, flag, int32, int64, number, optional, text, texts
+from kvferry._arrays import Array
+from kvferry._handles import Offer, Transfer, offer_handle, transfer_handle
+
+
+class Pool:
+    """One rank's KV memory for one cache group, made by `Agent.register`.
+
+    It is a context manager. Only `close` blocks.
+    """
+
+    __slots__ = ("__weakref__", "_core")
+
+    def __init__(self, core: _core.Pool) -> None:
+        self._core = core
+
+    @property
+    def issuer(self) -> str:
+        """A secret from which `kvferry.ticket` derives the ticket of any named offer."""
+        return self._core.issuer
+
+    def offer(
+        self,
+        pages: Sequence[int] | Array,
+        tokens: int,
+        *,
+        first_token: int = 0,
+        lease: float = 30.0,
+        tag: str = "",
+        name: str | None = None,
+        ready_layers: int | None = None,
+        stream: int | CudaStream | None = None,
+    ) -> Offer:
+        """Promises the tokens from `first_token` to `tokens` unchanged until the offer ends.
+
+        Args:
+            pages: The block table: entry i holds the tokens from i * page size on.
+            lease: Seconds until the offer expires, unless it is renewed.
+            tag: Must equal the pull's.
+            name: Makes the ticket `kvferry.ticket(pool.issuer, name)`.
+            ready_layers: How many layers are written so far; `mark_ready` adds the rest.
+            stream: The pages are read only after the work now queued on it.
+        """
+        core = self._core.offer(
+            pages,
+            int64("tokens", tokens),
+            int64("first_token", first_token),
+            number("lease", lease),
+            text("tag", tag),
+            optional(text, "name", name),
+            optional(int32, "ready_layers", ready_layers),
+            _arguments.stream(stream),
+        )
+        return offer_handle(core)
+
+    def pull(
+        self,
+        tickets: str | Iterable[str],
+        pages: Sequence[int] | Array,
+        *,
+        tokens: int | None = None,
+        first_token: int = 0,
+        skip_tokens: int = 0,
+        timeout: float = 10.0,
+        tag: str = "",
+        lossy: bool = False,
+        verify: bool = False,
+        keep: bool = False,
+        stream: int | CudaStream | None = None,
+    ) -> Transfer:
+        """Starts to fill `pages` from one ticket per prefill rank, then releases them all.
+
+        An error from this call itself has written and released nothing.
+
+        Args:
+            tokens: Takes fewer than were offered.
+            first_token: The start of a sliding window.
+            skip_tokens: A prefix that is already there, and stays as it is.
+            timeout: Seconds until the pull fails.
+            tag: Must equal the offers'.
+            lossy: Allows a cast that rounds or saturates.
+            verify: Checks a digest of every chunk.
+            keep: Does not release the offers.
+            stream: The pages are written only after the work now queued on it.
+        """
+        core = self._core.pull(
+            texts("tickets", tickets),
+            pages,
+            optional(int64, "tokens", tokens),
+            int64("first_token", first_token),
+            int64("skip_tokens", skip_tokens),
+            number("timeout", timeout),
+            text("tag", tag),
+            flag("lossy", lossy),
+            flag("verify", verify),
+            flag("keep", keep),
+            _arguments.stream(stream),
+        )
+        return transfer_handle(core)
+
+    def release(self, tickets: str | Iterable[str]) -> None:
+        """Says that this rank will not pull these offers."""
+        self._core.release(texts("tickets", tickets))
+
+    def close(self) -> None:
+        """Revokes the offers, cancels the pulls, and returns once the arrays are let go."""
+        self._core.close()
+        _core.drop_queued_owners()
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

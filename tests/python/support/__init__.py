@@ -1,0 +1,1 @@
+"""What the tests share: worker processes, pools, the oracle and a relay."""

@@ -1,0 +1,177 @@
+"""Registered pools with known contents, and what a pull must leave in them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import kvferry
+from support import oracle
+from support.memory import NAN, SENTINEL
+from support.workers import DEADLINE, Resident
+
+MODEL = "m@a"
+
+
+@dataclass(frozen=True)
+class Offered:
+    """An offer, with what is needed to work out its contents anywhere."""
+
+    specs: tuple
+    tokens: int
+    seed: int
+    ticket: str
+    offer: object
+
+    def end(self):
+        return self.offer.wait(DEADLINE)
+
+    def detached(self):
+        return replace(self, offer=None)
+
+
+def _registered_scales(spec, part):
+    per_head = [spec.scale(part, layer)[spec.head_range] for layer in spec.layer_numbers]
+    return [float(row[0]) if (row == row[0]).all() else row for row in per_head]
+
+
+class Rank(Resident):
+    """A pool made of the parts of all `specs`, each spec in a buffer of its own."""
+
+    def __init__(self, agent, specs, *, model=MODEL, shared=False, fill=SENTINEL, buffers=None):
+        self.agent = agent
+        self.specs = tuple(specs)
+        self.buffers = buffers or [spec.allocate(shared) for spec in specs]
+        if fill is not None:
+            self.fill(fill)
+        self.parts, shard, dtype, scales = {}, {}, {}, {}
+        for spec, buffer in zip(specs, self.buffers, strict=True):
+            self.parts |= spec.views(buffer)
+            for part in spec.parts:
+                dtype[part] = spec.dtype
+                shard[part] = kvferry.Shard(
+                    layers=spec.layer_numbers,
+                    first_head=spec.first_head,
+                    total_heads=spec.total_heads,
+                )
+                if spec.scales is not None:
+                    scales[part] = _registered_scales(spec, part)
+        self.pool = agent.register(
+            model=model,
+            parts=self.parts,
+            shard=shard,
+            rank=specs[0].rank,
+            ranks=specs[0].ranks,
+            dtype=dtype,
+            scales=scales,
+        )
+
+    def fill(self, byte):
+        for buffer in self.buffers:
+            buffer.fill(byte)
+
+    def holds_only(self, byte=SENTINEL):
+        return all(buffer.min() == buffer.max() == byte for buffer in self.buffers)
+
+    def pages_hold_only(self, byte):
+        views = [view for views in self.parts.values() for view in views]
+        return all((view == np.uint8([byte] * 8).view(view.dtype)[0]).all() for view in views)
+
+
+class Source(Rank):
+    """What no request has written is NaN, so a slot that should not travel shows."""
+
+    def __init__(self, agent, specs, fill=NAN, **options):
+        super().__init__(agent, specs, fill=fill, **options)
+
+    def write(self, table, tokens, seed=0, first_token=0, only_layer=None):
+        for spec, buffer in zip(self.specs, self.buffers, strict=True):
+
+            def values_of(part, layer, spec=spec):
+                return spec.values(part, layer, tokens, seed)
+
+            spec.store(buffer, table, first_token, tokens, values_of, only_layer)
+
+    def offer(self, tokens=40, *, table=None, seed=0, first_token=0, write=True, **options):
+        """Ranks that give the same `tokens` and `seed` hold shards of one request."""
+        if table is None:
+            table = self.specs[0].table(tokens, seed=1000 + self.specs[0].rank)
+        if write:
+            self.write(table, tokens, seed, first_token)
+        options.setdefault("lease", 4 * DEADLINE)
+        offer = self.pool.offer(pages=table, tokens=tokens, first_token=first_token, **options)
+        return Offered(self.specs, tokens, seed, offer.ticket, offer)
+
+
+def _arriving(offered, spec, part, layer):
+    """A request's values, as a pool of this spec must store them."""
+    source = next(candidate for candidate in offered.specs if part in candidate.parts)
+    values = source.values(part, layer, offered.tokens, offered.seed)
+    scales = source.scale(part, layer)[:, None], spec.scale(part, layer)[:, None]
+    if source.dtype == spec.dtype and np.array_equal(*scales):
+        return values
+    return oracle.cast(values, spec.dtype, *scales)
+
+
+class Destination(Rank):
+    def table_for(self, offered):
+        return self.specs[0].table(offered.tokens)
+
+    def expected(self, offered, table=None, tokens=None, first_token=0, skip_tokens=0):
+        """The buffers as they must be after a pull that starts now."""
+        table = self.table_for(offered) if table is None else table
+        end = offered.tokens if tokens is None else tokens
+        start = max(first_token, skip_tokens)
+        buffers = [buffer.copy() for buffer in self.buffers]
+        for spec, buffer in zip(self.specs, buffers, strict=True):
+            if start >= end:
+                continue
+            page_start, page_end = start - start % spec.slots, end + -end % spec.slots
+            zeros = np.zeros((page_end, spec.total_heads, spec.dim), np.uint8)
+            spec.store(buffer, table, max(page_start, skip_tokens), page_end, lambda *_, z=zeros: z)
+            spec.store(
+                buffer, table, start, end, lambda *at, spec=spec: _arriving(offered, spec, *at)
+            )
+        return buffers
+
+    def assert_equals(self, expected):
+        for actual, wanted in zip(self.buffers, expected, strict=True):
+            if not np.array_equal(actual, wanted):
+                wrong = np.flatnonzero(actual != wanted)
+                raise AssertionError(
+                    f"{len(wrong)} of {len(actual)} bytes are wrong, at {wrong[:8]}...: "
+                    f"{actual[wrong[:8]]} in place of {wanted[wrong[:8]]}"
+                )
+
+    def start(self, *offers, table=None, **options):
+        options.setdefault("timeout", DEADLINE)
+        table = self.table_for(offers[0]) if table is None else table
+        return self.pool.pull([offered.ticket for offered in offers], pages=table, **options)
+
+    def pull(self, *offers, table=None, **options):
+        """Pulls, compares the whole destination with the reference, and gives the report."""
+        span = {k: v for k, v in options.items() if k in ("tokens", "first_token", "skip_tokens")}
+        expected = self.expected(offers[0], table, **span)
+        report = self.start(*offers, table=table, **options).wait(2 * DEADLINE)
+        self.assert_equals(expected)
+        return report
+
+    def failure(self, *offers, **options):
+        """The error of a pull that must fail and write nothing."""
+        before = [buffer.copy() for buffer in self.buffers]
+        error = error_of(lambda: self.start(*offers, **options).wait(2 * DEADLINE))
+        self.assert_equals(before)
+        return error
+
+    def refusal(self, *offers, **options):
+        """The message of a pull that must be refused."""
+        error = self.failure(*offers, **options)
+        assert error.code == "FAILED_PRECONDITION", error
+        return error.message
+
+
+def error_of(function, *args, **kwargs):
+    try:
+        result = function(*args, **kwargs)
+    except kvferry.Error as error:
+        return error
+    raise AssertionError(f"expected a kvferry.Error, but got {result!r}")
