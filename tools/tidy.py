@@ -10,6 +10,7 @@ import hashlib
 import importlib.metadata
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -57,18 +58,28 @@ def record_for(source: Path, commands: list[str], inputs: list[Path]) -> Path:
     return PASSES / digest.hexdigest()
 
 
+def is_ours(source: Path, build: Path) -> bool:
+    return source.is_relative_to(ROOT) and not source.is_relative_to(build)
+
+
+def members(source: Path) -> list[Path]:
+    """The files that a unity source joins, or the source itself."""
+    if source.parent.name != "Unity":
+        return [source]
+    return [Path(name) for name in re.findall(r'#include "(.*)"', source.read_text())]
+
+
 def units(build: Path) -> list[Unit]:
     """The project's own C++ files, without generated ones."""
     commands: dict[Path, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
-        if source.suffix == ".cc" and source.is_relative_to(ROOT):
+        if source.parent.name == "Unity" or (source.suffix == ".cc" and is_ours(source, build)):
             commands.setdefault(source, []).append(entry["command"])
     inputs = inputs_by_source(build)
     return [
         Unit(source, record_for(source, command, inputs[source]) if source in inputs else None)
         for source, command in commands.items()
-        if not source.is_relative_to(build)
     ]
 
 
@@ -95,13 +106,17 @@ def main() -> int:
     wanted = [
         unit
         for unit in units(build)
-        if any(unit.source.is_relative_to(path.resolve()) for path in arguments.paths)
+        if any(
+            member.is_relative_to(path.resolve())
+            for member in members(unit.source)
+            for path in arguments.paths
+        )
     ]
     if not wanted:
         parser.error(f"{build} compiles no C++ file among those named")
     stale = [unit for unit in wanted if not (unit.record and unit.record.exists())]
     # Largest first, so that no job is left running alone at the end.
-    stale.sort(key=lambda unit: unit.source.stat().st_size, reverse=True)
+    stale.sort(key=lambda unit: sum(m.stat().st_size for m in members(unit.source)), reverse=True)
     print(f"{len(stale)} files to check, {len(wanted) - len(stale)} unchanged", flush=True)
     PASSES.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:

@@ -38,7 +38,7 @@ T Mac(const Issuer& issuer, std::string_view message) {
 }
 
 template <typename... Fields>
-std::string Write(std::string_view prefix, const Origin& origin,
+std::string Spell(std::string_view prefix, const Origin& origin,
                   const Fields&... fields) {
   const std::string head = Cat(prefix, origin.address.ToString(), "/");
   std::string body = Cat(BytesOf(origin.incarnation), BytesOf(origin.pool),
@@ -112,7 +112,7 @@ absl::StatusOr<Ticket> Ticket::Parse(std::string_view text) {
 }
 
 std::string Ticket::ToString() const {
-  return Write(kTicketPrefix, origin, static_cast<uint8_t>(named), key, proof);
+  return Spell(kTicketPrefix, origin, static_cast<uint8_t>(named), key, proof);
 }
 
 absl::StatusOr<Issuer> Issuer::Parse(std::string_view text) {
@@ -128,7 +128,7 @@ absl::StatusOr<Issuer> Issuer::Parse(std::string_view text) {
 }
 
 std::string Issuer::ToString() const {
-  return Write(kIssuerPrefix, origin, secret);
+  return Spell(kIssuerPrefix, origin, secret);
 }
 
 Ticket Issuer::Named(std::string_view name) const {
