@@ -22,8 +22,8 @@
 namespace kvferry::kernels {
 namespace {
 
-constexpr int64_t kBytes = int64_t{256} << 20;
-constexpr int64_t kSliceBytes = 512 << 10;
+constexpr int64_t kBytes = 256U << 20U;
+constexpr int64_t kSliceBytes = 512U << 10U;
 constexpr int64_t kDim = 128;
 
 struct Side {
@@ -102,7 +102,7 @@ std::byte* Allocate(bool huge) {
       static_cast<uint64_t*>(mmap(nullptr, kMapped, PROT_READ | PROT_WRITE,
                                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   madvise(words, kMapped, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  std::generate_n(words, kMapped / 8, std::mt19937_64(kBytes));
+  std::generate_n(words, kMapped / 8, std::mt19937_64(huge ? 1 : 2));
   return reinterpret_cast<std::byte*>(words);
 }
 

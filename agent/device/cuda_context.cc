@@ -94,7 +94,7 @@ CudaResult<std::string> CudaDeviceUuid(int ordinal) {
     constexpr char kDigits[] = "0123456789abcdef";
     const auto byte = static_cast<uint8_t>(properties.uuid.bytes[i]);
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) uuid += '-';
-    uuid += {kDigits[byte >> 4], kDigits[byte & 15]};
+    uuid += {kDigits[byte / 16], kDigits[byte % 16]};
   }
   return {uuid};
 }

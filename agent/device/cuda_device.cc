@@ -27,12 +27,13 @@ using kernels::Copy;
 using kernels::cuda::Launch;
 using kernels::cuda::LaunchWriter;
 
-constexpr int kSlots = 4;               // Launches in flight.
-constexpr size_t kSlotBytes = 2 << 20;  // Enough for thousands of copies.
+constexpr int kSlots = 4;                 // Launches in flight.
+constexpr size_t kSlotBytes = 2U << 20U;  // Enough for thousands of copies.
 constexpr int kWatchers = 4;
 
 // Waiting for such an event sleeps instead of spinning.
-constexpr unsigned kEventFlags = cudaEventBlockingSync | cudaEventDisableTiming;
+constexpr unsigned kEventFlags =
+    unsigned{cudaEventBlockingSync} | unsigned{cudaEventDisableTiming};
 
 // With unified addressing, every GPU reaches this memory at the host's address.
 std::shared_ptr<std::byte> AllocatePinned(int ordinal, size_t bytes) {
@@ -40,8 +41,8 @@ std::shared_ptr<std::byte> AllocatePinned(int ordinal, size_t bytes) {
   void* memory = nullptr;
   if (!scope.error().empty() ||
       cudaHostAlloc(&memory, std::max<size_t>(bytes, 1),
-                    cudaHostAllocPortable | cudaHostAllocMapped) !=
-          cudaSuccess) {
+                    unsigned{cudaHostAllocPortable} |
+                        unsigned{cudaHostAllocMapped}) != cudaSuccess) {
     return nullptr;
   }
   return {static_cast<std::byte*>(memory), [ordinal](std::byte* pinned) {

@@ -11,7 +11,7 @@
 namespace kvferry::kernels::cuda {
 
 inline constexpr int kWarpShift = 5;
-inline constexpr int kWarpThreads = 1 << kWarpShift;
+inline constexpr int kWarpThreads = 32;
 
 // The most that leave each thread enough registers.
 inline constexpr int kBlockThreads = 384;
@@ -24,7 +24,7 @@ inline constexpr int kTokensPerThread = 8;
 inline constexpr int kLineElements = kTokensPerThread;
 
 // Every count and index is below this. Offsets in bytes have 64 bits.
-inline constexpr int64_t kMaxCount = int64_t{1} << 30;
+inline constexpr int64_t kMaxCount = 1U << 30U;
 
 // Divides numbers below 2^31 by a multiplication and a shift.
 class Divisor {
@@ -32,14 +32,14 @@ class Divisor {
   Divisor() = default;
   explicit Divisor(uint32_t value) : value_(value) {
     while ((uint64_t{1} << shift_) < value) ++shift_;
-    multiplier_ = (((uint64_t{1} << shift_) - value) << 32) / value + 1;
+    multiplier_ = (((uint64_t{1} << shift_) - value) << 32U) / value + 1;
   }
 
   KVFERRY_HOST_DEVICE uint32_t value() const { return value_; }
 
   // Returns the remainder, and leaves the quotient in `n`.
   KVFERRY_HOST_DEVICE uint32_t Split(uint32_t& n) const {
-    const auto high = static_cast<uint32_t>(uint64_t{n} * multiplier_ >> 32);
+    const auto high = static_cast<uint32_t>(uint64_t{n} * multiplier_ >> 32U);
     const uint32_t whole = n;
     n = (high + n) >> shift_;
     return whole - n * value_;

@@ -145,7 +145,7 @@ CUresult GetAttribute(int* value, CUpointer_attribute name,
 }
 
 template <typename T, typename Value>
-cudaError_t Give(T* out, Value value) {
+cudaError_t Give(T* out, const Value& value) {
   *out = value;
   return cudaSuccess;
 }
