@@ -26,6 +26,9 @@ constexpr int64_t kBytes = 256U << 20U;
 constexpr int64_t kSliceBytes = 512U << 10U;
 constexpr int64_t kDim = 128;
 
+// On a busy machine, the wall clock would favour whichever is shorter.
+constexpr clockid_t kClock = CLOCK_THREAD_CPUTIME_ID;
+
 struct Side {
   const char* order = "PHSD";  // As for DenseLayout.
   int64_t page_size = 16;
@@ -158,10 +161,10 @@ void Measure(benchmark::State& state, const Case& c, bool huge) {
   double best = 1e9;
   double best_memcpy = 1e9;
   for ([[maybe_unused]] const auto iteration : state) {
-    best_memcpy = std::min(best_memcpy, Seconds([&] {
+    best_memcpy = std::min(best_memcpy, Seconds(kClock, [&] {
                              memcpy(pools.destination, pools.source, kBytes);
                            }));
-    const double seconds = Seconds(run);
+    const double seconds = Seconds(kClock, run);
     best = std::min(best, seconds);
     state.SetIterationTime(seconds);
   }

@@ -40,8 +40,10 @@ constexpr Case kCases[] = {
 
 template <typename Work>
 double BestSeconds(const Work& work) {
-  double best = kernels::Seconds(work);
-  for (int i = 0; i < 9; ++i) best = std::min(best, kernels::Seconds(work));
+  double best = 1e9;
+  for (int i = 0; i < 10; ++i) {
+    best = std::min(best, kernels::Seconds(CLOCK_MONOTONIC, work));
+  }
   return best;
 }
 

@@ -3,8 +3,8 @@
 #define KVFERRY_TESTS_KERNELS_TIMING_H_
 
 #include <algorithm>
-#include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <numeric>
 #include <random>
 #include <vector>
@@ -19,11 +19,13 @@ inline std::vector<int32_t> ShuffledPages(int64_t pages, uint64_t seed) {
 }
 
 template <typename Work>
-double Seconds(const Work& work) {
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
+double Seconds(clockid_t clock, const Work& work) {
+  timespec start{};
+  timespec end{};
+  clock_gettime(clock, &start);
   work();
-  return std::chrono::duration<double>(Clock::now() - start).count();
+  clock_gettime(clock, &end);
+  return (end.tv_sec - start.tv_sec) + (end.tv_nsec - start.tv_nsec) * 1e-9;
 }
 
 }  // namespace kvferry::kernels
