@@ -20,6 +20,8 @@ if(KVFERRY_PYTHON)
   add_subdirectory(python)
 endif()
 
+add_subdirectory(cli)
+
 if(KVFERRY_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -21,3 +21,5 @@ add_subdirectory(kernels)
 add_subdirectory(gpu)
 
 add_subdirectory(agent)
+
+add_subdirectory(cli)

@@ -1,0 +1,33 @@
+// The kinds of memory that a pool can lie in.
+#ifndef KVFERRY_BENCH_POOLS_MEMORY_H_
+#define KVFERRY_BENCH_POOLS_MEMORY_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "bench/text.h"
+
+namespace kvferry::bench {
+
+enum class MemoryKind {
+  kHost,    // Ordinary memory.
+  kShared,  // From kvferry::Allocate, which peers on the host can map.
+};
+
+// By MemoryKind.
+inline std::vector<std::string> MemoryKindNames() { return {"host", "shared"}; }
+
+inline std::string Name(MemoryKind kind) {
+  return MemoryKindNames()[static_cast<int>(kind)];
+}
+
+inline absl::StatusOr<MemoryKind> FindMemoryKind(const std::string& name) {
+  const auto index = Choose("kind of memory", name, MemoryKindNames());
+  if (!index.ok()) return index.status();
+  return static_cast<MemoryKind>(*index);
+}
+
+}  // namespace kvferry::bench
+
+#endif  // KVFERRY_BENCH_POOLS_MEMORY_H_

@@ -1,0 +1,45 @@
+#include "bench/rig/link.h"
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+#include "bench/rig/buffer.h"
+
+namespace kvferry::bench {
+
+absl::StatusOr<std::unique_ptr<Link>> Link::Create(const Site& site,
+                                                   const Path& path,
+                                                   int peers) {
+  ResetPeak();
+  KVFERRY_ASSIGN_OR_RETURN(Agent agent, Agent::Create(OptionsFor(site, path)));
+  std::unique_ptr<Link> link(new Link(path, std::move(agent)));
+  for (int peer = 0; peer < peers; ++peer) {
+    KVFERRY_ASSIGN_OR_RETURN(auto prefill, Prefill::Start(site, path));
+    link->prefills_.push_back(std::move(prefill));
+  }
+  return link;
+}
+
+absl::StatusOr<double> Link::CpuSeconds() const {
+  double total = bench::CpuSeconds();
+  for (const auto& prefill : prefills_) {
+    KVFERRY_ASSIGN_OR_RETURN(const double seconds, prefill->CpuSeconds());
+    total += seconds;
+  }
+  return total;
+}
+
+absl::StatusOr<Stats> Link::GetStats() const {
+  Stats total = agent_.GetStats();
+  total["decode_extra_bytes"] = PeakBytesBeyondBuffers();
+  int64_t& most = total["prefill_extra_bytes"];
+  for (const auto& prefill : prefills_) {
+    KVFERRY_ASSIGN_OR_RETURN(Stats stats, prefill->GetStats());
+    most = std::max(most, stats["peak_extra_bytes"]);
+    stats.erase("peak_extra_bytes");
+    for (const auto& [name, value] : stats) total[name] += value;
+  }
+  return total;
+}
+
+}  // namespace kvferry::bench

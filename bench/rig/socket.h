@@ -1,0 +1,50 @@
+// Plain blocking sockets.
+#ifndef KVFERRY_BENCH_RIG_SOCKET_H_
+#define KVFERRY_BENCH_RIG_SOCKET_H_
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "agent/base/address.h"
+
+namespace kvferry::bench {
+
+// Owns a descriptor, which no child inherits.
+class Socket {
+ public:
+  explicit Socket(int fd = -1) : fd_(fd) {}
+  Socket(Socket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Socket& operator=(Socket&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Socket();
+
+  static absl::StatusOr<Socket> Listen(const Address& address);
+  static absl::StatusOr<Socket> Connect(const Address& address);
+  absl::StatusOr<Socket> Accept() const;
+
+  int fd() const { return fd_; }
+
+  // This end's address. It is loopback for a pair of local sockets.
+  Address Local() const;
+
+  // For each later call that blocks. 0 is for ever.
+  void SetTimeout(int seconds) const;
+
+  absl::Status SendAll(std::span<const std::byte> bytes) const;
+  absl::Status ReceiveAll(std::span<std::byte> bytes) const;
+
+ private:
+  int fd_;
+};
+
+// The error of a socket call that returned `result`, 0 or less.
+absl::Status SocketError(ssize_t result);
+
+}  // namespace kvferry::bench
+
+#endif  // KVFERRY_BENCH_RIG_SOCKET_H_

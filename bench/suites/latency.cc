@@ -1,0 +1,197 @@
+// The suites that measure how long an engine waits.
+#include <thread>
+
+#include "agent/base/status.h"
+#include "bench/rig/buffer.h"
+#include "bench/suites/measure.h"
+#include "bench/suites/suite.h"
+#include "bench/text.h"
+
+namespace kvferry::bench {
+namespace {
+
+absl::Status Submit(const Settings& settings, const Path& path, Rows& rows) {
+  const auto with = [](int layers) {
+    const std::string pool = Cat(OneRank(16), ":dim=8:layers=", layers);
+    return Workload{.source = pool, .destination = pool, .tokens = 2048 * 16};
+  };
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Stage stage,
+      Stage::Create(settings.site, path, {with(80), with(2)}));
+  // Not in turns, or each call would follow the other size's transfer.
+  std::vector<Series> series;
+  for (Flow* flow : stage.All()) {
+    KVFERRY_ASSIGN_OR_RETURN(const Measured measured,
+                             Interleave({flow}, settings.Rounds(100)));
+    series.push_back(measured.series[0]);
+  }
+  const auto add = [&](const char* name, double Round::* call) {
+    const std::vector<double> samples = series[0].Each(call);
+    Another(rows, name)
+        .Add("two_layers_seconds", "p50, 2 layers",
+             Median(series[1].Each(call)), kSeconds)
+        .Add("p99_seconds", "p99", Percentile(samples, 99), kSeconds)
+        .Add("p50_seconds", "p50", Median(samples), kSeconds)
+        .AtMost(100e-6, kSeconds);
+  };
+  add("offer", &Round::offer_seconds);
+  add("pull", &Round::pull_seconds);
+  rows.erase(rows.begin());
+  return absl::OkStatus();
+}
+
+Workload OnePage(const Settings& settings, int layers) {
+  const std::string pool = Cat(OneRank(16), ":layers=", layers);
+  return {.source = pool,
+          .destination = pool,
+          .tokens = 16,
+          .working_set = settings.size / 4};
+}
+
+Row& AddLatency(Row& row, const Series& series) {
+  const std::vector<double> samples = series.Each(&Round::seconds);
+  return row.Add("wire_bytes", "bytes", series.last().bytes, kBytes)
+      .Add("rounds", "pulls", samples.size(), kCount)
+      .Add("p50_seconds", "p50", Median(samples), kSeconds)
+      .Add("p99_seconds", "p99", Percentile(samples, 99), kSeconds);
+}
+
+absl::Status Idle(const Settings& settings, int layers, const Path& path,
+                  Row& row) {
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Stage stage,
+      Stage::Create(settings.site, path, {OnePage(settings, layers)}));
+  KVFERRY_ASSIGN_OR_RETURN(const Measured measured,
+                           Interleave(stage.All(), settings.Rounds(1000)));
+  AddLatency(row, measured.series[0]).AtMost(200e-6, kSeconds, "p50_seconds");
+  return absl::OkStatus();
+}
+
+absl::Status UnderLoad(const Settings& settings, const Path& path, Row& row) {
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Stage stage,
+      Stage::Create(
+          settings.site, path,
+          {OnePage(settings, 32), Relocation(OneRank(16), 4 * settings.size)}));
+  Flow& small = *stage.flows[0];
+  Flow& large = *stage.flows[1];
+  for (Flow* flow : stage.All()) KVFERRY_RETURN_IF_ERROR(flow->WarmUp());
+  const size_t wanted = settings.Rounds(500);
+  Series series;
+  while (series.rounds.size() < wanted) {
+    // Offered first, so that every small pull starts during the large one.
+    int64_t request = 0;
+    KVFERRY_ASSIGN_OR_RETURN(Offered offered, small.Offer(0, request));
+    KVFERRY_ASSIGN_OR_RETURN(Flight background, large.Start());
+    do {
+      Flight flight;
+      KVFERRY_RETURN_IF_ERROR(small.Pull(request, offered, flight));
+      KVFERRY_ASSIGN_OR_RETURN(series.rounds.emplace_back(), flight.Wait());
+      KVFERRY_ASSIGN_OR_RETURN(offered, small.Offer(0, request));
+    } while (!background.Done());
+    KVFERRY_RETURN_IF_ERROR(stage.link->agent().Release(offered.tickets));
+    KVFERRY_RETURN_IF_ERROR(background.Wait().status());
+  }
+  for (Flow* flow : stage.All()) KVFERRY_RETURN_IF_ERROR(flow->Check());
+  AddLatency(row, series).AtMost(5e-3, kSeconds);
+  return absl::OkStatus();
+}
+
+// Makes the layers ready over `seconds`, and gives the wait after the last.
+absl::StatusOr<double> Produce(const Stage& stage, double seconds) {
+  Flow& flow = *stage.flows[0];
+  const int layers = flow.prepared().source.layers;
+  KVFERRY_ASSIGN_OR_RETURN(Flight flight, flow.Start(/*unready=*/true));
+  double last = 0;
+  for (int ready = 1; ready <= layers; ++ready) {
+    const double due = flight.start + seconds * ready / layers;
+    std::this_thread::sleep_for(std::chrono::duration<double>(due - Now()));
+    last = Now();
+    KVFERRY_RETURN_IF_ERROR(stage.link->prefill().MarkReady(ready));
+  }
+  KVFERRY_RETURN_IF_ERROR(flight.Wait().status());
+  return Now() - last;
+}
+
+absl::Status Overlap(const Settings& settings, const Path& path, Row& row) {
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Stage stage,
+      Stage::Create(settings.site, path,
+                    {Relocation(OneRank(16), settings.size)}));
+  const int64_t rounds = settings.Rounds(7);
+  KVFERRY_ASSIGN_OR_RETURN(const Measured plain,
+                           Interleave(stage.All(), rounds));
+  const double whole = plain.series[0].Seconds();
+  KVFERRY_RETURN_IF_ERROR(stage.flows[0]->WarmUp());
+  std::vector<double> waits(rounds);
+  for (double& wait : waits) {
+    KVFERRY_ASSIGN_OR_RETURN(wait, Produce(stage, 2 * whole));
+  }
+  KVFERRY_RETURN_IF_ERROR(stage.flows[0]->Check());
+  row.Add("wire_bytes", "bytes", plain.series[0].last().bytes, kBytes)
+      .Add("whole_seconds", "whole transfer", whole, kSeconds)
+      .Add("wait_seconds", "wait after last layer", Median(waits), kSeconds)
+      .Add("ratio", "ratio", Median(waits) / whole, kNumber)
+      .AtMost(0.15);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Suite SubmitSuite(const Settings& settings) {
+  Suite suite{{.suite = "submit",
+               .title = "Time in the calls to offer and pull",
+               .method =
+                   "2,048 shuffled pages of 80 layers, which are 327,680 "
+                   "pieces, and for comparison the same pages of 2 layers.",
+               .plots = {{"p50", "p50_seconds"}}}};
+  for (const Path& each : settings.paths) {
+    suite.cases.push_back(
+        {"2,048 pages", each, [&](const Path& path, Rows& rows) {
+           return Submit(settings, path, rows);
+         }});
+  }
+  return suite;
+}
+
+Suite LatencySuite(const Settings& settings) {
+  Suite suite{
+      {.suite = "latency",
+       .title = "Pulling one page",
+       .method = "From the call to pull until wait returns, for a page of 16 "
+                 "tokens of one head. The target is for p50 when idle, and for "
+                 "p99 beside a large pull between the same two agents.",
+       .plots = {{"p50", "p50_seconds", ""}, {"p99", "p99_seconds", ""}}}};
+  for (const Path& each : settings.paths) {
+    for (const int layers : {2, 32}) {
+      suite.cases.push_back({Cat("idle, ", layers, " layers"), each,
+                             [&, layers](const Path& path, Rows& rows) {
+                               return Idle(settings, layers, path, rows[0]);
+                             }});
+    }
+    suite.cases.push_back({Cat("beside ", FormatBytes(4 * settings.size)), each,
+                           [&](const Path& path, Rows& rows) {
+                             return UnderLoad(settings, path, rows[0]);
+                           }});
+  }
+  return suite;
+}
+
+Suite OverlapSuite(const Settings& settings) {
+  Suite suite{
+      {.suite = "overlap",
+       .title = "Sending layers while later ones are computed",
+       .method = "The source marks its 32 layers ready one by one, at half the "
+                 "rate at which the path moves them. The whole transfer is one "
+                 "with every layer ready from the start.",
+       .plots = {{"Wait after the last layer, against the whole", "ratio"}}}};
+  for (const Path& each : settings.paths) {
+    suite.cases.push_back(
+        {"half rate", each, [&](const Path& path, Rows& rows) {
+           return Overlap(settings, path, rows[0]);
+         }});
+  }
+  return suite;
+}
+
+}  // namespace kvferry::bench

@@ -1,0 +1,60 @@
+#include "bench/suites/suite.h"
+
+#include "agent/base/status.h"
+
+namespace kvferry::bench {
+
+std::vector<Suite> Suites(const Settings& settings) {
+  std::vector<Suite> suites;
+  for (const auto make :
+       {TransferSuite, ConvertSuite, PagesSuite, ScaleSuite, SubmitSuite,
+        LatencySuite, OverlapSuite, BorrowSuite, OutcomesSuite, ControlSuite}) {
+    suites.push_back(make(settings));
+  }
+  return suites;
+}
+
+absl::Status RunCase(const Case& one, Table& table) {
+  const Path& path = one.path;
+  Rows rows(1);
+  rows[0]
+      .Add("path", "path", Name(path))
+      .Add("case", "case", one.name)
+      .Add("transport", "", path.transport)
+      .Add("memory", "", Name(path.memory))
+      .Add("copy_threads", "threads", path.copy_threads, Unit::kCount);
+  KVFERRY_RETURN_IF_ERROR(Annotate(
+      Cat(table.suite, ", ", one.name, ", ", Name(path)), one.run(path, rows)));
+  table.rows.insert(table.rows.end(), rows.begin(), rows.end());
+  return absl::OkStatus();
+}
+
+std::string Name(const Path& path) {
+  if (path.mapped()) return "shm mapped";
+  if (path.memory == MemoryKind::kHost) return path.transport;
+  return Cat(path.transport, " ", Name(path.memory));
+}
+
+Row& Another(Rows& rows, const std::string& name) {
+  Row row;
+  for (const Cell& cell : rows[0].cells) {
+    row.cells.push_back(cell);
+    if (cell.key == "case") row.cells.back() = {"case", "case", name, name};
+    if (cell.key == "copy_threads") break;
+  }
+  return rows.emplace_back(std::move(row));
+}
+
+std::string OneRank(int64_t page_size) {
+  return Cat("llama-3.1-8b:sglang:heads=1:page=", page_size);
+}
+
+Workload Relocation(const std::string& pool, int64_t bytes,
+                    int64_t working_set) {
+  return {.source = pool,
+          .destination = pool,
+          .bytes = bytes,
+          .working_set = working_set};
+}
+
+}  // namespace kvferry::bench

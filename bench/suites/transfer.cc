@@ -1,0 +1,104 @@
+// Any two pools, against the ceiling.
+#include <algorithm>
+#include <array>
+
+#include "agent/base/status.h"
+#include "bench/suites/measure.h"
+#include "bench/suites/suite.h"
+
+namespace kvferry::bench {
+namespace {
+
+// The share of the ceiling that kvferry aims for, or 0 where it states none.
+double Target(const Path& path, int64_t piece) {
+  std::array<double, 3> targets = {};
+  if (path.transport == "shm") targets = {0.35, 0.45, 0.5};
+  if (path.transport == "tcp") targets = {0.7, 0.85, 0.9};
+  if (path.mapped()) targets = {0.6, 0.9, 0.95};
+  if (piece < 256) return 0;
+  return targets[piece >= 32 << 10 ? 2 : piece >= 4 << 10 ? 1 : 0];
+}
+
+absl::Status Measure(const Settings& settings, const Point& point,
+                     const Path& path, Row& row) {
+  const Workload& workload = point.workload;
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Stage stage,
+      Stage::Create(settings.site, path, {workload}, point.peers));
+  const Prepared& prepared = stage.flows[0]->prepared();
+  const int64_t bytes =
+      prepared.route.wire_bytes * workload.concurrency * point.peers;
+  KVFERRY_ASSIGN_OR_RETURN(Ceiling ceiling,
+                           Ceiling::Create(*stage.link, bytes, settings.size));
+  const int64_t rounds =
+      settings.Rounds(std::clamp<int64_t>(9 * settings.size / bytes, 5, 200));
+  KVFERRY_ASSIGN_OR_RETURN(const Measured measured,
+                           Interleave(stage.All(), rounds, &ceiling));
+  KVFERRY_ASSIGN_OR_RETURN(Stats stats, stage.link->GetStats());
+
+  const Series& series = measured.series[0];
+  const double limit = Median(measured.ceiling_seconds);
+  const double best = Percentile(series.Each(&Round::seconds), 0);
+  row.Add("source", "", prepared.source.Summary())
+      .Add("destination", "", prepared.destination.Summary())
+      .Add("outcome", "", series.last().report.mode)
+      .Add("tokens", "", prepared.tokens, kCount)
+      .Add("concurrency", "", workload.concurrency, kCount)
+      .Add("peers", "", point.peers, kCount)
+      .Add("rounds", "", rounds, kCount)
+      .Add("piece_bytes", point.piece > 0 ? "" : "piece",
+           prepared.route.piece_bytes, kBytes)
+      .Add("wire_bytes", point.piece > 0 ? "" : "bytes", series.last().bytes,
+           kBytes)
+      .Add("tokens_per_second", "", series.TokensPerSecond(), kCount)
+      .Add("gbps", "GB/s", series.Gbps(), kNumber)
+      .Add("best_gbps", "", series.last().bytes / best / 1e9, kNumber)
+      .Add("ceiling", "", ceiling.name())
+      .Add("ceiling_gbps", "ceiling", bytes / limit / 1e9, kNumber)
+      .Add("best_ratio", "", Percentile(measured.ceiling_seconds, 0) / best,
+           kNumber)
+      .Add("ratio", "share", limit / series.Seconds(), kNumber);
+  if (const double target = Target(path, point.piece); target > 0) {
+    row.AtLeast(target);
+  }
+  const int64_t decode = stats["decode_extra_bytes"];
+  const int64_t prefill = stats["prefill_extra_bytes"];
+  row.Add("p50_seconds", "p50", Median(series.Latencies()), kSeconds)
+      .Add("p99_seconds", "p99", Percentile(series.Latencies(), 99), kSeconds)
+      .Add("offer_seconds", "", Median(series.Each(&Round::offer_seconds)),
+           kSeconds)
+      .Add("pull_seconds", "submit", Median(series.Each(&Round::pull_seconds)),
+           kSeconds)
+      .Add("cpu_seconds_per_gb", "CPU s/GB", series.CpuSecondsPerGb(), kNumber)
+      .Add("extra_bytes", "memory", std::max(decode, prefill), kBytes)
+      .Add("decode_extra_bytes", "", decode, kBytes)
+      .Add("prefill_extra_bytes", "", prefill, kBytes);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Suite TransferSuite(const Settings& settings) {
+  Suite suite{
+      {.suite = "transfer",
+       .title = "Transfers against the ceiling",
+       .method =
+           "Medians, with shuffled tables and every byte checked. The "
+           "ceiling is one memcpy of the same bytes, or over a network one "
+           "plain socket, run in turns with the pulls. Submit is the time "
+           "in the call to pull. Memory is the larger agent's peak beyond "
+           "its pools.",
+       .plots = {{"GB/s", "gbps", "ceiling_gbps", "ceiling"},
+                 {"Share of the ceiling", "ratio"}}}};
+  for (const Path& each : settings.paths) {
+    for (const Point& point : settings.points) {
+      suite.cases.push_back(
+          {point.name, each, [&](const Path& path, Rows& rows) {
+             return Measure(settings, point, path, rows[0]);
+           }});
+    }
+  }
+  return suite;
+}
+
+}  // namespace kvferry::bench

@@ -1,0 +1,180 @@
+// The suites that measure one transfer against another.
+#include <algorithm>
+
+#include "agent/base/status.h"
+#include "bench/suites/measure.h"
+#include "bench/suites/suite.h"
+
+namespace kvferry::bench {
+namespace {
+
+constexpr int kRounds = 7;
+
+// Runs two workloads in turns on one link: the baseline, then the other.
+absl::StatusOr<Measured> Versus(const Settings& settings, const Stage& stage) {
+  return Interleave(stage.All(), settings.Rounds(kRounds));
+}
+
+struct Conversion {
+  const char* name;
+  const char* source;
+  const char* destination;
+  const char* baseline;  // On both sides.
+  double target = 0.7;
+};
+
+constexpr Conversion kConversions[] = {
+    {"head-major to token-major", "hnd", "nhd", "hnd"},
+    {"TP4 to TP1", "nhd:tp4", "nhd", "nhd"},
+    {"pages of 16 to 64", "hnd", "hnd:page=64", "hnd"},
+    {"bfloat16 to fp8", "hnd", "hnd:fp8", "hnd"},
+    {"fp8 to bfloat16", "hnd:fp8", "hnd", "hnd"},
+    {"layout, TP, page and fp8", "hnd:tp4", "nhd:page=64:fp8", "hnd"},
+    {"transposed keys", "nhd", "vllm-cpu", "nhd", 0.4},
+    {"split keys", "nhd", "rocm", "nhd", 0.4},
+};
+
+absl::Status Convert(const Settings& settings, const Conversion& conversion,
+                     const Path& path, Row& row) {
+  const Workload baseline = Relocation(conversion.baseline, settings.size);
+  KVFERRY_ASSIGN_OR_RETURN(const Prepared prepared, Prepare(baseline));
+  const Workload other = {.source = conversion.source,
+                          .destination = conversion.destination,
+                          .tokens = prepared.tokens};
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Stage stage, Stage::Create(settings.site, path, {baseline, other}));
+  KVFERRY_ASSIGN_OR_RETURN(const Measured measured, Versus(settings, stage));
+  const Series& plain = measured.series[0];
+  const Series& converted = measured.series[1];
+  const Prepared& pools = stage.flows[1]->prepared();
+  row.Add("source", "", pools.source.Summary())
+      .Add("destination", "", pools.destination.Summary())
+      .Add("outcome", "", converted.last().report.mode)
+      .Add("tokens", "", pools.tokens, kCount)
+      .Add("piece_bytes", "piece", pools.route.piece_bytes, kBytes)
+      .Add("gbps", "wire GB/s", converted.Gbps(), kNumber)
+      .Add("tokens_per_second", "tokens/s", converted.TokensPerSecond(), kCount)
+      .Add("baseline_tokens_per_second", "relocate", plain.TokensPerSecond(),
+           kCount)
+      .Add("ratio", "ratio", plain.Seconds() / converted.Seconds(), kNumber);
+  // Where the wire is the limit, narrowing at the source must pay for itself.
+  const bool narrows =
+      pools.destination.TokenBytes() < pools.source.TokenBytes();
+  row.AtLeast(narrows && path.transport == "tcp" ? 1 : conversion.target);
+  return absl::OkStatus();
+}
+
+Row& AddRates(Row& row, const Series& baseline, const Series& other) {
+  return row.Add("wire_bytes", "bytes", other.last().bytes, kBytes)
+      .Add("gbps", "GB/s", other.Gbps(), kNumber)
+      .Add("baseline_gbps", "baseline", baseline.Gbps(), kNumber);
+}
+
+absl::Status SmallPages(const Settings& settings, const Path& path, Row& row) {
+  const int64_t bytes = settings.size / 4;
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Stage stage,
+      Stage::Create(settings.site, path,
+                    {Relocation(OneRank(64), bytes, settings.size),
+                     Relocation(OneRank(1), bytes, settings.size)}));
+  KVFERRY_ASSIGN_OR_RETURN(const Measured measured, Versus(settings, stage));
+  KVFERRY_ASSIGN_OR_RETURN(const Stats before, stage.link->GetStats());
+  KVFERRY_ASSIGN_OR_RETURN(const Round round, stage.flows[1]->Run());
+  KVFERRY_ASSIGN_OR_RETURN(const Stats after, stage.link->GetStats());
+  Stats grown = after - before;
+  const double piece = stage.flows[1]->prepared().route.piece_bytes;
+  const Series& large = measured.series[0];
+  const Series& small = measured.series[1];
+  AddRates(row, large, small)
+      .Add("pieces", "pieces", round.bytes / piece, kCount)
+      .Add("messages", "messages",
+           grown["messages_sent"] + grown["chunks_sent"], kCount)
+      .Add("ratio", "ratio", small.Gbps() / large.Gbps(), kNumber)
+      .AtLeast(0.5);
+  return absl::OkStatus();
+}
+
+// Ten times the tokens from one peer, or the same tokens from each of ten.
+absl::Status Scale(const Settings& settings, int peers, const Path& path,
+                   Row& row) {
+  const Workload one =
+      Relocation(OneRank(16), settings.size / 4, settings.size);
+  const Workload ten = Relocation(OneRank(16), one.bytes * 10 / peers);
+  KVFERRY_ASSIGN_OR_RETURN(const Stage small,
+                           Stage::Create(settings.site, path, {one}));
+  KVFERRY_ASSIGN_OR_RETURN(const Stage large,
+                           Stage::Create(settings.site, path, {ten}, peers));
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Measured measured,
+      Interleave({small.flows[0].get(), large.flows[0].get()},
+                 settings.Rounds(kRounds)));
+  KVFERRY_ASSIGN_OR_RETURN(Stats stats, large.link->GetStats());
+  AddRates(row, measured.series[0], measured.series[1])
+      .Add("decode_extra_bytes", "decode memory", stats["decode_extra_bytes"],
+           kBytes)
+      .Add("prefill_extra_bytes", "prefill memory",
+           stats["prefill_extra_bytes"], kBytes)
+      .Add("ratio", "time per byte",
+           measured.series[0].Gbps() / measured.series[1].Gbps(), kNumber)
+      .AtMost(1.2);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Suite ConvertSuite(const Settings& settings) {
+  Suite suite{{.suite = "convert",
+               .title = "Convert against relocate",
+               .method =
+                   "Llama-3.1-8B. Each conversion runs in turns with a "
+                   "relocation of the same tokens in bfloat16, at TP1 "
+                   "and with pages of 16. Medians; every byte is checked.",
+               .plots = {{"Tokens a second, against relocate", "ratio"}}}};
+  for (const Path& each : settings.paths) {
+    for (const Conversion& conversion : kConversions) {
+      suite.cases.push_back(
+          {conversion.name, each, [&](const Path& path, Rows& rows) {
+             return Convert(settings, conversion, path, rows[0]);
+           }});
+    }
+  }
+  return suite;
+}
+
+Suite PagesSuite(const Settings& settings) {
+  Suite suite{{.suite = "pages",
+               .title = "One token a page",
+               .method = "32 layers of one head. The baseline is the same "
+                         "bytes in pages of 64 tokens. Messages are those of "
+                         "both agents for one pull, chunks included.",
+               .plots = {{"Rate against pages of 64", "ratio"}}}};
+  for (const Path& each : settings.paths) {
+    suite.cases.push_back(
+        {"pages of 1", each, [&](const Path& path, Rows& rows) {
+           return SmallPages(settings, path, rows[0]);
+         }});
+  }
+  return suite;
+}
+
+Suite ScaleSuite(const Settings& settings) {
+  Suite suite{
+      {.suite = "scale",
+       .title = "Ten times the load",
+       .method = "Pieces of 4 KiB. The baseline is a tenth of the bytes from "
+                 "one peer, taken in turns from a larger pool. Each peer is a "
+                 "process. Memory is the peak beyond the pools; the decode "
+                 "figure includes the baseline's agent.",
+       .plots = {{"Time per byte, against the baseline", "ratio"}}}};
+  for (const Path& each : settings.paths) {
+    for (const int peers : {1, 10}) {
+      suite.cases.push_back({peers == 1 ? "10x tokens" : "10x peers", each,
+                             [&, peers](const Path& path, Rows& rows) {
+                               return Scale(settings, peers, path, rows[0]);
+                             }});
+    }
+  }
+  return suite;
+}
+
+}  // namespace kvferry::bench

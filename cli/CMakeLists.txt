@@ -1,0 +1,22 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(yaml-cpp REQUIRED)
+
+add_executable(kvferry_cli
+  bench.cc
+  demo.cc
+  explain.cc
+  main.cc
+  pool_file.cc
+  presets.cc
+  security.cc
+  worker.cc)
+set_target_properties(kvferry_cli PROPERTIES OUTPUT_NAME kvferry)
+target_link_libraries(kvferry_cli PRIVATE
+  kvferry_bench CLI11::CLI11 nlohmann_json::nlohmann_json
+  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+#Nothing here is hot, and the parsers' templates are slow to optimize.
+target_compile_options(kvferry_cli PRIVATE -O0)
+set_source_files_properties(main.cc PROPERTIES
+  COMPILE_DEFINITIONS KVFERRY_VERSION=\"${PROJECT_VERSION}\")
+install(TARGETS kvferry_cli)

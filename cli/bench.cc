@@ -1,0 +1,288 @@
+// `kvferry bench`: chooses the cases, runs them and writes the results.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <memory>
+
+#include "agent/base/status.h"
+#include "bench/rig/worker.h"
+#include "bench/suites/sweep.h"
+#include "bench/text.h"
+#include "cli/command.h"
+#include "cli/security.h"
+
+namespace kvferry::cli {
+namespace {
+
+using bench::Suite;
+
+constexpr int kDefaultPort = 7410;
+
+struct Output {
+  std::string (*format)(const bench::Results&);
+  std::string path;  // "-" is stdout.
+};
+
+struct Arguments {
+  std::vector<std::string> suites;
+  bench::Sweep sweep;
+  std::string size = "256MiB";
+  std::string rounds;
+  std::vector<std::string> only;
+  bool list = false;
+  std::string listen;
+  std::string connect;
+  Security security;
+  Output outputs[3] = {{bench::ToJson}, {bench::ToCsv}, {bench::ToHtml}};
+};
+
+absl::Status Listen(const Arguments& arguments, bench::Site site) {
+  if (!arguments.connect.empty() || !arguments.suites.empty() ||
+      arguments.sweep.HasPoints()) {
+    return Invalid("--listen only serves; choose the cases on the other host, ",
+                   "with --connect");
+  }
+  KVFERRY_ASSIGN_OR_RETURN(site.address,
+                           Address::Parse(arguments.listen, kDefaultPort));
+  return bench::ServeWorkers(
+      site, arguments.security.ToArguments(), [](const Address& address) {
+        std::cout << "Listening on " << address.ToString()
+                  << "\nRun `kvferry bench --connect` on the other host. "
+                     "Ctrl-C stops this one.\n"
+                  << std::flush;
+      });
+}
+
+absl::StatusOr<bench::Settings> ReadSettings(const Arguments& arguments,
+                                             const bench::Site& site) {
+  bench::Settings settings{.site = site};
+  if (!arguments.connect.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(settings.site.address,
+                             Address::Parse(arguments.connect, kDefaultPort));
+  } else if (site.tls) {
+    return Invalid("the TLS options go with --listen or --connect");
+  }
+  KVFERRY_ASSIGN_OR_RETURN(
+      settings.size,
+      bench::ParseNumber("--size", arguments.size, 1 << 20, int64_t{1} << 40));
+  if (!arguments.rounds.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(
+        settings.rounds,
+        bench::ParseNumber("--rounds", arguments.rounds, 1, 1000000));
+  }
+  KVFERRY_ASSIGN_OR_RETURN(
+      settings.paths, bench::Paths(arguments.sweep, !settings.site.address));
+  KVFERRY_ASSIGN_OR_RETURN(settings.points,
+                           bench::Points(arguments.sweep, settings.size));
+  return settings;
+}
+
+// The suites that were asked for, with only the cases that were.
+absl::StatusOr<std::vector<Suite>> Select(const Arguments& arguments,
+                                          const bench::Settings& settings) {
+  std::vector<Suite> suites = bench::Suites(settings);
+  std::vector<std::string> names;
+  names.reserve(suites.size() + 1);
+  for (const Suite& suite : suites) names.push_back(suite.table.suite);
+  names.emplace_back("all");
+  std::vector<bool> wanted(names.size());
+  wanted[0] = arguments.suites.empty();
+  for (const std::string& name : arguments.suites) {
+    KVFERRY_ASSIGN_OR_RETURN(const size_t i,
+                             bench::Choose("suite", name, names));
+    wanted[i] = true;
+  }
+  if (arguments.sweep.HasPoints() && !wanted[0] && !wanted.back()) {
+    return Invalid("only the transfer suite takes options that choose pools, ",
+                   "tokens, concurrency or peers");
+  }
+  const auto unwanted = [&](const bench::Case& one) {
+    return !arguments.only.empty() &&
+           std::ranges::none_of(arguments.only, [&](const std::string& part) {
+             return bench::Fold(one.name).find(bench::Fold(part)) !=
+                    std::string::npos;
+           });
+  };
+  std::vector<Suite> selected;
+  for (size_t i = 0; i < suites.size(); ++i) {
+    const bool possible = !suites[i].one_host || !settings.site.address;
+    if (wanted[i] && !possible) {
+      return Invalid("the ", names[i], " suite runs on one host only");
+    }
+    std::erase_if(suites[i].cases, unwanted);
+    if ((wanted[i] || wanted.back()) && possible && !suites[i].cases.empty()) {
+      selected.push_back(std::move(suites[i]));
+    }
+  }
+  if (selected.empty()) {
+    return Invalid("--only matches no case; use --list without it to see them");
+  }
+  return selected;
+}
+
+// Before the run, so that a mistyped path costs no results.
+absl::Status CheckWritable(const std::string& path) {
+  if (path.empty() || path == "-") return absl::OkStatus();
+  std::error_code ignored;
+  const bool existed = std::filesystem::exists(path, ignored);
+  if (!std::ofstream(path, std::ios::app)) {
+    return Invalid("cannot write ", bench::Quoted(path), ": ", LastError());
+  }
+  if (!existed) std::filesystem::remove(path, ignored);
+  return absl::OkStatus();
+}
+
+absl::Status Write(const Output& output, const bench::Results& results) {
+  if (output.path == "-") {
+    std::cout << output.format(results);
+  } else if (!output.path.empty()) {
+    std::ofstream file(output.path);
+    if (!(file << output.format(results) << std::flush)) {
+      return Unavailable("cannot write ", bench::Quoted(output.path), ": ",
+                         LastError());
+    }
+  }
+  return absl::OkStatus();
+}
+
+// UCX logs to stdout, which is for the results alone.
+absl::Status RunWithStdoutOnStderr(const bench::Case& one,
+                                   bench::Table& table) {
+  const int results = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  absl::Status status = bench::RunCase(one, table);
+  std::fflush(stdout);
+  dup2(results, STDOUT_FILENO);
+  close(results);
+  return status;
+}
+
+// Stops at the first case that fails, and keeps the results so far.
+absl::Status RunSuites(std::vector<Suite>& suites, std::ostream& tables,
+                       bench::Results& results) {
+  size_t total = 0;
+  for (const Suite& suite : suites) total += suite.cases.size();
+  const bool terminal = isatty(STDERR_FILENO) != 0;
+  size_t started = 0;
+  absl::Status status;
+  for (Suite& suite : suites) {
+    for (const bench::Case& one : suite.cases) {
+      std::cerr << Cat("[", ++started, "/", total, "] ", suite.table.suite,
+                       ": ", Name(one.path), ", ", one.name,
+                       terminal ? " " : "\n");
+      status = RunWithStdoutOnStderr(one, suite.table);
+      if (terminal) std::cerr << "\r\033[K";
+      if (!status.ok()) break;
+    }
+    if (!suite.table.rows.empty()) {
+      tables << "\n" << bench::ToText(suite.table) << std::flush;
+      results.tables.push_back(std::move(suite.table));
+    }
+    if (!status.ok()) break;
+  }
+  return status;
+}
+
+absl::StatusOr<int> Run(const Arguments& arguments) {
+  KVFERRY_ASSIGN_OR_RETURN(const bench::Site site, arguments.security.ToSite());
+  if (!arguments.listen.empty()) return Listen(arguments, site);
+  KVFERRY_ASSIGN_OR_RETURN(const bench::Settings settings,
+                           ReadSettings(arguments, site));
+  KVFERRY_ASSIGN_OR_RETURN(std::vector<Suite> suites,
+                           Select(arguments, settings));
+  if (arguments.list) {
+    std::vector<std::vector<std::string>> rows = {{"suite", "path", "case"}};
+    for (const Suite& suite : suites) {
+      for (const bench::Case& one : suite.cases) {
+        rows.push_back({suite.table.suite, Name(one.path), one.name});
+      }
+    }
+    std::cout << bench::Tabulate(rows);
+    return kSuccess;
+  }
+  const auto piped = std::ranges::count(arguments.outputs, "-", &Output::path);
+  if (piped > 1)
+    return Invalid("only one of --json, --csv and --html can go to stdout");
+  for (const Output& output : arguments.outputs) {
+    KVFERRY_RETURN_IF_ERROR(CheckWritable(output.path));
+  }
+
+  bench::Results results{.setting = bench::DescribeSetting()};
+  absl::Status status =
+      RunSuites(suites, piped > 0 ? std::cerr : std::cout, results);
+  for (const Output& output : arguments.outputs) {
+    if (!results.tables.empty()) status.Update(Write(output, results));
+  }
+  KVFERRY_RETURN_IF_ERROR(status);
+  return kSuccess;
+}
+
+}  // namespace
+
+Command BenchCommand() {
+  const auto a = std::make_shared<Arguments>();
+  bench::Sweep& s = a->sweep;
+  const auto output = [&](const char* name, const char* help, int index) {
+    return Option{name, "[FILE]", help, &a->outputs[index].path, false, "-"};
+  };
+  Command command{
+      .name = "bench",
+      .summary = "Measure transfers between real processes",
+      .footer =
+          R"(A LIST is values separated by commas, and every combination runs. In PAIRS, a
+value may be SOURCE:DESTINATION. `kvferry presets` lists the names.
+
+Examples:
+  kvferry bench
+  kvferry bench --piece 4KiB --transport shm --memory shared
+  kvferry bench --model qwen3-32b --layout vllm:sglang --tp 4:1,1:4 --dtype bf16:fp8
+  kvferry bench all --html results.html
+  kvferry bench --listen 0.0.0.0 --insecure      # on the prefill host
+  kvferry bench --connect prefill-0 --insecure   # on the decode host)",
+      .options =
+          {{"SUITE", "",
+            "transfer (the default), convert, pages, scale, submit, latency, "
+            "overlap, borrow, outcomes, control, or all",
+            &a->suites},
+           {"--piece", "LIST", "Piece sizes (256,4KiB,32KiB)", &s.piece},
+           {"--model", "LIST", "Models, in place of --piece", &s.model},
+           {"--layout", "PAIRS", "Layouts", &s.layout},
+           {"--tp", "PAIRS", "Tensor parallel sizes", &s.tp},
+           {"--pp", "PAIRS", "Pipeline parallel sizes", &s.pp},
+           {"--page-size", "PAIRS", "Tokens in a page", &s.page_size},
+           {"--dtype", "PAIRS", "Types; loss is allowed", &s.dtype},
+           {"--tokens", "LIST", "Request lengths (what --size holds)",
+            &s.tokens},
+           {"--concurrency", "LIST", "Requests at once from each peer (1)",
+            &s.concurrency},
+           {"--peers", "LIST", "Prefill processes (1)", &s.peers},
+           {"--transport", "LIST", "Of shm, tcp, grpc and rdma (shm,tcp)",
+            &s.transport},
+           {"--memory", "LIST", "The source's: host, or shared (both for shm)",
+            &s.memory},
+           {"--copy-threads", "LIST", "Each agent's copy threads",
+            &s.copy_threads},
+           {"--size", "BYTES", "Of one round, and the least of a pool",
+            &a->size},
+           {"--rounds", "N", "Timed rounds of each case", &a->rounds},
+           {"--only", "LIST", "Run the cases whose names hold one of these",
+            &a->only},
+           {"--list", "", "Show the cases and run none", &a->list},
+           output("--json", "Write JSON to the file, or else to stdout", 0),
+           output("--csv", "Likewise CSV", 1),
+           output("--html", "Likewise a page with plots", 2),
+           {"--listen", "HOST[:PORT]", "Be the prefill host (port 7410)",
+            &a->listen},
+           {"--connect", "HOST[:PORT]", "Pull from a host that listens",
+            &a->connect}},
+      .run = [a] { return Run(*a); }};
+  a->security.AddOptions(command.options);
+  return command;
+}
+
+}  // namespace kvferry::cli
