@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "agent/base/status.h"
+#include "agent/runtime/sharing.h"
 
 namespace kvferry::runtime {
 
@@ -55,8 +56,13 @@ class Borrowing::Request final : public std::enable_shared_from_this<Request>,
   uint32_t pool() const { return spec_.ticket.origin.pool; }
   bool all_ready() const { return ready_ >= loan_.geometry->layers.size(); }
 
+  Location reader() const {
+    const Location::Kind kind = loan_.geometry->memory;
+    return {kind, kind == Location::Kind::kHost ? 0 : kSameGpu};
+  }
+
   absl::Status WhyNotInPlace() const {
-    return catalog().WhyNotInPlace(pool(), loan_.geometry->memory);
+    return catalog().WhyNotInPlace(pool(), reader());
   }
 
   void CannotMap(const absl::Status& why) {
@@ -76,7 +82,7 @@ class Borrowing::Request final : public std::enable_shared_from_this<Request>,
     }
     v1::Request request;
     *request.mutable_offer() = core::RefOf(spec_.ticket);
-    *request.mutable_open() = catalog().OpenInPlace(pool());
+    *request.mutable_open() = catalog().OpenInPlace(pool(), reader());
     opened_ = true;
     seat_->Send(std::move(request));
   }
@@ -91,12 +97,15 @@ class Borrowing::Request final : public std::enable_shared_from_this<Request>,
       absl::Status status = plan::CheckSame("tag", grant.tag(), spec_.tag);
       status.Update(table.status());
       if (!status.ok()) return Fail(status);
-      loan_ = {loan_.geometry,      catalog().MappingFor(pool(), grant),
-               *std::move(table),   grant.serial(),
-               grant.first_token(), grant.tokens()};
+      loan_ = {
+          loan_.geometry,      catalog().MappingFor(pool(), reader(), grant),
+          *std::move(table),   grant.serial(),
+          grant.first_token(), grant.tokens()};
       if (loan_.mapping == nullptr) {
         status = WhyNotInPlace();
-        status.Update(Refused("the pool is not built on kvferry.allocate"));
+        status.Update(Refused(reader().kind == Location::Kind::kHost
+                                  ? "the pool is not built on kvferry.allocate"
+                                  : "the source cannot export its GPU memory"));
         return CannotMap(status);
       }
     }

@@ -13,8 +13,18 @@ constexpr uint32_t kNoPool = 0;  // Pools count from 1.
 
 }  // namespace
 
+void Catalog::SetLink(const Handshake::Outcome& link) {
+  link_ = link;
+  if (link_.unusable.ok()) return;
+  for (const auto& [pair, negotiation] : std::exchange(negotiations_, {})) {
+    for (const Waiter& waiter : negotiation.waiters)
+      waiter.done(link_.unusable);
+  }
+}
+
 void Catalog::Negotiate(const core::Ticket& ticket, core::PoolPtr destination,
                         Done done) {
+  if (!link_.unusable.ok()) return done(link_.unusable);
   const Pair pair(ticket.origin.pool,
                   destination != nullptr ? destination->id() : kNoPool);
   Negotiation& negotiation = negotiations_[pair];
@@ -93,45 +103,52 @@ absl::StatusOr<Catalog::Terms> Catalog::Settle(uint32_t pool,
 }
 
 absl::Status Catalog::WhyNotInPlace(uint32_t pool,
-                                    Location::Kind reader) const {
+                                    const Location& reader) const {
   const auto remote = remotes_.find(pool);
   if (remote == remotes_.end()) {
     return absl::AbortedError("the offer's pool has been closed");
   }
-  if (link_.kind != transport::Kind::kShm) {
-    return Refused("the transport is ", Name(link_.kind),
-                   ", and only shm, on one host, can map memory");
-  }
-  if (remote->second.geometry->memory != reader) {
+  if (remote->second.geometry->memory != reader.kind) {
     return Refused("the source's memory is on another kind of device");
   }
-  return remote->second.unmappable;
+  if (reader.kind == Location::Kind::kHost ? link_.kind != transport::Kind::kShm
+                                           : !link_.cuda_ipc) {
+    return Refused("the transport is ", Name(link_.kind), ", and only ",
+                   Name(MappingTransport(reader.kind)),
+                   ", on one host, can map this memory");
+  }
+  const auto& tried = remote->second.by_reader;
+  const auto mapped = tried.find(reader.ordinal);
+  return mapped == tried.end() ? absl::OkStatus()
+                               : mapped->second.mapping.status();
 }
 
-v1::Open Catalog::OpenInPlace(uint32_t pool) const {
+v1::Open Catalog::OpenInPlace(uint32_t pool, const Location& reader) const {
   v1::Open open;
   open.set_in_place(true);
-  open.set_describe_memory(remotes_.at(pool).mapping == nullptr);
+  open.set_describe_memory(
+      !remotes_.at(pool).by_reader.contains(reader.ordinal));
   return open;
 }
 
 std::shared_ptr<const core::Mapping> Catalog::MappingFor(
-    uint32_t pool, const v1::Grant& grant) {
-  const auto found = remotes_.find(pool);
-  if (!grant.in_place() || found == remotes_.end()) return nullptr;
-  Remote& remote = found->second;
-  if (remote.mapping == nullptr && remote.unmappable.ok()) {
-    auto mapping = MapMemory(*remote.geometry, grant.memory());
-    if (mapping.ok()) {
-      remote.mapping = *std::move(mapping);
-      remote.counted.emplace(context_.counters, Counter::kMappings);
+    uint32_t pool, const Location& reader, const v1::Grant& grant) {
+  const auto remote = remotes_.find(pool);
+  if (!grant.in_place() || remote == remotes_.end()) return nullptr;
+  const auto [entry, first] =
+      remote->second.by_reader.try_emplace(reader.ordinal);
+  Mapped& mapped = entry->second;
+  if (first) {
+    mapped.mapping =
+        MapMemory(*remote->second.geometry, grant.memory(), reader.ordinal);
+    if (mapped.mapping.ok()) {
+      mapped.counted.emplace(context_.counters, Counter::kMappings);
     } else {
-      remote.unmappable = mapping.status();
       warn_(Cat("streaming a pool that cannot be mapped: ",
-                mapping.status().message()));
+                mapped.mapping.status().message()));
     }
   }
-  return remote.mapping;
+  return mapped.mapping.value_or(nullptr);
 }
 
 void Catalog::ForgetDestination(uint32_t destination) {
@@ -149,7 +166,9 @@ void Catalog::ForgetSource(uint32_t pool) {
     return entry.first.first == pool && entry.second.result;
   });
   if (auto remote = remotes_.extract(pool)) {
-    context_.Dispose(std::move(remote.mapped().mapping));
+    for (auto& [reader, mapped] : remote.mapped().by_reader) {
+      if (mapped.mapping.ok()) context_.Dispose(*std::move(mapped.mapping));
+    }
   }
 }
 

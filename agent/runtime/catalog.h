@@ -29,7 +29,7 @@ class Catalog {
           std::function<void(const std::string&)> warn)
       : context_(context), send_(std::move(send)), warn_(std::move(warn)) {}
 
-  void SetLink(const Handshake::Outcome& link) { link_ = link; }
+  void SetLink(const Handshake::Outcome& link);
 
   // Asks the source once per pair of pools, and remembers a refusal too. `done`
   // may run before this returns, and never runs if the session is lost.
@@ -39,11 +39,12 @@ class Catalog {
   void OnReply(const v1::Reply& reply);
 
   // Why the negotiated pool cannot be read in place. OK if it may be.
-  absl::Status WhyNotInPlace(uint32_t pool, Location::Kind reader) const;
+  absl::Status WhyNotInPlace(uint32_t pool, const Location& reader) const;
   // An Open that asks for all that reading in place needs.
-  v1::Open OpenInPlace(uint32_t pool) const;
+  v1::Open OpenInPlace(uint32_t pool, const Location& reader) const;
   // Maps the pool once. Null where the grant has to be streamed.
   std::shared_ptr<const core::Mapping> MappingFor(uint32_t pool,
+                                                  const Location& reader,
                                                   const v1::Grant& grant);
 
   void ForgetDestination(uint32_t destination);
@@ -61,11 +62,13 @@ class Catalog {
     std::optional<absl::StatusOr<Terms>> result;
     std::optional<telemetry::Held> counted;
   };
+  struct Mapped {
+    absl::StatusOr<std::shared_ptr<const core::Mapping>> mapping;
+    std::optional<telemetry::Held> counted;
+  };
   struct Remote {
     std::shared_ptr<const plan::Geometry> geometry;
-    std::shared_ptr<const core::Mapping> mapping;
-    absl::Status unmappable;
-    std::optional<telemetry::Held> counted;
+    std::map<int, Mapped> by_reader;  // By the ordinal of its device.
   };
 
   void Ask(const Pair& pair);

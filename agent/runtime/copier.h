@@ -27,6 +27,9 @@ class Copier {
         host_accessible_(device_->host_accessible()) {}
 
   bool host_accessible() const { return host_accessible_; }
+  // Of one read in place: enough to hide the cost of a submission, and little
+  // enough that a cancel does not wait long.
+  int64_t slice_bytes() const { return (host_accessible_ ? 8 : 128) << 20; }
 
   // On this thread. Only where host_accessible.
   void RunNow(std::span<const kernels::Copy> copies, kernels::Stores stores);

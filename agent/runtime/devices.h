@@ -2,18 +2,22 @@
 #ifndef KVFERRY_AGENT_RUNTIME_DEVICES_H_
 #define KVFERRY_AGENT_RUNTIME_DEVICES_H_
 
-#include <functional>
-#include <memory>
-
-#include "absl/status/statusor.h"
-#include "agent/device/device.h"
+#include "agent/device/cuda_device.h"
 
 namespace kvferry::runtime {
 
-absl::StatusOr<std::shared_ptr<device::Device>> OpenGpu(int ordinal);
+// The functions of cuda_device.h, which tests replace before any agent starts.
+struct Gpus {
+  static Gpus& Get() {
+    static Gpus gpus;
+    return gpus;
+  }
 
-// Puts another device in CUDA's place. Call it before any agent starts.
-void SetGpuForTesting(std::function<std::shared_ptr<device::Device>(int)> open);
+  decltype(&device::CreateCudaDevice) create = device::CreateCudaDevice;
+  decltype(&device::CudaDeviceUuid) uuid = device::CudaDeviceUuid;
+  decltype(&device::ExportCudaMemory) share = device::ExportCudaMemory;
+  decltype(&device::ImportCudaMemory) map = device::ImportCudaMemory;
+};
 
 }  // namespace kvferry::runtime
 

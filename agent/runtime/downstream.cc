@@ -66,7 +66,18 @@ void Downstream::OnFrame(const v1::Frame& frame, transport::Link& from) {
     Send(from, std::move(reply));
   } else if (request.has_ping()) {
     Send(from, core::ReplyOf(request.id(), absl::OkStatus()));
-  } else if (attached_) {
+  } else if (request.has_fetch() && !streams_) {
+    Send(from,
+         core::ReplyOf(
+             request.id(),
+             Refused("cuda-ipc is the only transport that both sides allow, "
+                     "and it cannot map these pools; allow shm too")));
+  } else if (attached_ ||
+             (greeted_ && (request.has_release() || request.has_renew()))) {
+    // A puller that gave up on its last link speaks here instead.
+    if (control && !in_use_ && !request.has_negotiate() && ucx_ != nullptr) {
+      DropLink();
+    }
     in_use_ = true;
     handshake_deadline_.Cancel();
     if (request.has_negotiate()) {
@@ -90,6 +101,7 @@ absl::Status Downstream::Greet(const v1::Hello& hello) {
         "restart; ask for a new offer"));
   }
   greeted_ = status.ok();
+  if (greeted_ && !attached_) handlers_.attached(channel_->flow());
   if (!greeted_ && !attached_) handshake_deadline_.SetAfter(kPartingTime);
   return status;
 }
@@ -101,7 +113,8 @@ absl::StatusOr<v1::Attach> Downstream::Attach(const v1::Attach& attach) {
     return Refused("the source does not allow this transport");
   }
   transport::Endpoint local;
-  if (*kind != transport::Kind::kGrpc) {
+  streams_ = *kind != transport::Kind::kCudaIpc;
+  if (UsesUcx(*kind)) {
     ucx_inlet_.emplace(
         *context_.loop,
         Inlet::Handlers{

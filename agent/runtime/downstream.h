@@ -44,6 +44,7 @@ class Downstream {
   Loop::Timer handshake_deadline_;
   bool greeted_ = false;
   bool attached_ = false;
+  bool streams_ = true;
   bool in_use_ = false;  // A request has come that is not part of setting up.
   Inlet channel_inlet_;
   std::unique_ptr<control::Channel> channel_;

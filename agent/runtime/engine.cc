@@ -154,7 +154,9 @@ absl::StatusOr<Copier*> Engine::CopierFor(const Location& location) {
   }
   std::shared_ptr<device::Device> device = context_.host_device;
   if (location.kind != Location::Kind::kHost) {
-    KVFERRY_ASSIGN_OR_RETURN(device, OpenGpu(location.ordinal));
+    auto gpu = Gpus::Get().create(location.ordinal, {});
+    if (!gpu.ok()) return Refused("cannot use GPU memory: ", gpu.error);
+    device = std::move(gpu.value);
   }
   return &copiers_.try_emplace(key, context_, std::move(device)).first->second;
 }

@@ -67,13 +67,15 @@ void Handshake::OnHello(const v1::Reply& reply) {
   absl::Status status = core::StatusOf(reply);
   status.Update(core::CheckHello(hello, "the source"));
   if (!status.ok()) return Finish(status);
-  outcome_.source = hello;
+  source_ = hello;
   outcome_.same_host =
       !hello.boot_id().empty() && hello.boot_id() == context_.host.boot_id;
   for (const Kind kind : context_.settings.transports) {
     const auto& theirs = hello.transports();
     const bool shared =
         std::find(theirs.begin(), theirs.end(), Name(kind)) != theirs.end();
+    if (kind == Kind::kCudaIpc)
+      outcome_.cuda_ipc = shared && outcome_.same_host;
     if (!shared || kind == Kind::kCudaIpc || kind == Kind::kRdma ||
         (kind == Kind::kShm && !outcome_.same_host)) {
       continue;
@@ -87,6 +89,8 @@ void Handshake::OnHello(const v1::Reply& reply) {
     }
     candidates_.push_back(kind);
   }
+  // With no link for chunks, the control connection still serves mapped reads.
+  if (outcome_.cuda_ipc) candidates_.push_back(Kind::kCudaIpc);
   TryNext();
 }
 
@@ -94,16 +98,17 @@ void Handshake::TryNext() {
   ucx_.reset();
   inlet_.reset();
   if (candidates_.empty()) {
-    return Finish(
+    outcome_.unusable =
         Refused("no transport works: this agent allows ",
                 TransportsOf(HelloOf(context_, 0)), " and the peer, on ",
                 outcome_.same_host ? "this" : "another", " host, allows ",
-                TransportsOf(outcome_.source), failures_.empty() ? "" : "; ",
-                absl::StrJoin(failures_, "; ")));
+                TransportsOf(source_), failures_.empty() ? "" : "; ",
+                absl::StrJoin(failures_, "; "));
+    return Finish(outcome_);
   }
   outcome_.kind = candidates_.front();
   candidates_.pop_front();
-  if (outcome_.kind != Kind::kGrpc) {
+  if (UsesUcx(outcome_.kind)) {
     inlet_.emplace(*context_.loop, handlers_);
     auto link = context_.ucx->Open(outcome_.kind,
                                    channel_.peer().value_or(Ip()), *inlet_);

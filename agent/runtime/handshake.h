@@ -24,9 +24,12 @@ class Handshake {
     transport::Kind kind;
     int64_t window;
     bool same_host;
+    bool cuda_ipc;  // Both allow it, on one host.
     // Why it is slower than the two sides asked for. Empty where it is not.
     std::string fallback;
-    v1::Hello source;
+    // Why no transport works. Releases and renewals still get through, on the
+    // control connection.
+    absl::Status unusable;
   };
 
   // `handlers` are those of the UCX link, which this object goes on owning.
@@ -58,6 +61,7 @@ class Handshake {
   State state_ = State::kGreeting;
   uint64_t awaited_ = 1;  // The id of the reply that moves us on.
   Outcome outcome_{};
+  v1::Hello source_;
   std::deque<transport::Kind> candidates_;
   std::vector<std::string> failures_;
   int control_pongs_ = 0;

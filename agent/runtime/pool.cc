@@ -10,6 +10,7 @@
 #include "agent/runtime/engine.h"
 #include "agent/runtime/registration.h"
 #include "agent/runtime/sharing.h"
+#include "agent/telemetry/log.h"
 
 namespace kvferry {
 namespace runtime {
@@ -67,6 +68,22 @@ absl::Status CheckWritable(const PoolOptions& options,
     }
   }
   return plan::CheckNoOverlap(geometry);
+}
+
+void Share(const Settings& settings, Registration& pool,
+           std::vector<std::shared_ptr<const void>>& owners) {
+  const bool allowed = settings.Allows(MappingTransport(pool.location.kind));
+  const bool host = pool.location.kind == Location::Kind::kHost;
+  // Host memory is looked up in any case, for its owners.
+  if (!host && !allowed) return;
+  auto memory = ShareMemory(pool, pool.location, owners);
+  if (memory.ok() && allowed) pool.memory = *std::move(memory);
+  if (!memory.ok() && !host) {
+    telemetry::Log(
+        telemetry::Level::kWarning, "a pool of ",
+        plan::Quote(pool.geometry->model),
+        " will stream instead of using cuda-ipc: ", memory.status().message());
+  }
 }
 
 absl::Status CheckTableSize(std::span<const int64_t> pages) {
@@ -144,12 +161,8 @@ absl::StatusOr<Pool> Agent::Register(const PoolOptions& options) const {
   for (const Part& part : options.parts) {
     for (const View& view : part.layers) entry.owners.push_back(view.owner);
   }
-  if (location.kind == Location::Kind::kHost) {
-    v1::Memory memory = runtime::ShareMemory(*pool, entry.owners);
-    if (engine.context().settings.Allows(transport::Kind::kShm)) {
-      pool->memory = std::move(memory);
-    }
-  }
+  pool->location = location;
+  runtime::Share(engine.context().settings, *pool, entry.owners);
   KVFERRY_RETURN_IF_ERROR(engine.activity().AddPool(id, std::move(entry), [&] {
     engine.Post([pool](Parts& parts) { parts.serving.source().AddPool(pool); });
   }));
@@ -236,7 +249,8 @@ absl::StatusOr<Transfer> Pool::Pull(std::span<const std::string> tickets,
                      .keep = options.keep,
                      .gated = options.stream.has_value(),
                      .started = now,
-                     .deadline = now + runtime::Bounded(options.timeout)});
+                     .deadline = now + runtime::Bounded(options.timeout),
+                     .slice_bytes = pool.copier->slice_bytes()});
   auto state = std::make_shared<runtime::TransferState>(state_->agent->engine,
                                                         engine.completions());
   state->geometry = pool.geometry;

@@ -60,10 +60,11 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     }
 
     void OnReply(const v1::Reply& reply) override {
-      run.pull_.OnReply(index, reply,
-                        reply.has_grant() && in_place
-                            ? catalog().MappingFor(pool(), reply.grant())
-                            : nullptr);
+      run.pull_.OnReply(
+          index, reply,
+          reply.has_grant() && in_place
+              ? catalog().MappingFor(pool(), run.location(), reply.grant())
+              : nullptr);
     }
     bool OnChunk(uint64_t id, const core::Chunk& chunk) override {
       return run.OnChunk(*this, id, chunk);
@@ -86,6 +87,10 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     std::shared_ptr<std::byte> buffer;
     Source* from = nullptr;
   };
+
+  const Location& location() const {
+    return Registration::Of(*pull_.spec().pool).location;
+  }
 
   void OnTerms(int source, const absl::StatusOr<Catalog::Terms>& terms) {
     if (!terms.ok()) return pull_.OnLost(source, terms.status());
@@ -119,12 +124,10 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     Source& source = sources_[index];
     if (request.open().in_place()) {
       const Catalog& catalog = source.catalog();
-      source.in_place =
-          catalog
-              .WhyNotInPlace(source.pool(), pull_.spec().pool->geometry->memory)
-              .ok();
+      source.in_place = catalog.WhyNotInPlace(source.pool(), location()).ok();
       *request.mutable_open() =
-          source.in_place ? catalog.OpenInPlace(source.pool()) : v1::Open();
+          source.in_place ? catalog.OpenInPlace(source.pool(), location())
+                          : v1::Open();
     }
     source.seat->Send(std::move(request));
   }

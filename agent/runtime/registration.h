@@ -17,6 +17,7 @@ struct Registration : core::Pool {
     return static_cast<const Registration&>(pool);
   }
 
+  Location location;
   Copier* copier = nullptr;  // The engine's, for this pool's device.
   absl::Status writable;     // Why it cannot be a destination.
 };

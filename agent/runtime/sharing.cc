@@ -4,6 +4,7 @@
 
 #include "agent/base/status.h"
 #include "agent/device/shared_memory.h"
+#include "agent/runtime/devices.h"
 #include "kvferry/memory.h"
 
 namespace kvferry {
@@ -19,56 +20,143 @@ absl::StatusOr<Memory> Allocate(size_t bytes) {
 }
 
 namespace runtime {
+namespace {
 
-v1::Memory ShareMemory(const core::Pool& pool,
-                       std::vector<std::shared_ptr<const void>>& owners) {
+// One allocation, in this process.
+struct Segment {
+  std::span<std::byte> bytes;
+  std::shared_ptr<const void> owner;
+};
+
+// The bytes of each region that views reach. A region itself starts on a page,
+// which may be before its allocation does.
+std::vector<plan::Extent> UsedExtents(const plan::Geometry& geometry) {
+  std::vector<plan::Extent> used;
+  used.reserve(geometry.region_bytes.size());
+  for (const int64_t bytes : geometry.region_bytes)
+    used.push_back({bytes, bytes});
+  for (const plan::Plane& plane : geometry.planes) {
+    int64_t& begin = used[plane.region].begin;
+    begin = std::min(begin, plane.offset + plane.Reach().begin);
+  }
+  return used;
+}
+
+absl::StatusOr<Segment> ShareOnHost(std::span<std::byte> bytes,
+                                    v1::Memory::Segment& message) {
+  const auto memory = SharedMemory::Find(bytes);
+  if (memory == nullptr) return Refused("it is not built on kvferry.allocate");
+  const SharedMemory::Handle handle = memory->handle();
+  message.set_pid(handle.pid);
+  message.set_fd(handle.fd);
+  message.set_name(handle.name);
+  return Segment{memory->bytes(), memory};
+}
+
+absl::StatusOr<Segment> ShareOnGpu(int ordinal, std::span<std::byte> bytes,
+                                   v1::Memory::Segment& message) {
+  const auto shared = Gpus::Get().share(ordinal, bytes.data());
+  const auto uuid = Gpus::Get().uuid(ordinal);
+  if (!shared.ok() || !uuid.ok()) return Refused(shared.error, uuid.error);
+  const device::CudaExport& whole = shared.value;
+  if (bytes.data() + bytes.size() > whole.base + whole.size) {
+    return Refused("one of its views spans two allocations");
+  }
+  message.set_cuda_handle(whole.handle);
+  message.set_cuda_bytes(whole.size);
+  message.set_gpu(uuid.value);
+  return Segment{{const_cast<std::byte*>(whole.base), whole.size}};
+}
+
+absl::StatusOr<Segment> MapOnHost(const v1::Memory::Segment& message) {
+  std::string error;
+  const auto memory =
+      SharedMemory::Map({message.pid(), message.fd(), message.name()}, error);
+  if (memory == nullptr) return Refused(error);
+  return Segment{memory->bytes(), memory};
+}
+
+absl::StatusOr<Segment> MapOnGpu(int ordinal,
+                                 const v1::Memory::Segment& message) {
+  const auto mapped =
+      Gpus::Get().map(ordinal, message.cuda_handle(), message.cuda_bytes());
+  if (!mapped.ok()) return Refused(mapped.error);
+  return Segment{{mapped.value.get(), message.cuda_bytes()}, mapped.value};
+}
+
+absl::StatusOr<int> FindGpu(const std::string& wanted) {
+  for (int ordinal = 0;; ++ordinal) {
+    const auto uuid = Gpus::Get().uuid(ordinal);
+    if (!uuid.ok()) {
+      return Refused("its GPU ", plan::Quote(wanted),
+                     " is not visible here; check CUDA_VISIBLE_DEVICES");
+    }
+    if (uuid.value == wanted) return ordinal;
+  }
+}
+
+}  // namespace
+
+transport::Kind MappingTransport(Location::Kind memory) {
+  return memory == Location::Kind::kHost ? transport::Kind::kShm
+                                         : transport::Kind::kCudaIpc;
+}
+
+absl::StatusOr<v1::Memory> ShareMemory(
+    const core::Pool& pool, const Location& location,
+    std::vector<std::shared_ptr<const void>>& owners) {
   v1::Memory message;
-  std::vector<std::shared_ptr<const SharedMemory>> segments;
-  for (size_t i = 0; i < pool.regions.size(); ++i) {
-    const auto memory = SharedMemory::Find(
-        {pool.regions[i], static_cast<size_t>(pool.geometry->region_bytes[i])});
-    if (memory == nullptr) return {};
+  Segment segment;
+  const std::vector<plan::Extent> used = UsedExtents(*pool.geometry);
+  for (size_t i = 0; i < used.size(); ++i) {
+    const std::span bytes(pool.regions[i] + used[i].begin,
+                          pool.regions[i] + used[i].end);
     // Regions are in order of address, so those of one segment are together.
-    if (segments.empty() || segments.back() != memory) {
-      segments.push_back(memory);
-      const SharedMemory::Handle handle = memory->handle();
-      v1::Memory::Segment& segment = *message.add_segments();
-      segment.set_pid(handle.pid);
-      segment.set_fd(handle.fd);
-      segment.set_name(handle.name);
+    if (i == 0 || bytes.data() + bytes.size() >
+                      segment.bytes.data() + segment.bytes.size()) {
+      v1::Memory::Segment& added = *message.add_segments();
+      KVFERRY_ASSIGN_OR_RETURN(
+          segment, location.kind == Location::Kind::kHost
+                       ? ShareOnHost(bytes, added)
+                       : ShareOnGpu(location.ordinal, bytes, added));
+      owners.push_back(segment.owner);
     }
     v1::Memory::Region& region = *message.add_regions();
-    region.set_segment(segments.size() - 1);
-    region.set_offset(pool.regions[i] - memory->bytes().data());
+    region.set_segment(message.segments_size() - 1);
+    region.set_offset(pool.regions[i] - segment.bytes.data());
   }
-  owners.insert(owners.end(), segments.begin(), segments.end());
   return message;
 }
 
 absl::StatusOr<std::shared_ptr<const core::Mapping>> MapMemory(
-    const plan::Geometry& geometry, const v1::Memory& memory) {
+    const plan::Geometry& geometry, const v1::Memory& memory, int ordinal) {
   const absl::Status misfit = Refused("its memory does not fit its geometry");
   if (memory.regions_size() != geometry.region_bytes.size() ||
-      memory.segments_size() > memory.regions_size()) {
+      memory.segments_size() > memory.regions_size() ||
+      memory.segments().empty()) {
     return misfit;
   }
-  auto mapping = std::make_shared<core::Mapping>();
-  mapping->transport = "shm";
-  std::vector<std::span<std::byte>> segments;
-  for (const v1::Memory::Segment& segment : memory.segments()) {
-    std::string error;
-    auto mapped =
-        SharedMemory::Map({segment.pid(), segment.fd(), segment.name()}, error);
-    if (mapped == nullptr) return Refused(error);
-    segments.push_back(mapped->bytes());
-    mapping->owners.push_back(std::move(mapped));
+  const bool host = geometry.memory == Location::Kind::kHost;
+  if (!host && ordinal == kSameGpu) {
+    KVFERRY_ASSIGN_OR_RETURN(ordinal, FindGpu(memory.segments(0).gpu()));
   }
-  for (const v1::Memory::Region& region : memory.regions()) {
+  auto mapping = std::make_shared<core::Mapping>();
+  mapping->location = {geometry.memory, host ? 0 : ordinal};
+  mapping->transport = Name(MappingTransport(geometry.memory));
+  std::vector<std::span<std::byte>> segments;
+  for (const v1::Memory::Segment& message : memory.segments()) {
+    KVFERRY_ASSIGN_OR_RETURN(Segment segment, host
+                                                  ? MapOnHost(message)
+                                                  : MapOnGpu(ordinal, message));
+    segments.push_back(segment.bytes);
+    mapping->owners.push_back(std::move(segment.owner));
+  }
+  for (const plan::Extent& used : UsedExtents(geometry)) {
+    const v1::Memory::Region& region = memory.regions(mapping->regions.size());
     if (region.segment() >= segments.size()) return misfit;
     const std::span<std::byte> segment = segments[region.segment()];
-    const int64_t bytes = geometry.region_bytes[mapping->regions.size()];
-    if (region.offset() < 0 ||
-        region.offset() > static_cast<int64_t>(segment.size()) - bytes) {
+    if (region.offset() < -used.begin ||
+        region.offset() > static_cast<int64_t>(segment.size()) - used.end) {
       return misfit;
     }
     mapping->regions.push_back(segment.data() + region.offset());

@@ -1,4 +1,5 @@
-// Lets a puller on this host address a source's pool.
+// Lets a puller on this host address a source's pool: host memory from
+// Allocate, or GPU memory over CUDA IPC.
 #ifndef KVFERRY_AGENT_RUNTIME_SHARING_H_
 #define KVFERRY_AGENT_RUNTIME_SHARING_H_
 
@@ -7,17 +8,26 @@
 
 #include "absl/status/statusor.h"
 #include "agent/core/pull.h"
+#include "agent/transport/kind.h"
 
 namespace kvferry::runtime {
 
-// Empty unless all of the pool lies in memory from Allocate. Adds that memory
-// to `owners`.
-v1::Memory ShareMemory(const core::Pool& pool,
-                       std::vector<std::shared_ptr<const void>>& owners);
+// For a reader's ordinal: the GPU that holds the memory.
+inline constexpr int kSameGpu = -1;
 
-// Checks that every region of the geometry lies inside what was mapped.
+// The transport that maps this kind of memory.
+transport::Kind MappingTransport(Location::Kind memory);
+
+// Fails unless all of the pool can be shared. Adds what must stay alive for
+// that to `owners`.
+absl::StatusOr<v1::Memory> ShareMemory(
+    const core::Pool& pool, const Location& location,
+    std::vector<std::shared_ptr<const void>>& owners);
+
+// Checks that every view of the geometry lies inside what was mapped. GPU
+// memory is mapped for the GPU with this ordinal.
 absl::StatusOr<std::shared_ptr<const core::Mapping>> MapMemory(
-    const plan::Geometry& geometry, const v1::Memory& memory);
+    const plan::Geometry& geometry, const v1::Memory& memory, int ordinal);
 
 }  // namespace kvferry::runtime
 

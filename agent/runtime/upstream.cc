@@ -67,10 +67,14 @@ void Upstream::OnHandshake(absl::StatusOr<Handshake::Outcome> outcome) {
   }
   ready_ = true;
   window_ = outcome->window;
-  catalog_.SetLink(*outcome);
   for (v1::Request& request : std::exchange(waiting_, {})) {
-    Send(std::move(request));
+    if (outcome->unusable.ok() || !request.has_negotiate()) {
+      Send(std::move(request));
+    }
   }
+  catalog_.SetLink(*outcome);
+  // A later pull tries the transports again.
+  if (!outcome->unusable.ok()) Retire();
 }
 
 void Upstream::Send(v1::Request request) {

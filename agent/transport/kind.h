@@ -18,6 +18,10 @@ inline std::string_view Name(Kind kind) {
   return kKindNames[static_cast<int>(kind)];
 }
 
+inline bool UsesUcx(Kind kind) {
+  return kind != Kind::kCudaIpc && kind != Kind::kGrpc;
+}
+
 inline std::optional<Kind> FindKind(std::string_view name) {
   for (size_t i = 0; i < kKindNames.size(); ++i) {
     if (kKindNames[i] == name) return static_cast<Kind>(i);

@@ -10,6 +10,7 @@
 #include "agent/base/status.h"
 #include "agent/transport/host.h"
 #include "agent/transport/ucx_context.h"
+#include "agent/transport/ucx_log.h"
 #include "agent/transport/ucx_send.h"
 
 namespace kvferry::transport {
@@ -270,6 +271,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
 
 absl::StatusOr<std::unique_ptr<UcxLink>> Ucx::Open(Kind kind, const Ip& peer,
                                                    Link::Receiver& receiver) {
+  CaptureUcxLog();
   std::string interface;
   if (kind == Kind::kTcp) {
     KVFERRY_ASSIGN_OR_RETURN(interface, InterfaceToward(peer));

@@ -34,7 +34,7 @@ void AddBothWays(Settings& settings, const std::string& prefix,
 }
 
 Settings SettingsFor(Kind kind, const std::string& interface, bool v4) {
-  Settings settings = {{"WARN_INVALID_CONFIG", "n"}, {"RNDV_THRESH", "inf"}};
+  Settings settings = {{"RNDV_THRESH", "inf"}};
   if (kind == Kind::kShm) {
     const char* transports = std::getenv("KVFERRY_UCX_SHM_TLS");
     settings.emplace_back("TLS", transports ? transports : "sysv,posix");

@@ -4,10 +4,6 @@ if(NOT KVFERRY_CUDA)
   return()
 endif()
 
-if(NOT TARGET kvferry_device_cuda)
-  include(${PROJECT_SOURCE_DIR}/agent/device/cuda.cmake)
-endif()
-
 add_library(gpu_test_objects OBJECT benchmark.cc device_test.cc main.cc)
 target_link_libraries(gpu_test_objects PUBLIC kvferry_kernel_cases kvferry_kernels_cuda_host)
 

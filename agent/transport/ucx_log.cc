@@ -1,0 +1,36 @@
+#include "agent/transport/ucx_log.h"
+
+#include <ucs/debug/log_def.h>
+
+#include <array>
+#include <cstdio>
+#include <mutex>
+
+#include "agent/telemetry/log.h"
+
+namespace kvferry::transport {
+namespace {
+
+thread_local bool captured = false;
+
+ucs_log_func_rc_t Forward(const char* /*file*/, unsigned /*line*/,
+                          const char* /*function*/, ucs_log_level_t level,
+                          const ucs_log_component_config_t* /*component*/,
+                          const char* format, va_list arguments) {
+  if (!captured || level == UCS_LOG_LEVEL_FATAL)
+    return UCS_LOG_FUNC_RC_CONTINUE;
+  std::array<char, 1024> line;
+  std::vsnprintf(line.data(), line.size(), format, arguments);
+  telemetry::Log(telemetry::Level::kInfo, "UCX: ", line.data());
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+}  // namespace
+
+void CaptureUcxLog() {
+  static std::once_flag installed;
+  std::call_once(installed, ucs_log_push_handler, Forward);
+  captured = true;
+}
+
+}  // namespace kvferry::transport

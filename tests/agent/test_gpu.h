@@ -1,0 +1,46 @@
+// Stands in for CUDA. Its memory faults when the host touches it, and its work
+// ends late and out of order.
+#ifndef KVFERRY_TESTS_AGENT_TEST_GPU_H_
+#define KVFERRY_TESTS_AGENT_TEST_GPU_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace kvferry::test {
+
+// Makes agents use it. Safe to repeat.
+void InstallTestGpu();
+
+struct GpuMemory {
+  std::byte* device;  // What a pool is given.
+  std::byte* host;    // The same bytes, for the test.
+  std::shared_ptr<const void> owner;
+};
+
+// It starts inside a larger allocation, and off a page, as PyTorch's does.
+GpuMemory AllocateOnGpu(size_t bytes, bool exportable = true);
+
+// A stream whose earlier work lasts until Finish.
+class TestStream {
+ public:
+  TestStream();
+  ~TestStream();
+
+  uintptr_t handle() const { return reinterpret_cast<uintptr_t>(this); }
+  void Finish() const;
+};
+
+// While it lives, submitted work waits; with `fail`, it then ends in an error.
+class GpuPause {
+ public:
+  explicit GpuPause(bool fail = false);
+  ~GpuPause();
+
+  // Blocks until some work is waiting.
+  static void AwaitWork();
+};
+
+}  // namespace kvferry::test
+
+#endif  // KVFERRY_TESTS_AGENT_TEST_GPU_H_
