@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_custom_target(kvferry_tests)
+
 # kvferry_test(NAME SOURCES file... DEPS target...) adds one GoogleTest program.
 function(kvferry_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
@@ -12,7 +14,8 @@ function(kvferry_test name)
   # Assertion macros are slow to optimize, and the code under test is elsewhere.
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Og>)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES TIMEOUT 600)
+                       PROPERTIES TIMEOUT 600 LABELS gtest)
+  add_dependencies(kvferry_tests ${name})
 endfunction()
 
 add_subdirectory(libhurray)
