@@ -77,6 +77,10 @@ class OfferBook {
   void Tick();
   std::optional<Time> NextDeadline() const;
 
+  bool empty() const {
+    return entries_.empty() && deadlines_.empty() && awaited_ == 0;
+  }
+
  private:
   enum class State { kAwaited, kLive, kEnding };
   struct Entry {

@@ -215,6 +215,13 @@ absl::StatusOr<plan::Walk> Source::WalkOf(const Peer& peer, const Claim& claim,
   return plan::Walk(std::move(plan), fetch.begin(), fetch.end());
 }
 
+bool Source::idle() const {
+  return offers_.empty() && early_ == 0 && readers_by_key_.empty() &&
+         std::all_of(peers_.begin(), peers_.end(), [](const auto& peer) {
+           return peer.second.readers.empty() && peer.second.turns.empty();
+         });
+}
+
 void Source::OnFinal(uint64_t serial, OfferEnd end) {
   effects_.OnFinal(serial, end);
 }

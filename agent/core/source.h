@@ -100,6 +100,8 @@ class Source : private OfferBook::Listener {
   bool Pump();
 
   int64_t plans() const { return plans_; }
+  // Whether it holds nothing of any offer or reader.
+  bool idle() const;
 
  private:
   struct Peer {
