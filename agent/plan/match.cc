@@ -59,7 +59,9 @@ std::string WhyConvert(const Match& match) {
     return "the elements of a head lie in another order";
   }
   const auto apart = [](const Match::Side& side) {
-    return std::abs(side.layout.head) > HeadSpan(side);
+    // With one page, heads that lie outside the pages are end to end.
+    const int64_t gap = std::abs(side.layout.head) - HeadSpan(side);
+    return gap > 0 || (gap == 0 && side.layout.page == 0);
   };
   const bool same_heads = match.heads.count == 1 ||
                           SameAxis(from, to, &Layout::head) ||
