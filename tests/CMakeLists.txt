@@ -26,3 +26,8 @@ add_subdirectory(gpu)
 add_subdirectory(agent)
 
 add_subdirectory(cli)
+
+add_subdirectory(core)
+add_subdirectory(fuzz)
+add_subdirectory(sim)
+add_subdirectory(compat)

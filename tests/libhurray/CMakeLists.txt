@@ -9,9 +9,3 @@ add_test(NAME HurrayPackage.BuildsAloneAndInstalls
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh
           ${CMAKE_CURRENT_BINARY_DIR}/package -G ${CMAKE_GENERATOR}
           -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
-
-add_test(NAME HurrayFuzz.ReadersSurviveABriefRun
-  COMMAND ${PROJECT_SOURCE_DIR}/tests/fuzz/hurray_fuzz.sh
-          ${CMAKE_CURRENT_BINARY_DIR}/fuzz 4)
-set_tests_properties(HurrayFuzz.ReadersSurviveABriefRun PROPERTIES
-  SKIP_RETURN_CODE 77 TIMEOUT 900)

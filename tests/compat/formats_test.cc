@@ -1,0 +1,67 @@
+#include "absl/strings/escaping.h"
+#include "agent/base/status.h"
+#include "google/protobuf/text_format.h"
+#include "tests/compat/records.h"
+#include "tests/core/rig.h"
+#include "tests/core/status_matcher.h"
+
+namespace kvferry::test {
+namespace {
+
+TEST(V1, IssuersGiveTheRecordedTickets) {
+  for (const auto& record : ReadRecords("tickets")) {
+    const auto issuer = core::Issuer::Parse(record.at(1)).value();
+    const core::Origin& origin = issuer.origin;
+    EXPECT_EQ(Cat(origin.address.ToString(), " ", origin.incarnation, " ",
+                  origin.pool),
+              record.at(0));
+    EXPECT_EQ(issuer.Named(record.at(2)).ToString(), record.at(3));
+    EXPECT_TRUE(core::Ticket::Parse(record.at(3)).value().named);
+    const auto unnamed = core::Ticket::Parse(record.at(4)).value();
+    EXPECT_FALSE(unnamed.named);
+    EXPECT_EQ(issuer.Unnamed(unnamed.key).ToString(), record.at(4));
+  }
+}
+
+TEST(V1, MessagesKeepTheirMeaning) {
+  for (const auto& record : ReadRecords("messages")) {
+    v1::Frame meant;
+    ASSERT_TRUE(
+        google::protobuf::TextFormat::ParseFromString(record[0], &meant));
+    EXPECT_EQ(absl::BytesToHexString(meant.SerializeAsString()), record.at(1))
+        << record[0];
+  }
+}
+
+TEST(V1, AnotherVersionOrARequiredFeatureIsRefused) {
+  v1::Hello hello;
+  hello.set_version(1);
+  hello.add_transports("one that is yet to be written");
+  EXPECT_TRUE(core::CheckHello(hello, "the source").ok());
+  hello.add_required_features("growing offers");
+  EXPECT_TRUE(Fails(core::CheckHello(hello, "the source"), Code::kUnimplemented,
+                    "the source requires the feature \"growing offers\""));
+  hello.set_version(2);
+  EXPECT_TRUE(Fails(core::CheckHello(hello, "the puller"), Code::kUnimplemented,
+                    "the puller speaks protocol version 2"));
+  EXPECT_TRUE(Fails(core::Ticket::Parse("kvf2/10.0.0.7:7400/AAAA").status(),
+                    Code::kInvalidArgument, "version"));
+}
+
+TEST(V1, AnUnknownRequestIsRefusedAndTheSessionGoesOn) {
+  Rig rig({{}}, {});
+  v1::Request request;
+  // The id 7, and an empty body in field 100.
+  ASSERT_TRUE(request.ParseFromString(absl::HexStringToBytes("0807a20600")));
+  rig.source.OnRequest(0, request);
+  const v1::Reply& reply = rig.packets.at(0).frame.reply();
+  EXPECT_EQ(reply.id(), 7);
+  EXPECT_TRUE(Fails(core::StatusOf(reply), Code::kUnimplemented, "upgrade"));
+  rig.Offer();
+  rig.Pull();
+  rig.Close();
+  EXPECT_TRUE(rig.Arrived());
+}
+
+}  // namespace
+}  // namespace kvferry::test

@@ -1,0 +1,80 @@
+// KVFERRY_SIM_SEED=N replays one schedule and prints its events.
+// KVFERRY_SIM_SCHEDULES=N runs that many.
+#include <cstdlib>
+#include <iostream>
+
+#include "gtest/gtest.h"
+#include "tests/sim/world.h"
+
+namespace kvferry::sim {
+namespace {
+
+// A simulation that never got to one of these would prove nothing about it.
+constexpr const char* kOutcomes[] = {
+    "no fault",
+    "pull OK",
+    "pull ABORTED",
+    "pull CANCELLED",
+    "pull DATA_LOSS",
+    "pull DEADLINE_EXCEEDED",
+    "pull FAILED_PRECONDITION",
+    "pull INTERNAL",
+    "pull UNAVAILABLE",
+    "relocate over shm",
+    "relocate over tcp",
+    "convert over shm",
+    "convert over tcp",
+    "succeeded through a copy of the heads",
+    "a pull waited for its writes",
+    "used a layer early",
+    "retracted layers",
+    "too late to retract",
+    "failed after a wrong layer was used",
+    "kept",
+    "offer released",
+    "offer expired",
+    "offer revoked",
+    "renewed",
+    "opened before its offer",
+    "released before its offer",
+    "packed after a disconnect",
+    "an offer outlived its lease for a pack",
+};
+
+TEST(Simulation, KeepsTheGuaranteesOnEverySchedule) {
+  Tally tally;
+  if (const char* seed = std::getenv("KVFERRY_SIM_SEED")) {
+    EXPECT_EQ(Simulate(std::stoull(seed), tally, /*trace=*/true), "");
+    return;
+  }
+  const char* count = std::getenv("KVFERRY_SIM_SCHEDULES");
+  const uint64_t schedules = count != nullptr ? std::stoull(count) : 10'000;
+  Tally failures;
+  for (uint64_t seed = 0; seed < schedules; ++seed) {
+    const std::string broken = Simulate(seed, tally, /*trace=*/false);
+    if (!broken.empty() && ++failures[broken] == 1) {
+      ADD_FAILURE() << "broken: " << broken
+                    << "\nreplay it with KVFERRY_SIM_SEED=" << seed;
+    }
+  }
+  for (const auto& [claim, times] : failures) {
+    std::cout << times << " schedules broke: " << claim << "\n";
+  }
+  for (const char* outcome : kOutcomes) {
+    std::cout << tally[outcome] << "\t" << outcome << "\n";
+    EXPECT_GE(tally[outcome], 3) << outcome;
+  }
+}
+
+TEST(Simulation, ASeedReplaysItsSchedule) {
+  Tally first;
+  Tally second;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    Simulate(seed, first, /*trace=*/false);
+    Simulate(99 - seed, second, /*trace=*/false);
+  }
+  EXPECT_EQ(first, second);
+}
+
+}  // namespace
+}  // namespace kvferry::sim
