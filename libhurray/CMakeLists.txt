@@ -43,7 +43,9 @@ add_library(hurray STATIC
   src/views.cc
   src/wire.cc)
 add_library(hurray::hurray ALIAS hurray)
-set_target_properties(hurray PROPERTIES POSITION_INDEPENDENT_CODE ON)
+# One unit builds in a third of the time, as the headers dominate.
+set_target_properties(hurray PROPERTIES POSITION_INDEPENDENT_CODE ON
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_features(hurray PUBLIC cxx_std_20)
 target_include_directories(hurray
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

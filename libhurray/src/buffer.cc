@@ -47,19 +47,24 @@ absl::StatusOr<Buffer> CopyOf(std::string_view bytes) {
 }
 
 absl::StatusOr<Buffer> MapFile(const std::string& path) {
-  HURRAY_RETURN_IF_ERROR(internal::CheckPath(path));
+  internal::FileDescriptor file;
+  return internal::OpenAndMap(path, file);
+}
+
+absl::StatusOr<Buffer> internal::OpenAndMap(const std::string& path,
+                                            FileDescriptor& file) {
+  HURRAY_RETURN_IF_ERROR(CheckPath(path));
   // Opening a pipe would otherwise wait for a writer.
-  const internal::FileDescriptor file(
-      open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  file = FileDescriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat info{};
   if (!file.ok() || fstat(file.get(), &info) != 0) {
-    return internal::FileError("open", path);
+    return FileError("open", path);
   }
-  if (!S_ISREG(info.st_mode)) return internal::NotRegular(path);
+  if (!S_ISREG(info.st_mode)) return NotRegular(path);
   if (info.st_size == 0) return Buffer();
   void* address = mmap(nullptr, info.st_size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);
-  if (address == MAP_FAILED) return internal::FileError("map", path);
+  if (address == MAP_FAILED) return FileError("map", path);
   return Own(address, info.st_size);
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <iterator>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -57,7 +58,8 @@ constexpr TypeInfo kTypes[] = {
     {kComplex64, "complex64", 64, TypeKind::kComplex, "c64 cfloat"},
     {kComplex128, "complex128", 128, TypeKind::kComplex, "c128 cdouble"},
 };
-constexpr TypeInfo kUnknown = {{}, "unknown", 0, TypeKind::kUnknown, ""};
+constexpr TypeInfo kUnknown = {kLastExtension, "unknown", 0, TypeKind::kUnknown,
+                               ""};
 
 constexpr auto kByTag = [] {
   std::array<const TypeInfo*, 256> table{};
@@ -68,11 +70,9 @@ constexpr auto kByTag = [] {
   return table;
 }();
 
-constexpr auto kAll = [] {
-  std::array<ElementType, std::size(kTypes)> all{};
-  for (size_t i = 0; i < all.size(); ++i) all[i] = kTypes[i].type;
-  return all;
-}();
+constexpr auto kAll = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+  return std::array{kTypes[kIndex].type...};
+}(std::make_index_sequence<std::size(kTypes)>());
 
 const TypeInfo& Info(ElementType type) {
   return *kByTag[static_cast<uint8_t>(type)];

@@ -2,6 +2,7 @@
 #include "hurray/file.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "src/records.h"
 #include "src/text.h"
@@ -11,11 +12,12 @@ namespace hurray {
 using internal::Quote;
 using internal::Within;
 
-absl::StatusOr<File> File::Open(const std::string& path) {
-  HURRAY_TRY(bytes, MapFile(path));
-  absl::StatusOr<File> file = Parse(bytes);
-  if (!file.ok()) return Within(Quote(path), file.status());
-  return file;
+void File::SortNames() {
+  by_name_.resize(records_.size());
+  std::iota(by_name_.begin(), by_name_.end(), 0);
+  std::sort(by_name_.begin(), by_name_.end(), [&](size_t a, size_t b) {
+    return records_[a].placement.name < records_[b].placement.name;
+  });
 }
 
 absl::StatusOr<Tensor> File::Get(std::string_view name) const {

@@ -75,9 +75,9 @@ MetadataItem ReadItem(WireReader& in, MetadataType type) {
 }
 
 MetadataValue ReadValue(WireReader& in) {
-  auto type = in.Get<MetadataType>("value_tag");
+  MetadataType type{in.Get<uint8_t>("value_tag")};
   const bool is_array = type == MetadataType{kArrayTag};
-  if (is_array) type = in.Get<MetadataType>("element_tag");
+  if (is_array) type = MetadataType{in.Get<uint8_t>("element_tag")};
   in.Require(IsItemType(type), "not a value type of Hurray 1.0");
   if (!is_array) return ReadItem(in, type);
   MetadataArray array{type};

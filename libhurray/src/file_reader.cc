@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <utility>
 
 #include "hurray/file.h"
 #include "src/file_format.h"
+#include "src/mapping.h"
 #include "src/records.h"
 #include "src/text.h"
 
@@ -25,10 +25,10 @@ using internal::WireReader;
 // front to back, so that every byte belongs to one thing or is padding.
 class File::Parser {
  public:
-  Parser(const Buffer& buffer, File& file)
-      : buffer_(buffer), bytes_(buffer.chars()), file_(file) {}
+  // `fd` is the open file that `buffer` maps, or -1.
+  Parser(const Buffer& buffer, int fd) : buffer_(buffer), fd_(fd) {}
 
-  absl::Status Run() {
+  absl::StatusOr<File> Run() {
     HURRAY_RETURN_IF_ERROR(ReadHeader());
     HURRAY_RETURN_IF_ERROR(ReadTrailer());
     HURRAY_RETURN_IF_ERROR(ReadIndex());
@@ -44,7 +44,9 @@ class File::Parser {
       HURRAY_RETURN_IF_ERROR(Finish(in));
     }
     HURRAY_RETURN_IF_ERROR(Claim(index_));
-    return Claim({trailer_, kTrailerBytes});
+    HURRAY_RETURN_IF_ERROR(Claim({trailer_, kTrailerBytes}));
+    file_.SortNames();
+    return std::move(file_);
   }
 
  private:
@@ -61,8 +63,21 @@ class File::Parser {
   bool strict() const { return file_.header_.version_minor == 0; }
   bool Has(uint32_t flag) const { return (file_.header_.flags & flag) != 0; }
 
-  WireReader ReaderOf(Range range, const char* what) const {
-    return {bytes_.substr(range.offset, range.length), range.offset, what};
+  // The result lasts until the next call. Small reads go around the mapping,
+  // where each costs a page fault, and in a large file a page table too.
+  std::string_view Read(Range range) {
+    constexpr size_t kSmall = 64 << 10;
+    const std::string_view mapped =
+        buffer_.chars().substr(range.offset, range.length);
+    if (fd_ < 0 || mapped.empty() || mapped.size() > kSmall) return mapped;
+    scratch_.resize(mapped.size());
+    const ssize_t got =
+        pread(fd_, scratch_.data(), mapped.size(), range.offset);
+    return got == std::ssize(mapped) ? scratch_ : mapped;
+  }
+
+  WireReader ReaderOf(Range range, const char* what) {
+    return {Read(range), range.offset, what};
   }
 
   void Reserved(WireReader& in, size_t count) const {
@@ -77,10 +92,12 @@ class File::Parser {
 
   // Moves past the padding before `range`, and past the range itself.
   absl::Status Claim(Range range) {
-    const size_t stray =
-        bytes_.substr(0, range.offset).find_first_not_of('\0', claimed_);
-    if (stray != std::string_view::npos && strict()) {
-      return Malformed("padding", stray, "must be zero");
+    const std::string_view gap = Read({claimed_, range.offset - claimed_});
+    const bool zeros =
+        gap.empty() || (gap[0] == 0 && gap.starts_with(gap.substr(1)));
+    if (!zeros && strict()) {
+      return Malformed("padding", claimed_ + gap.find_first_not_of('\0'),
+                       "must be zero");
     }
     claimed_ = range.offset + range.length;
     return absl::OkStatus();
@@ -116,14 +133,15 @@ class File::Parser {
   }
 
   absl::Status ReadTrailer() {
-    if (bytes_.size() < kFileHeaderBytes + kTrailerBytes ||
-        !bytes_.ends_with(internal::kTrailerMagic)) {
+    if (buffer_.size < kFileHeaderBytes + kTrailerBytes ||
+        Read({buffer_.size - 4, 4}) != internal::kTrailerMagic) {
       return Malformed(
-          "trailer_magic", bytes_.size() - 4,
+          "trailer_magic", buffer_.size - 4,
           "a Hurray file ends with HRRY; this one may be cut short");
     }
-    trailer_ = bytes_.size() - kTrailerBytes;
-    WireReader in = ReaderOf({trailer_, kTrailerBytes}, "the file");
+    trailer_ = buffer_.size - kTrailerBytes;
+    const std::string trailer(Read({trailer_, kTrailerBytes}));
+    WireReader in(trailer, trailer_, "the file");
     in.Value("index_offset", index_.offset);
     in.Require(index_.offset % kSectionAlignment == 0 &&
                    Fits(index_, first_descriptor_, trailer_),
@@ -147,9 +165,8 @@ class File::Parser {
     if (!Has(internal::kHasIndexCrc)) {
       in.Require(crc == 0, "must be zero without the flag HAS_INDEX_CRC32C");
     } else if (in.ok()) {
-      in.Require(
-          crc == internal::Crc32c(bytes_.substr(index_.offset, index_.length)),
-          "does not match, so the index is damaged");
+      in.Require(crc == internal::Crc32c(Read(index_)),
+                 "does not match, so the index is damaged");
     }
     Reserved(in, 4);
     return in.status();
@@ -209,15 +226,15 @@ class File::Parser {
                    "is misaligned, or is not where a descriptor can be");
     }
     HURRAY_RETURN_IF_ERROR(Claim(range));
-    HURRAY_TRY(length, internal::DescriptorLength(bytes_.substr(range.offset),
-                                                  range.offset));
+    HURRAY_TRY(length,
+               internal::DescriptorLength(
+                   Read({range.offset, internal::kPrefixBytes}), range.offset));
     if (length != range.length) {
       return Blame(
           entry, "descriptor_length", 8,
           Cat("is ", range.length, ", but the descriptor says ", length));
     }
-    return internal::DecodeAt(bytes_.substr(range.offset, length),
-                              range.offset);
+    return internal::DecodeAt(Read(range), range.offset);
   }
 
   absl::Status ReadBuffers(const Entry& entry, Unbound& tensor) {
@@ -249,8 +266,9 @@ class File::Parser {
   }
 
   const Buffer& buffer_;
-  std::string_view bytes_;
-  File& file_;
+  int fd_;
+  std::string scratch_;
+  File file_;
   uint64_t first_descriptor_ = 0;
   uint64_t tensors_end_ = 0;
   Range metadata_;
@@ -262,15 +280,14 @@ class File::Parser {
 };
 
 absl::StatusOr<File> File::Parse(const Buffer& bytes) {
-  File file;
-  HURRAY_RETURN_IF_ERROR(Parser(bytes, file).Run());
-  file.by_name_.resize(file.records_.size());
-  std::iota(file.by_name_.begin(), file.by_name_.end(), 0);
-  std::sort(file.by_name_.begin(), file.by_name_.end(),
-            [&](size_t a, size_t b) {
-              return file.records_[a].placement.name <
-                     file.records_[b].placement.name;
-            });
+  return Parser(bytes, -1).Run();
+}
+
+absl::StatusOr<File> File::Open(const std::string& path) {
+  internal::FileDescriptor opened;
+  HURRAY_TRY(bytes, internal::OpenAndMap(path, opened));
+  absl::StatusOr<File> file = Parser(bytes, opened.get()).Run();
+  if (!file.ok()) return internal::Within(Quote(path), file.status());
   return file;
 }
 

@@ -6,7 +6,10 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <string>
 #include <utility>
+
+#include "hurray/buffer.h"
 
 namespace hurray::internal {
 
@@ -37,6 +40,10 @@ class FileDescriptor {
  private:
   int fd_;
 };
+
+// MapFile, which also leaves the file open.
+absl::StatusOr<Buffer> OpenAndMap(const std::string& path,
+                                  FileDescriptor& file);
 
 }  // namespace hurray::internal
 

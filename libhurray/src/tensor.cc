@@ -165,6 +165,10 @@ absl::StatusOr<Tensor> Tensor::Compact() const {
   if (!state_->is_view || IsDynamic(shape())) return *this;
   const bool whole_bytes =
       nbytes() && *nbytes() * 8 == *size() * BitWidth(descriptor());
+  if (whole_bytes && Tag(descriptor().layout) == LayoutTag::kRowMajor &&
+      buffers()[0].size == nbytes()) {
+    return *this;
+  }
   HURRAY_TRY(packed,
              is_contiguous() && whole_bytes ? *this : StoredElements(*this));
   Descriptor d = descriptor();

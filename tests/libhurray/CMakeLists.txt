@@ -4,6 +4,7 @@ kvferry_test(hurray_test
   DEPS hurray)
 # Tables of tensors take far longer to optimize than to run.
 target_compile_options(hurray_test PRIVATE -O0)
+set_target_properties(hurray_test PROPERTIES UNITY_BUILD ON)
 
 add_test(NAME HurrayPackage.BuildsAloneAndInstalls
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh

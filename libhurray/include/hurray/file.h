@@ -47,6 +47,7 @@ class File {
  private:
   class Parser;
   File() = default;
+  void SortNames();
 
   FileHeader header_;
   Metadata metadata_;

@@ -11,9 +11,8 @@ mkdir -p "$work"
 cd "$work"
 
 cp -r "$here/../../../libhurray" source
-# Unoptimized and in one unit, which is several times quicker.
-cmake -S source -B library "$@" -DCMAKE_BUILD_TYPE=None \
-  -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0
+# Unoptimized, which is quicker.
+cmake -S source -B library "$@" -DCMAKE_BUILD_TYPE=None
 cmake --build library
 cmake --install library --prefix prefix
 rm -r source library
