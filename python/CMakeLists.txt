@@ -13,6 +13,8 @@ nanobind_add_module(kvferry_python NB_DOMAIN kvferry NB_SUPPRESS_WARNINGS NOMINS
   binding/arrays.cc
   binding/interpreter.cc
   binding/module.cc
+  binding/tensor_files.cc
+  binding/tensors.cc
 )
 target_include_directories(kvferry_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kvferry_python PRIVATE kvferry_agent hurray)

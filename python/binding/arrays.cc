@@ -115,12 +115,6 @@ View MakeView(const Array& source, std::string dtype) {
   return view;
 }
 
-nb::capsule KeepAlive(std::shared_ptr<const void> owner) {
-  using Owner = std::shared_ptr<const void>;
-  return {new Owner(std::move(owner)),
-          [](void* held) noexcept { delete static_cast<Owner*>(held); }};
-}
-
 nb::ndarray<nb::array_api, nb::ro> Export(const View& view, DlpackType type) {
   const std::vector<size_t> shape(view.shape.begin(), view.shape.end());
   const auto [code, bits, lanes] = type;

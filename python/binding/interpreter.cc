@@ -68,6 +68,12 @@ bool WithoutGil::Interrupted() {
   return raised;
 }
 
+nb::capsule KeepAlive(std::shared_ptr<const void> owner) {
+  using Owner = std::shared_ptr<const void>;
+  return {new Owner(std::move(owner)),
+          [](void* held) noexcept { delete static_cast<Owner*>(held); }};
+}
+
 std::shared_ptr<const void> MakeOwner(nb::handle object) {
   return {new QueuedOwner{object.inc_ref().ptr()}, QueueOwner};
 }

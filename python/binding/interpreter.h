@@ -40,6 +40,15 @@ class WithoutGil {
   PyThreadState* thread_;
 };
 
+template <typename Call>
+auto Blocking(Call call) {
+  const WithoutGil unlocked;
+  return call();
+}
+
+// A Python object that holds `owner`.
+nb::capsule KeepAlive(std::shared_ptr<const void> owner);
+
 // Keeps `object` alive. The last copy may be dropped on any thread, and never
 // waits for the GIL: the reference is queued, for the main thread or for the
 // next DropQueuedOwners.

@@ -22,17 +22,12 @@
 #include "kvferry/agent.h"
 #include "python/binding/arrays.h"
 #include "python/binding/interpreter.h"
+#include "python/binding/tensors.h"
 
 namespace kvferry::python {
 namespace {
 
 using Strings = std::vector<std::string>;
-
-template <typename Call>
-auto Blocking(Call call) {
-  const WithoutGil unlocked;
-  return call();
-}
 
 // For the calls that poll for an interruption themselves.
 template <typename Call>
@@ -243,6 +238,8 @@ NB_MODULE(_core, module) {
   // What daemon threads hold at exit is never freed, and that is no leak.
   nanobind::set_leak_warnings(false);
   python::BindArrays(module);
+  python::BindTensors(module);
+  python::BindTensorFiles(module);
   python::BindOptions(module);
   python::BindOffer(module);
   python::BindTransfer(module);

@@ -4,7 +4,7 @@ Each process makes one `Agent` and registers its KV memory as a `Pool`. Prefill
 offers a request's pages and passes the ticket on; decode pulls them.
 """
 
-from kvferry import _core
+from kvferry import _core, hurray
 from kvferry._agent import Agent, Limits, Tls
 from kvferry._arrays import allocate
 from kvferry._borrow import Borrowed, BorrowedArray
@@ -28,5 +28,6 @@ __all__ = [
     "Tls",
     "Transfer",
     "allocate",
+    "hurray",
     "ticket",
 ]

@@ -29,7 +29,7 @@ DLPACK_TYPES = {
 _HURRAY_NAMES = {dlpack: name for name, dlpack in DLPACK_TYPES.items()}
 
 # Its "float8_e4m3" is not Hurray's, and its narrower types take a byte each.
-_ML_DTYPES_NAMES = {
+ML_DTYPES_NAMES = {
     "bfloat16": "bfloat16",
     "float8_e4m3fn": "float8_e4m3",
     "float8_e5m2": "float8_e5m2",
@@ -95,7 +95,7 @@ def view_of(name: str, array: Any, dtype: str | None) -> _core.View:
     if dtype is not None:
         dtype = _reinterpret(name, dtype, bits * lanes)
     elif from_ml_dtypes:
-        dtype = _ML_DTYPES_NAMES.get(str(declared))
+        dtype = ML_DTYPES_NAMES.get(str(declared))
     else:
         dtype = _HURRAY_NAMES.get(imported.type)
     if dtype is None:

@@ -1,0 +1,103 @@
+"""Sharing memory with NumPy, PyTorch and JAX through DLPack."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from kvferry import _arrays, _core
+from kvferry._errors import Error
+from kvferry.hurray import _errors
+from kvferry.hurray._types import Device
+
+if TYPE_CHECKING:
+    from kvferry.hurray._tensor import Tensor
+
+# DLPack's device types. Most kinds have one for all their memory but "peer".
+_BY_KIND = {
+    "cpu": 1,
+    "opencl": 4,
+    "vulkan": 7,
+    "metal": 8,
+    "level_zero": 14,
+    "webgpu": 15,
+    "hexagon": 16,
+}
+_BY_CLASS = {
+    ("cuda", "standard"): 2,
+    ("cuda", "host_pinned"): 3,
+    ("cuda", "unified"): 13,
+    ("rocm", "standard"): 10,
+    ("rocm", "host_pinned"): 11,
+}
+_IN_ML_DTYPES = {ours: theirs for theirs, ours in _arrays.ML_DTYPES_NAMES.items()}
+
+
+def device_type(device: Device) -> int:
+    found = _BY_CLASS.get((device.kind, device.memory_class), _BY_KIND.get(device.kind))
+    if found is None or device.memory_class == "peer":
+        raise _errors.cannot_export(f"DLPack has no {device.memory_class} memory on {device.kind}")
+    return found
+
+
+def export(tensor: _core.Tensor, device: Device) -> Any:
+    """An object that speaks DLPack for the tensor."""
+    descriptor = tensor.descriptor
+    name = descriptor.dtype_name
+    if tensor.size is None:
+        raise _errors.cannot_export(f"the shape {descriptor.shape} is dynamic or too large")
+    if descriptor.strides is None or descriptor.is_quantized:
+        what = "quantized" if descriptor.is_quantized else descriptor.layout
+        raise _errors.cannot_export(f"DLPack has no {what} tensors; call to_dense() first")
+    code, bits, lanes = _arrays.DLPACK_TYPES.get(name, (0, 0, 0))
+    if lanes != 1:
+        hint = "to_numpy(copy=True) unpacks it" if name == "bool" else "tolist() reads it"
+        raise _errors.cannot_export(f"DLPack has no type for Hurray's {name}; {hint}")
+    return tensor.export(code, bits, device_type(device))
+
+
+def share(array: Any) -> _core.Tensor:
+    if str(getattr(array, "dtype", "")).endswith("bool"):
+        raise _errors.mismatch(
+            "Hurray packs eight bools in a byte, so it cannot share this array; "
+            "use from_numpy(array, copy=True)"
+        )
+    try:
+        return _core.tensor_from_view(_arrays.view_of("the array", array, None))
+    except Error as error:
+        raise _errors.refine(error) from None
+
+
+def pack_bools(array: Any) -> _core.Tensor:
+    packed = importlib.import_module("numpy").packbits(array, axis=None, bitorder="little")
+    return _core.tensor_from_buffer(packed, "bool", array.shape, ("cpu", "standard"))
+
+
+def to_numpy(tensor: "Tensor", copy: bool) -> Any:
+    numpy = importlib.import_module("numpy")
+    if copy:
+        tensor = tensor.to_dense()
+    name = tensor.dtype.name
+    if copy and name == "bool":
+        packed = numpy.frombuffer(tensor.buffers[0], numpy.uint8)
+        bits = numpy.unpackbits(packed, count=tensor.size, bitorder="little")
+        return bits.view(bool).reshape(tensor.shape)
+    if name not in _IN_ML_DTYPES or tensor.is_quantized:
+        return numpy.from_dlpack(tensor)
+    try:
+        theirs = getattr(importlib.import_module("ml_dtypes"), _IN_ML_DTYPES[name])
+    except ImportError:
+        raise _errors.cannot_export(f"NumPy has no {name}; install ml_dtypes") from None
+    return numpy.from_dlpack(tensor.view(f"uint{tensor.dtype.bit_width}")).view(theirs)
+
+
+def to_torch(tensor: "Tensor") -> Any:
+    if any(stride < 0 for stride in tensor.strides or ()):
+        raise _errors.cannot_export("PyTorch has no negative strides; call contiguous() first")
+    return importlib.import_module("torch").from_dlpack(tensor)
+
+
+def to_jax(tensor: "Tensor") -> Any:
+    jax = importlib.import_module("jax")
+    array = jax.dlpack.from_dlpack(tensor if tensor.strides is None else tensor.contiguous())
+    if 8 * array.dtype.itemsize != tensor.dtype.bit_width:
+        raise _errors.mismatch(f"JAX would narrow {tensor.dtype}; turn on jax_enable_x64")
+    return array
