@@ -6,6 +6,9 @@ add_executable(kvferry_cli
   bench.cc
   demo.cc
   explain.cc
+  inspect.cc
+  inspect_json.cc
+  inspect_table.cc
   main.cc
   pool_file.cc
   presets.cc
@@ -13,7 +16,7 @@ add_executable(kvferry_cli
   worker.cc)
 set_target_properties(kvferry_cli PROPERTIES OUTPUT_NAME kvferry)
 target_link_libraries(kvferry_cli PRIVATE
-  kvferry_bench CLI11::CLI11 nlohmann_json::nlohmann_json
+  kvferry_bench hurray CLI11::CLI11 nlohmann_json::nlohmann_json
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 #Nothing here is hot, and the parsers' templates are slow to optimize.
 target_compile_options(kvferry_cli PRIVATE -O0)

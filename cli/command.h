@@ -46,6 +46,7 @@ struct Command {
 Command BenchCommand();
 Command DemoCommand();
 Command ExplainCommand();
+Command InspectCommand();
 Command PresetsCommand();
 Command WorkerCommand();
 

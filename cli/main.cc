@@ -20,6 +20,7 @@ std::vector<Command> Commands() {
   commands.push_back(ExplainCommand());
   commands.push_back(PresetsCommand());
   commands.push_back(BenchCommand());
+  commands.push_back(InspectCommand());
   commands.push_back(WorkerCommand());
   return commands;
 }
