@@ -97,6 +97,15 @@ void Pull::OnStalled(int source, bool stalled) {
   Advance();
 }
 
+bool Pull::Restart(int index) {
+  Source& source = sources_[index];
+  if (state_ >= State::kStopping || source.state >= Source::State::kGranted) {
+    return false;
+  }
+  source = {.stalled = source.stalled};
+  return true;
+}
+
 void Pull::Tick() {
   if (state_ >= State::kStopping || clock_.Now() < spec_.deadline) return;
   std::vector<std::string> late;

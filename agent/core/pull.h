@@ -101,6 +101,9 @@ class Pull {
   void OnLost(int source, const absl::Status& why);
   // The source has fallen silent, or is heard again.
   void OnStalled(int source, bool stalled);
+  // Forgets all dealings with a source that has granted nothing yet, so that
+  // they can start again on another connection. False if it is too late.
+  bool Restart(int source);
   // Call it by the deadline.
   void Tick();
   void Fail(const absl::Status& why);

@@ -14,6 +14,7 @@ namespace {
 
 // Up to here, copying on the loop is quicker than waking a copy thread.
 constexpr int64_t kInlineBytes = 1 << 20;
+constexpr std::chrono::milliseconds kRedialStep{500};
 
 }  // namespace
 
@@ -35,24 +36,16 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     const core::PullSpec& spec = pull_.spec();
     deadline_.Set(spec.deadline);
     for (int i = 0; i < spec.tickets.size() && !pull_.final(); ++i) {
-      Source& source = sources_.emplace_back(*this, i);
-      auto session = owner_.peers_.Get(spec.tickets[i].origin);
-      if (!session.ok()) {
-        pull_.OnLost(i, session.status());
-        continue;
-      }
-      source.seat.emplace(*std::move(session), source);
-      source.catalog().Negotiate(
-          spec.tickets[i], spec.pool,
-          [weak = weak_from_this(), i](const auto& terms) {
-            if (const auto self = weak.lock()) self->OnTerms(i, terms);
-          });
+      Connect(sources_.emplace_back(*this, i));
     }
   }
 
  private:
   struct Source final : Upstream::Client {
-    Source(Run& run, int index) : run(run), index(index) {}
+    Source(Run& run, int index)
+        : run(run), index(index), redial(*run.owner_.context_.loop, [this] {
+            if (this->run.pull_.Restart(this->index)) this->run.Connect(*this);
+          }) {}
 
     Catalog& catalog() const { return seat->session().catalog(); }
     uint32_t pool() const {
@@ -70,6 +63,10 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
       return run.OnChunk(*this, id, chunk);
     }
     void OnStalled(bool stalled) override {
+      // A connection can die without a sign while a new one would work. The
+      // wait grows, so that a slow handshake gets to its end.
+      redial.Cancel();
+      if (stalled) redial.SetAfter(kRedialStep * (connections - 1));
       run.pull_.OnStalled(index, stalled);
     }
     void OnLost(const absl::Status& why) override {
@@ -78,6 +75,8 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
 
     Run& run;
     const int index;
+    Loop::Timer redial;
+    int connections = 0;
     bool in_place = false;  // What the Open asked for.
     std::optional<Upstream::Seat> seat;
   };
@@ -92,8 +91,26 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     return Registration::Of(*pull_.spec().pool).location;
   }
 
+  void Connect(Source& source) {
+    const core::Ticket& ticket = pull_.spec().tickets[source.index];
+    source.seat.reset();
+    auto session = owner_.peers_.Get(ticket.origin);
+    if (!session.ok()) return pull_.OnLost(source.index, session.status());
+    source.seat.emplace(*std::move(session), source);
+    source.catalog().Negotiate(
+        ticket, pull_.spec().pool,
+        [weak = weak_from_this(), &source,
+         connection = ++source.connections](const auto& terms) {
+          const auto self = weak.lock();
+          if (self != nullptr && connection == source.connections) {
+            self->OnTerms(source.index, terms);
+          }
+        });
+  }
+
   void OnTerms(int source, const absl::StatusOr<Catalog::Terms>& terms) {
     if (!terms.ok()) return pull_.OnLost(source, terms.status());
+    pull_.OnStalled(source, false);
     pull_.OnNegotiated(source, terms->plan,
                        std::string(Name(terms->transport)));
   }
