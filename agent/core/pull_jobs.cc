@@ -211,7 +211,8 @@ void Pull::PublishLayers() {
 Report Pull::MakeReport() const {
   Report report{.mode = std::string(Name(plan::Mode::kRelocate)),
                 .reason = "there was nothing to move",
-                .seconds = Seconds(clock_.Now() - spec_.started)};
+                .seconds = Seconds(clock_.Now() - spec_.started),
+                .tokens = end_};
   std::optional<std::pair<plan::Mode, int>> highest;
   const auto weigh = [&](const plan::Plan& plan, const Source& source) {
     const std::string& transport = source.mapping != nullptr

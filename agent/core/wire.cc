@@ -1,9 +1,8 @@
 #include "agent/core/wire.h"
 
-#include <xxhash.h>
-
 #include <cstring>
 
+#include "agent/base/digest.h"
 #include "agent/base/status.h"
 
 namespace kvferry::core {
@@ -43,9 +42,11 @@ void SealChunk(ChunkHeader header, bool verify, std::span<std::byte> chunk) {
 }
 
 uint64_t Digest(const Chunk& chunk) {
-  const uint64_t seed =
-      XXH3_64bits(&chunk.header, offsetof(ChunkHeader, digest));
-  return XXH3_64bits_withSeed(chunk.payload.data(), chunk.payload.size(), seed);
+  const auto digest = [](const void* data, size_t bytes, uint64_t seed) {
+    return kvferry::Digest({static_cast<const char*>(data), bytes}, seed);
+  };
+  return digest(chunk.payload.data(), chunk.payload.size(),
+                digest(&chunk.header, offsetof(ChunkHeader, digest), 0));
 }
 
 v1::OfferRef RefOf(const Ticket& ticket) {

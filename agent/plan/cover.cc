@@ -7,7 +7,7 @@ namespace kvferry::plan {
 absl::StatusOr<std::vector<PlanPtr>> Cover(const Geometry& destination,
                                            const Selection& wanted,
                                            std::span<const PlanPtr> plans,
-                                           int rank) {
+                                           int rank, std::string_view source) {
   std::vector<Selection> shares(plans.size());
   std::vector<size_t> best;
   for (size_t plane = 0; plane < wanted.size(); ++plane) {
@@ -24,9 +24,10 @@ absl::StatusOr<std::vector<PlanPtr>> Cover(const Geometry& destination,
         best.push_back(i);
       }
       if (best.empty()) {
-        return Refused("no ticket covers head ", head, " of ",
+        return Refused("no ", source, " covers head ", head, " of ",
                        destination.Name(destination.planes[plane]),
-                       "; pass the ticket of every prefill rank, for this "
+                       "; pass the ", source,
+                       " of every prefill rank, for this "
                        "pool's cache group");
       }
       Selection& share = shares[best[rank % best.size()]];

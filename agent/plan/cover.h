@@ -14,11 +14,12 @@ namespace kvferry::plan {
 // returns each source's plan for its share: null for one that is not needed. A
 // null in `plans` is a source that cannot be used. Where several hold the same
 // heads, `rank` picks among them, so that decode ranks spread their reads.
-// The refusal names the first head that no source has.
+// The refusal names the first head that no `source` has.
 absl::StatusOr<std::vector<PlanPtr>> Cover(const Geometry& destination,
                                            const Selection& wanted,
                                            std::span<const PlanPtr> plans,
-                                           int rank);
+                                           int rank,
+                                           std::string_view source = "ticket");
 
 }  // namespace kvferry::plan
 

@@ -13,7 +13,7 @@
 
 namespace kvferry::runtime {
 
-// For the loop's thread, except After.
+// For the loop's thread, except After and device.
 class Copier {
  public:
   // Runs on the loop.
@@ -30,6 +30,9 @@ class Copier {
   // Of one read in place: enough to hide the cost of a submission, and little
   // enough that a cancel does not wait long.
   int64_t slice_bytes() const { return (host_accessible_ ? 8 : 128) << 20; }
+
+  // For blocking work on another thread, while one of its pools is held open.
+  device::Device& device() const { return *device_; }
 
   // On this thread. Only where host_accessible.
   void RunNow(std::span<const kernels::Copy> copies, kernels::Stores stores);

@@ -8,36 +8,12 @@
 #include "agent/plan/overlap.h"
 #include "agent/plan/table.h"
 #include "agent/runtime/engine.h"
-#include "agent/runtime/registration.h"
+#include "agent/runtime/pool_state.h"
 #include "agent/runtime/sharing.h"
 #include "agent/telemetry/log.h"
 
 namespace kvferry {
 namespace runtime {
-
-// Held by Pool handles, and by offers and pulls until they are final.
-class PoolState {
- public:
-  PoolState(std::shared_ptr<AgentState> agent,
-            std::shared_ptr<const Registration> pool)
-      : agent(std::move(agent)),
-        pool(std::move(pool)),
-        issuer(this->pool->issuer.ToString()) {}
-
-  // It has no work left by now, so this does not block.
-  ~PoolState() { Close(); }
-
-  Engine& engine() const { return *agent->engine; }
-
-  void Close() const {
-    if (!engine().birthplace().forked())
-      engine().activity().ClosePool(pool->id());
-  }
-
-  const std::shared_ptr<AgentState> agent;
-  const std::shared_ptr<const Registration> pool;
-  const std::string issuer;
-};
 
 namespace {
 

@@ -95,6 +95,12 @@ void BindOffer(nb::module_& module) {
   });
 }
 
+nb::tuple FieldsOf(const Report& report) {
+  return nb::make_tuple(report.mode, report.reason, report.transport,
+                        report.bytes, report.seconds, report.sources,
+                        report.tokens);
+}
+
 void BindTransfer(nb::module_& module) {
   nb::class_<Transfer>(module, "Transfer")
       .def_prop_ro("id", &Transfer::id)
@@ -105,10 +111,7 @@ void BindTransfer(nb::module_& module) {
              auto result =
                  Blocking([&] { return self.WaitFor(absl::Seconds(seconds)); });
              if (!result) return nb::none();
-             const Report report = ValueOrRaise(*std::move(result));
-             return nb::make_tuple(report.mode, report.reason, report.transport,
-                                   report.bytes, report.seconds,
-                                   report.sources);
+             return FieldsOf(ValueOrRaise(*std::move(result)));
            })
       .def("wait_layer", [](const Transfer& self, int layer, double seconds) {
         return ValueOrRaise(Blocking(
@@ -148,6 +151,31 @@ Transfer StartPull(const Pool& pool, const Strings& tickets, nb::handle pages,
                                           .stream = stream}));
 }
 
+std::string PathOf(const nb::bytes& path) {
+  return {path.c_str(), path.size()};
+}
+
+void Save(const Pool& pool, const nb::bytes& path, nb::handle pages,
+          int64_t tokens, int64_t first_token, std::string tag, Stream stream) {
+  const std::vector<int64_t> table = BlockTable(pages);
+  const SaveOptions options{table, tokens, first_token, std::move(tag), stream};
+  const std::string file = PathOf(path);
+  RaiseIfError(Blocking([&] { return pool.Save(file, options); }));
+}
+
+nb::tuple Load(const Pool& pool, const std::vector<nb::bytes>& paths,
+               nb::handle pages, std::optional<int64_t> tokens,
+               int64_t first_token, int64_t skip_tokens, std::string tag,
+               bool lossy, Stream stream) {
+  const std::vector<int64_t> table = BlockTable(pages);
+  const LoadOptions options{table,          tokens, first_token, skip_tokens,
+                            std::move(tag), lossy,  stream};
+  Strings files;
+  for (const nb::bytes& path : paths) files.push_back(PathOf(path));
+  return FieldsOf(
+      ValueOrRaise(Blocking([&] { return pool.Load(files, options); })));
+}
+
 void BindPool(nb::module_& module) {
   const auto value = nb::arg();
   const auto optional = nb::arg().none();
@@ -157,6 +185,9 @@ void BindPool(nb::module_& module) {
            optional, optional)
       .def("pull", &StartPull, value, optional, optional, value, value, value,
            value, value, value, value, optional)
+      .def("save", &Save, value, optional, value, value, value, optional)
+      .def("load", &Load, value, optional, optional, value, value, value, value,
+           optional)
       .def("release",
            [](const Pool& self, const Strings& tickets) {
              RaiseIfError(self.Release(tickets));

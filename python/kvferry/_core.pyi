@@ -76,7 +76,7 @@ class Transfer:
     def id(self) -> int: ...
     def done(self) -> bool: ...
     def cancel(self) -> None: ...
-    def wait_for(self, seconds: float, /) -> tuple[str, str, str, int, float, int] | None: ...
+    def wait_for(self, seconds: float, /) -> tuple[str, str, str, int, float, int, int] | None: ...
     def wait_layer(self, layer: int, seconds: float, /) -> bool: ...
 
 class Pool:
@@ -109,6 +109,28 @@ class Pool:
         stream: int | None,
         /,
     ) -> Transfer: ...
+    def save(
+        self,
+        path: bytes,
+        pages: object,
+        tokens: int,
+        first_token: int,
+        tag: str,
+        stream: int | None,
+        /,
+    ) -> None: ...
+    def load(
+        self,
+        paths: Sequence[bytes],
+        pages: object,
+        tokens: int | None,
+        first_token: int,
+        skip_tokens: int,
+        tag: str,
+        lossy: bool,
+        stream: int | None,
+        /,
+    ) -> tuple[str, str, str, int, float, int, int]: ...
     def release(self, tickets: Sequence[str], /) -> None: ...
     def close(self) -> None: ...
 

@@ -21,6 +21,7 @@ class Report:
     bytes: int  # On the wire: each head once, in the narrower type.
     seconds: float  # From the call to the final state.
     sources: int  # How many ranks were read from.
+    tokens: int  # Where the request's tokens end.
 
 
 class _Handle(Generic[Core]):

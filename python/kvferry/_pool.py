@@ -1,17 +1,20 @@
 """A registered pool: the source of offers and the destination of pulls."""
 
+import os
 from collections.abc import Iterable, Sequence
 
 from kvferry import _arguments, _core
 from kvferry._arguments import CudaStream, flag, int32, int64, number, optional, text, texts
 from kvferry._arrays import Array
-from kvferry._handles import Offer, Transfer, offer_handle, transfer_handle
+from kvferry._handles import Offer, Report, Transfer, offer_handle, transfer_handle
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 class Pool:
     """One rank's KV memory for one cache group, made by `Agent.register`.
 
-    It is a context manager. Only `close` blocks.
+    It is a context manager. Only `save`, `load` and `close` block.
     """
 
     __slots__ = ("__weakref__", "_core")
@@ -106,6 +109,58 @@ class Pool:
     def release(self, tickets: str | Iterable[str]) -> None:
         """Says that this rank will not pull these offers."""
         self._core.release(texts("tickets", tickets))
+
+    def save(
+        self,
+        path: Path,
+        pages: Sequence[int] | Array,
+        tokens: int,
+        *,
+        first_token: int = 0,
+        tag: str = "",
+        stream: int | CudaStream | None = None,
+    ) -> None:
+        """Writes a request's cache to a Hurray file, atomically and durably.
+
+        The other arguments are those of `offer`.
+        """
+        self._core.save(
+            os.fsencode(path),
+            pages,
+            int64("tokens", tokens),
+            int64("first_token", first_token),
+            text("tag", tag),
+            _arguments.stream(stream),
+        )
+
+    def load(
+        self,
+        paths: Path | Iterable[Path],
+        pages: Sequence[int] | Array,
+        *,
+        tokens: int | None = None,
+        first_token: int = 0,
+        skip_tokens: int = 0,
+        tag: str = "",
+        lossy: bool = False,
+        stream: int | CudaStream | None = None,
+    ) -> Report:
+        """Fills `pages` from one saved file per rank. A damaged file writes nothing.
+
+        The other arguments are those of `pull`.
+        """
+        files = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
+        fields = self._core.load(
+            [os.fsencode(path) for path in files],
+            pages,
+            optional(int64, "tokens", tokens),
+            int64("first_token", first_token),
+            int64("skip_tokens", skip_tokens),
+            text("tag", tag),
+            flag("lossy", lossy),
+            _arguments.stream(stream),
+        )
+        return Report(*fields)
 
     def close(self) -> None:
         """Revokes the offers, cancels the pulls, and returns once the arrays are let go."""

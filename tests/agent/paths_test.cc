@@ -233,6 +233,16 @@ TEST_F(OnGpus, ABorrowNamesTheGpuThatHoldsThePool) {
   EXPECT_EQ(offer.Wait(), OfferEnd::kReleased);
 }
 
+TEST_F(OnGpus, ASnapshotGoesThroughStaging) {
+  const std::string path =
+      testing::TempDir() + std::to_string(getpid()) + ".hrry";
+  from.Compute(40);
+  ASSERT_EQ(from.pool.Save(path, {from.table, 40}), absl::OkStatus());
+  EXPECT_EQ(Must(to.pool.Load({&path, 1}, {to.table})).tokens, 40);
+  EXPECT_EQ(to.Contents(), to.Expected(0, 40));
+  EXPECT_EQ(std::remove(path.c_str()), 0);
+}
+
 TEST(Handles, KeepTheirAgentsUntilTheyEnd) {
   const Path path = Paths().front();
   const Offer offer = TestPool(AgentFor(path), Home::kHeap).ComputeAndOffer(40);

@@ -56,9 +56,29 @@ struct PullOptions {
   Stream stream;        // The pages are written only after the work on it.
 };
 
+// The fields mean what they do in OfferOptions.
+struct SaveOptions {
+  std::span<const int64_t> pages;
+  int64_t tokens = 0;
+  int64_t first_token = 0;
+  std::string tag;
+  Stream stream;
+};
+
+// The fields mean what they do in PullOptions.
+struct LoadOptions {
+  std::span<const int64_t> pages;
+  std::optional<int64_t> tokens;
+  int64_t first_token = 0;
+  int64_t skip_tokens = 0;
+  std::string tag;
+  bool lossy = false;
+  Stream stream;
+};
+
 // Copies share one pool. It stays registered until Close, or until the last
 // copy is dropped and its offers and pulls have ended. Thread-safe, and only
-// Close blocks.
+// Save, Load and Close block.
 class Pool {
  public:
   explicit Pool(std::shared_ptr<runtime::PoolState> state);
@@ -76,6 +96,15 @@ class Pool {
 
   // Says that this rank will not pull these offers.
   absl::Status Release(std::span<const std::string> tickets) const;
+
+  // Writes a request's cache to a Hurray file, atomically and durably. After an
+  // error, an older file at the path is as it was.
+  absl::Status Save(const std::string& path, const SaveOptions& options) const;
+
+  // Fills pages from one saved file per rank, with a pull's conversions and
+  // refusals. A damaged file gives kDataLoss, and nothing is written.
+  absl::StatusOr<Report> Load(std::span<const std::string> paths,
+                              const LoadOptions& options) const;
 
   // Revokes the pool's offers and cancels its pulls. Returns once the memory
   // is no longer used and the views' owners have been dropped.

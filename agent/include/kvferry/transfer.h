@@ -23,6 +23,7 @@ struct Report {
   int64_t bytes = 0;      // On the wire: each head once, in the narrower type.
   double seconds = 0;     // From the call to the final state.
   int sources = 0;        // How many ranks were read from.
+  int64_t tokens = 0;     // Where the request's tokens end.
 };
 
 // Copies share one pull, which goes on when the last copy is dropped.

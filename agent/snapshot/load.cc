@@ -1,0 +1,117 @@
+#include <algorithm>
+
+#include "agent/base/clock.h"
+#include "agent/plan/cover.h"
+#include "agent/plan/table.h"
+#include "agent/snapshot/saved.h"
+#include "agent/snapshot/snapshot.h"
+
+namespace kvferry::snapshot {
+namespace {
+
+// A GPU cannot reach the mapped file, so pages go through this much staging.
+constexpr int64_t kStagedBytes = 16 << 20;
+
+std::string FileName(const std::string& path) {
+  return Cat("snapshot ", plan::Quote(path));
+}
+
+absl::StatusOr<plan::PlanPtr> PlanFor(const Saved& saved, const Site& pool,
+                                      const LoadOptions& options) {
+  KVFERRY_ASSIGN_OR_RETURN(
+      auto plan, plan::MakePlan(saved.survey.geometry, pool.geometry));
+  KVFERRY_RETURN_IF_ERROR(
+      plan::CheckSame("tag", saved.manifest.tag, options.tag));
+  if (!options.lossy) KVFERRY_RETURN_IF_ERROR(plan->loss);
+  return plan;
+}
+
+absl::Status CheckSaved(const Saved& saved, int64_t begin, int64_t end,
+                        int threads) {
+  const Manifest& manifest = saved.manifest;
+  if (manifest.first_token <= begin && end <= manifest.tokens) {
+    return saved.CheckPages(threads);
+  }
+  return Refused("it has the tokens from ", manifest.first_token, " to ",
+                 manifest.tokens, ", but those from ", begin, " to ", end,
+                 " are wanted");
+}
+
+absl::Status Fill(const Saved& saved, plan::Walk& walk, const Site& pool,
+                  const plan::Pages& to) {
+  const plan::Pages from{saved.survey.regions, saved.table.data()};
+  plan::Copies copies;
+  if (pool.device.host_accessible()) {
+    walk.Direct({0, walk.size()}, from, to, copies);
+    return pool.Run(copies, kernels::Stores::kStreaming);
+  }
+  KVFERRY_ASSIGN_OR_RETURN(const auto staging, pool.Staging(kStagedBytes));
+  for (plan::Slice slice; slice.to < walk.size();) {
+    slice = walk.Cut(slice.to, walk.size(), kStagedBytes);
+    copies.clear();
+    walk.Pack(slice, from, staging.get(), copies);
+    kernels::RunOnCpu(copies, kernels::Stores::kCached);
+    copies.clear();
+    walk.Unpack(slice, staging.get(), to, copies);
+    KVFERRY_RETURN_IF_ERROR(pool.Run(copies, kernels::Stores::kStreaming));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Report> Load(const Site& pool,
+                            std::span<const std::string> paths,
+                            const LoadOptions& options) {
+  const Time started = SteadyClock().Now();
+  std::vector<Saved> files;
+  std::vector<plan::PlanPtr> plans;
+  int64_t end = options.tokens.value_or(0);
+  for (const std::string& path : paths) {
+    auto saved = Saved::Open(path);
+    auto plan = saved.ok() ? PlanFor(*saved, pool, options) : saved.status();
+    KVFERRY_RETURN_IF_ERROR(Annotate(FileName(path), plan.status()));
+    if (!options.tokens && !(*plan)->steps.empty()) {
+      end = std::max(end, saved->manifest.tokens);
+    }
+    files.push_back(*std::move(saved));
+    plans.push_back(*std::move(plan));
+  }
+  KVFERRY_ASSIGN_OR_RETURN(
+      const auto shares,
+      plan::Cover(*pool.geometry, plan::Everything(*pool.geometry), plans,
+                  pool.rank, "snapshot"));
+  const int64_t begin = std::max(options.first_token, options.skip_tokens);
+  KVFERRY_ASSIGN_OR_RETURN(
+      const auto table, plan::CheckTable(*pool.geometry, options.pages, begin,
+                                         end, /*distinct=*/true));
+  Report report{.mode = std::string(Name(plan::Mode::kRelocate)),
+                .reason = "there was nothing to move",
+                .transport = "file",
+                .tokens = end};
+  if (begin >= end) return report;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (shares[i] == nullptr) continue;
+    KVFERRY_RETURN_IF_ERROR(Annotate(
+        FileName(paths[i]), CheckSaved(files[i], begin, end, pool.threads)));
+  }
+
+  const plan::Pages to{pool.regions, table.data()};
+  plan::Copies zeros;
+  pool.eraser.Around(options.skip_tokens, begin, end, to, zeros);
+  KVFERRY_RETURN_IF_ERROR(pool.Run(zeros, kernels::Stores::kCached));
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (shares[i] == nullptr) continue;
+    plan::Walk walk(shares[i], begin, end);
+    KVFERRY_RETURN_IF_ERROR(Fill(files[i], walk, pool, to));
+    if (report.sources++ == 0 || shares[i]->mode == plan::Mode::kConvert) {
+      report.mode = Name(shares[i]->mode);
+      report.reason = shares[i]->reason;
+    }
+    report.bytes += walk.Bytes({0, walk.size()});
+  }
+  report.seconds = Seconds(SteadyClock().Now() - started);
+  return report;
+}
+
+}  // namespace kvferry::snapshot

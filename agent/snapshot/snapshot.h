@@ -1,0 +1,23 @@
+// A request's cache as a Hurray file. Both calls block.
+#ifndef KVFERRY_AGENT_SNAPSHOT_SNAPSHOT_H_
+#define KVFERRY_AGENT_SNAPSHOT_SNAPSHOT_H_
+
+#include <span>
+#include <string>
+
+#include "agent/snapshot/site.h"
+#include "kvferry/pool.h"
+
+namespace kvferry::snapshot {
+
+absl::Status Save(const Site& pool, const std::string& path,
+                  const SaveOptions& options);
+
+// Writes nothing until all that it will read has passed its digest.
+absl::StatusOr<Report> Load(const Site& pool,
+                            std::span<const std::string> paths,
+                            const LoadOptions& options);
+
+}  // namespace kvferry::snapshot
+
+#endif  // KVFERRY_AGENT_SNAPSHOT_SNAPSHOT_H_
