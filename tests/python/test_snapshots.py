@@ -1,0 +1,151 @@
+"""Requests saved to files, and loaded into any pool."""
+
+import random
+import resource
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kvferry
+from support.memory import HEAD_MAJOR, Spec
+from support.ranks import Destination, Offered, Source, error_of
+from test_random_pools import random_case
+
+VERSION_1 = Path(__file__).parent / "data" / "snapshot-v1.hrry"
+
+
+@pytest.fixture
+def agent():
+    with kvferry.Agent() as agent:
+        yield agent
+
+
+def save(agent, spec, path, tokens=40, seed=0, first_token=0, **options):
+    source = Source(agent, [spec])
+    table = spec.table(tokens, seed=7)
+    source.write(table, tokens, seed, first_token)
+    source.pool.save(path, pages=table, tokens=tokens, first_token=first_token, **options)
+    return Offered((spec,), tokens, seed, "", None)
+
+
+def load(destination, request, paths, **options):
+    span = {k: v for k, v in options.items() if k in ("tokens", "first_token", "skip_tokens")}
+    expected = destination.expected(request, **span)
+    report = destination.pool.load(paths, pages=destination.table_for(request), **options)
+    destination.assert_equals(expected)
+    return report
+
+
+def failure(destination, paths, **options):
+    error = error_of(destination.pool.load, paths, pages=[4, 1, 9], **options)
+    assert destination.holds_only()
+    return error
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_pool_loads_what_any_other_saved(agent, tmp_path, seed):
+    sources, destinations, offer, pull = random_case(random.Random(seed))
+    del pull["verify"]
+    paths = [tmp_path / f"{spec.rank}.hrry" for spec in sources]
+    for spec, path in zip(sources, paths, strict=True):
+        request = save(agent, spec, path, seed=seed, **offer)
+    for spec in destinations:
+        load(Destination(agent, [spec]), request, paths, **pull)
+
+
+def test_the_report_says_what_was_loaded(agent, tmp_path):
+    request = save(agent, Spec(), tmp_path / "a")
+    report = load(Destination(agent, [Spec()]), request, str(tmp_path / "a"))
+    assert (report.mode, report.transport, report.tokens) == ("relocate", "file", 40)
+    assert (report.bytes, report.sources) == (40 * 2 * 2 * 4 * 8 * 2, 1)
+    assert load(Destination(agent, [Spec(HEAD_MAJOR)]), request, tmp_path / "a").mode == "convert"
+
+
+@pytest.mark.parametrize(
+    ("spec", "model", "options", "words"),
+    [
+        (Spec(), "m@b", {"tag": "t"}, ["m@a", "m@b"]),
+        (Spec(), "m@a", {}, ["tag"]),
+        (Spec(dtype="float8_e4m3"), "m@a", {"tag": "t"}, ["float16", "float8_e4m3", "lossy"]),
+        (Spec(total_layers=3), "m@a", {"tag": "t"}, ["no snapshot covers", "layer 2"]),
+        (Spec(), "m@a", {"tag": "t", "tokens": 41}, ["40", "41"]),
+    ],
+)
+def test_a_load_is_refused_as_a_pull_is(agent, tmp_path, spec, model, options, words):
+    save(agent, Spec(), tmp_path / "a", tag="t")
+    error = failure(Destination(agent, [spec], model=model), tmp_path / "a", **options)
+    assert error.code == "FAILED_PRECONDITION"
+    assert all(word in error.message for word in words), error
+
+
+def test_a_flipped_bit_never_loads_wrong(agent, tmp_path):
+    spec = Spec(total_layers=1, parts=("key",), dtype="int8", scales=[1, 2, 3, 4])
+    request = save(agent, spec, tmp_path / "a")
+    whole = (tmp_path / "a").read_bytes()
+    destination = Destination(agent, [spec])
+    rng = random.Random(0)
+    tail = range(len(whole) - 700, len(whole))
+    harmless = []
+    for offset in [*range(300), *rng.sample(range(len(whole)), 500), *tail]:
+        damaged = bytearray(whole)
+        damaged[offset] ^= 1 << rng.randrange(8)
+        (tmp_path / "b").write_bytes(damaged)
+        try:
+            load(destination, request, tmp_path / "b")
+        except kvferry.Error as error:
+            assert str(tmp_path / "b") in error.message
+            assert destination.holds_only()
+        else:
+            harmless.append(offset)
+            destination.fill(0x5A)
+    # The container's minor version, and the few bytes that align its last sections.
+    assert all(offset < 64 or offset in tail for offset in harmless)
+    assert len(harmless) < 16
+
+
+def test_a_cut_missing_or_foreign_file_is_named(agent, tmp_path):
+    save(agent, Spec(), tmp_path / "a")
+    whole = (tmp_path / "a").read_bytes()
+    destination = Destination(agent, [Spec()])
+    for length in 0, 10, len(whole) // 2, len(whole) - 1:
+        (tmp_path / "cut").write_bytes(whole[:length])
+        error = failure(destination, [tmp_path / "a", tmp_path / "cut"])
+        assert error.code == "DATA_LOSS"
+        assert "cut short" in error.message
+    assert failure(destination, tmp_path / "absent").code == "NOT_FOUND"
+    assert failure(destination, "a\0b").code == "INVALID_ARGUMENT"
+    assert failure(destination, []).code == "INVALID_ARGUMENT"
+
+
+def test_a_full_disk_leaves_the_old_file(agent, tmp_path):
+    request = save(agent, Spec(), tmp_path / "a")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        error = error_of(save, agent, Spec(), tmp_path / "a", seed=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert "too large" in error.message
+    assert [path.name for path in tmp_path.iterdir()] == ["a"]
+    load(Destination(agent, [Spec()]), request, tmp_path / "a")
+
+
+def test_a_snapshot_of_version_1_still_opens(agent):
+    """Heads 2 and 3 of layer 5, tokens 5 to 11 in pages of 4, int8 with scales 0.5 and 2."""
+    keys, values = np.full((2, 1, 1, 16, 2, 3), np.nan, np.float32)
+    pool = agent.register(
+        model="kept@1",
+        parts={"key": list(keys), "value": list(values)},
+        shard=kvferry.Shard(layers=[5], first_head=2, total_heads=4),
+        rank=0,
+        ranks=1,
+    )
+    assert pool.load(VERSION_1, pages=[0], first_token=5, tag="prompt").tokens == 11
+    stored = np.arange(72).reshape(12, 2, 3)
+    stored[:5] = stored[11:] = 0
+    np.testing.assert_array_equal(keys[0, 0, :12], stored * np.array([[0.5], [2]]))
+    np.testing.assert_array_equal(values[0, 0, :12], -stored)
