@@ -12,7 +12,8 @@
 namespace kvferry::snapshot {
 namespace {
 
-// No digest covers the padding, so damage there would otherwise go unseen.
+// No digest covers the padding or a descriptor's minor version, so damage there
+// would otherwise go unseen.
 bool PaddingIsZero(const hurray::File& file, std::string_view bytes) {
   uint64_t end = 0;
   const auto zero_until = [&](uint64_t offset) {
@@ -21,7 +22,9 @@ bool PaddingIsZero(const hurray::File& file, std::string_view bytes) {
                std::string::npos;
   };
   for (const auto& [place, tensor] : file.records()) {
-    if (end != 0 && !zero_until(place.offset)) return false;
+    if (place.version_minor != 0 || (end != 0 && !zero_until(place.offset))) {
+      return false;
+    }
     end = place.offset + place.descriptor_length;
     for (size_t i = 0; i < place.buffer_offsets.size(); ++i) {
       if (!zero_until(place.buffer_offsets[i])) return false;
