@@ -47,7 +47,7 @@ def load(name: str) -> Any:
 
 def step(model: Any, cache: Any, tokens: list[int]) -> int:
     """Adds the tokens to the cache, and gives the likeliest next one."""
-    logits = model(torch.tensor([tokens]), past_key_values=cache, use_cache=True).logits
+    logits = model(torch.tensor([tokens]), cache=cache, use_cache=True).logits
     return int(logits[0, -1].argmax())
 
 

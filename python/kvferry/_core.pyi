@@ -46,12 +46,14 @@ class Tls:
     def __init__(self, cert: str, key: str, ca: str, server_name: str, /) -> None: ...
 
 class Limits:
+    def __init__(self) -> None: ...
     offers: int
     pulls: int
     peers: int
     early_arrivals: int
 
 class AgentOptions:
+    def __init__(self) -> None: ...
     listen: str
     advertise: str
     tls: Tls | None

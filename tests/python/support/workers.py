@@ -79,7 +79,7 @@ class Worker:
     def __init__(self, env=None, prefix=()):
         """`prefix` is a command that execs the rest of its arguments."""
         ours, theirs = socket.socketpair()
-        self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         with theirs:
             self.process = subprocess.Popen(
                 [*prefix, sys.executable, "-c", _SERVE, str(theirs.fileno())],
@@ -142,7 +142,8 @@ class Worker:
     def reset(self):
         """Closes and forgets all that the process holds, for the next test."""
         self.call(_reset)
-        self._log.truncate(0)
+        self._log.seek(0)  # The process shares this position.
+        self._log.truncate()
 
 
 _SERVE = (

@@ -1,0 +1,108 @@
+"""The package as others import it."""
+
+import ast
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+from nanobind.stubgen import StubGen
+
+import kvferry
+from support.programs import ROOT, run_quietly
+
+USE_TORCH = """
+    import torch
+    assert (torch.eye(64) @ torch.ones(64, 64)).sum() == 64 * 64
+"""
+USE_GRPCIO = """
+    import concurrent.futures, grpc
+    server = grpc.server(concurrent.futures.ThreadPoolExecutor(1))
+    handlers = {"Shout": grpc.unary_unary_rpc_method_handler(lambda text, _: text.upper())}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Test", handlers)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        assert channel.unary_unary("/Test/Shout")(b"ahoy", timeout=30) == b"AHOY"
+    server.stop(None).wait()
+"""
+USE_KVFERRY = """
+    import kvferry, numpy as np
+    agents = []  # They stay open while the other libraries load and run.
+    for transport in "shm", "tcp", "grpc":
+        agents += [kvferry.Agent(transports=[transport]) for _ in range(2)]
+        arrays = [np.full((1, 4, 1, 8), value, np.float32) for value in (7, 0)]
+        source, destination = (
+            agent.register(model="m", parts={"key": [array]})
+            for agent, array in zip(agents[-2:], arrays)
+        )
+        destination.pull(source.offer(pages=[0], tokens=4).ticket, pages=[0]).wait()
+        assert (arrays[1] == 7).all()
+"""
+
+
+@pytest.mark.parametrize(
+    "order",
+    [(USE_KVFERRY, USE_TORCH, USE_GRPCIO), (USE_TORCH, USE_GRPCIO, USE_KVFERRY)],
+    ids=["kvferry first", "kvferry last"],
+)
+def test_it_works_beside_torch_and_grpcio(order):
+    run_quietly(*order, *order)
+
+
+def test_importing_needs_neither_numpy_nor_torch():
+    run_quietly("""
+        import sys
+        sys.modules["numpy"] = sys.modules["torch"] = None
+        import kvferry
+        with kvferry.Agent():
+            assert len(kvferry.allocate(100)) == 100
+    """)
+
+
+def interface(source):
+    """Each function, property and field of a stub, with its parameter count and result."""
+    found = {}
+
+    def visit(nodes, prefix):
+        for node in nodes:
+            if isinstance(node, ast.ClassDef):
+                visit(node.body, f"{node.name}.")
+            elif isinstance(node, ast.AnnAssign):
+                found[prefix + node.target.id] = 1, ast.unparse(node.annotation)
+            elif isinstance(node, ast.FunctionDef):
+                count = len(node.args.posonlyargs + node.args.args)
+                found.setdefault(prefix + node.name, (count, ast.unparse(node.returns)))
+
+    visit(ast.parse(source).body, "")
+    return found
+
+
+def test_the_stubs_match_the_module():
+    package = Path(kvferry.__file__).parent
+    assert (package / "py.typed").exists()
+    generator = StubGen(kvferry._core, include_docstrings=False)
+    generator.put(kvferry._core)
+    actual, declared = interface(generator.get()), interface((package / "_core.pyi").read_text())
+
+    # Where the module says only "object" or "array", the stub knows better.
+    for name in "Transfer.wait_for", "View.export", "allocate":
+        actual[name] = actual[name][0], declared[name][1]
+    assert declared == actual
+
+
+def test_the_version_is_the_projects():
+    declared = re.search(r"project\(kvferry VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())
+    assert kvferry.__version__ == declared[1]
+
+
+def test_errors_survive_pickling():
+    with pytest.raises(kvferry.Error) as caught:
+        kvferry.Agent(transports=["pigeon"])
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), copy.code, str(copy)) == (
+        kvferry.Error,
+        "INVALID_ARGUMENT",
+        str(caught.value),
+    )
+    assert "pigeon" in copy.message

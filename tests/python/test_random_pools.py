@@ -1,0 +1,125 @@
+"""Random pairs of pools, with whole destinations compared against the reference.
+
+KVFERRY_TEST_CASES sets how many each path gets. A failure prints its seed, and
+KVFERRY_TEST_SEED replays that one alone.
+"""
+
+import collections
+import os
+import random
+
+import numpy as np
+import pytest
+
+from support import oracle
+from support.cluster import PATHS
+from support.memory import ENGINE_LAYOUTS, Spec
+
+CASES = int(os.environ.get("KVFERRY_TEST_CASES", 150))
+
+
+def random_model(rng):
+    """What both sides must agree on."""
+    total_layers = rng.randint(1, 5)
+    layers = sorted(rng.sample(range(total_layers), rng.randint(1, total_layers)))
+    model = Spec(
+        total_layers=total_layers,
+        layers=tuple(layers),
+        total_heads=rng.choice([1, 2, 3, 4, 6, 8]),
+        dim=rng.choice([1, 3, 8, 16, 24, 64, 128]),
+    )
+    kind = rng.choice(["attention"] * 4 + ["latent", "recurrent"])
+    if kind == "latent":
+        return model.but(parts=("latent",), total_heads=1, dim=rng.choice([72, 576]))
+    return model.but(parts=("conv", "ssm")) if kind == "recurrent" else model
+
+
+def random_layout(rng, spec):
+    spec = spec.but(split=rng.choice([x for x in (1, 2, 4, 8) if spec.dim % x == 0]))
+    if rng.random() < 0.6:
+        layout = rng.choice(list(ENGINE_LAYOUTS.values()))
+        return spec.but(layout=layout if isinstance(layout, str) else layout[: len(spec.parts)])
+    axes = "LKPSHDX" if rng.random() < 0.3 else "LKPSHD"
+    return spec.but(
+        layout="".join(rng.sample(axes, len(axes))),
+        padding={axis: rng.randint(1, 9) for axis in axes if rng.random() < 0.25},
+        reversed_axes="".join(axis for axis in axes if rng.random() < 0.2),
+    )
+
+
+def random_type(rng, spec):
+    shape = rng.choice([None, (), (len(spec.parts), spec.total_layers, 1), (spec.total_heads,)])
+    scales = None
+    if shape is not None:
+        choices = rng.choice([[0.25, 1, 2, 16], [0.013, 0.3, 1, 1.7]])
+        scales = np.reshape(rng.choices(choices, k=int(np.prod(shape))), shape)
+    return spec.but(dtype=rng.choice(list(oracle.TYPES)), scales=scales)
+
+
+def random_ranks(rng, spec, tokens):
+    heads = spec.total_heads
+    tp = rng.choice([n for n in (1, 1, 2, 3, 4) if heads % n == 0 or n % heads == 0])
+    pages = -(-tokens // spec.slots) + rng.randint(0, 3)
+    return spec.but(pages=pages).split_over(tp=tp, pp=rng.choice([1, 1, 2]))
+
+
+def random_case(rng):
+    source = random_model(rng)
+    recurrent = "ssm" in source.parts
+    page_sizes = [1] if recurrent else [1, 2, 5, 16, 16, 32, 128]
+    tokens = 1 if recurrent else rng.choice([rng.randint(1, 40), rng.randint(1, 600)])
+
+    opaque = rng.random() < 0.1
+    source = source.but(dtype=rng.choice(list(oracle.OPAQUE_TYPES)), slots=rng.choice(page_sizes))
+    source = destination = source if opaque else random_type(rng, source)
+    if not opaque and rng.random() < 0.4:
+        destination = random_type(rng, destination)
+    source = random_layout(rng, source)
+    if rng.random() < 0.35:
+        destination = source.but(dtype=destination.dtype, scales=destination.scales)
+    else:
+        destination = random_layout(rng, destination).but(slots=rng.choice(page_sizes))
+
+    def sometimes(low, high, otherwise):
+        return rng.randint(low, high) if rng.random() < 0.3 else otherwise
+
+    offer = {"tokens": tokens, "first_token": sometimes(0, tokens - 1, 0)}
+    end = sometimes(offer["first_token"] + 1, tokens, tokens)
+    pull = {
+        "tokens": None if end == tokens else end,
+        "first_token": sometimes(offer["first_token"], end - 1, offer["first_token"]),
+        "skip_tokens": sometimes(0, end, 0),
+        "lossy": True,
+        "verify": rng.random() < 0.3,
+    }
+    return random_ranks(rng, source, tokens), random_ranks(rng, destination, tokens), offer, pull
+
+
+@pytest.mark.paths
+@pytest.mark.timeout(120 + CASES)
+def test_any_pool_fills_any_other(cluster):
+    first = PATHS.index(cluster.path) * 1_000_000
+    replay = os.environ.get("KVFERRY_TEST_SEED")
+    prefill = [cluster.prefill_agent() for _ in range(3)]
+    decode = cluster.agent()
+    modes = collections.Counter()
+
+    for seed in [int(replay)] if replay else range(first, first + CASES):
+        rng = random.Random(seed)
+        source_specs, destination_specs, offer, pull = random_case(rng)
+        try:
+            sources = [cluster.source(spec, agent=rng.choice(prefill)) for spec in source_specs]
+            offers = [source.offer(seed=seed, **offer) for source in sources]
+            for spec in destination_specs:
+                destination = cluster.destination(spec, agent=decode)
+                modes[destination.pull(*rng.sample(offers, len(offers)), **pull).mode] += 1
+                destination.pool.close()
+            assert {offered.end() for offered in offers} == {"released"}
+        except Exception as error:
+            case = source_specs[-1], destination_specs[-1], offer, pull
+            raise AssertionError(f"seed {seed}: {case}") from error
+        for source in sources:
+            source.pool.close()
+
+    if not replay:
+        assert min(modes["relocate"], modes["convert"]) > CASES / 20, modes
