@@ -90,6 +90,12 @@ absl::StatusOr<std::vector<Suite>> Select(const Arguments& arguments,
   names.reserve(suites.size() + 1);
   for (const Suite& suite : suites) names.push_back(suite.table.suite);
   names.emplace_back("all");
+  for (const Output& output : arguments.outputs) {
+    if (std::ranges::count(names, output.path) > 0) {
+      return Invalid("the suite ", output.path,
+                     " was taken for a file's name; put it before the options");
+    }
+  }
   std::vector<bool> wanted(names.size());
   wanted[0] = arguments.suites.empty();
   for (const std::string& name : arguments.suites) {
@@ -228,7 +234,7 @@ Command BenchCommand() {
   const auto a = std::make_shared<Arguments>();
   bench::Sweep& s = a->sweep;
   const auto output = [&](const char* name, const char* help, int index) {
-    return Option{name, "[FILE]", help, &a->outputs[index].path, false, "-"};
+    return Option{name, "FILE", help, &a->outputs[index].path, false, "-"};
   };
   Command command{
       .name = "bench",
@@ -246,8 +252,8 @@ Examples:
   kvferry bench --connect prefill-0 --insecure   # on the decode host)",
       .options =
           {{"SUITE", "",
-            "transfer (the default), convert, pages, scale, submit, latency, "
-            "overlap, borrow, outcomes, control, or all",
+            "transfer (the default), convert, pages, scale,\nsubmit, latency, "
+            "overlap, borrow, outcomes,\ncontrol, or all",
             &a->suites},
            {"--piece", "LIST", "Piece sizes (256,4KiB,32KiB)", &s.piece},
            {"--model", "LIST", "Models, in place of --piece", &s.model},

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <map>
 #include <vector>
@@ -125,9 +126,11 @@ absl::StatusOr<std::string> ReadText(const std::string& path) {
   }
   // UTF-16 has zero bytes, and is left to the parser.
   if (text.find('\0') != std::string::npos) return text;
-  // Text pasted from a web page has no-break spaces and curly quotes.
+  // Text pasted from a web page has no-break spaces, curly quotes and the
+  // fences of a code block, which become comments.
   return absl::StrReplaceAll(text, {{"\r\n", "\n"},
                                     {"\r", "\n"},
+                                    {"```", "#"},
                                     {"\u00a0", " "},
                                     {"\u2018", "'"},
                                     {"\u2019", "'"},
@@ -143,6 +146,11 @@ absl::Status ReadFile(const std::string& path, PoolDraft& pool) {
       if (!document.IsNull()) documents.push_back(document);
     }
   } catch (const YAML::Exception& error) {
+    if (const size_t tab = text.find("\n\t"); tab != std::string::npos) {
+      return Invalid("line ",
+                     std::count(text.begin(), text.begin() + tab, '\n') + 2,
+                     ": YAML is indented with spaces, not tabs");
+    }
     return At(error.mark, Invalid("this is not valid YAML: ", error.msg));
   }
   if (documents.empty()) {

@@ -32,6 +32,7 @@ struct Path {
   MemoryKind memory = MemoryKind::kHost;  // The source's.
   int copy_threads = AgentOptions().copy_threads;
 
+  bool operator==(const Path&) const = default;
   bool mapped() const {
     return transport == "shm" && memory == MemoryKind::kShared;
   }

@@ -131,18 +131,15 @@ Suite ControlSuite(const Settings& settings) {
                                   "peer is stopped by a signal, and has 50 "
                                   "pulls waiting on it."},
               .one_host = true};
-  for (const Path& each : settings.paths) {
-    for (const auto& [name, run] : {std::pair{"100,000 pages", &LargePool},
-                                    std::pair{"8 idle peers", &IdlePeers},
-                                    std::pair{"frozen peer", &FrozenPeer}}) {
-      suite.cases.push_back(
-          {name, each, [&, run = run](const Path& path, Rows& rows) {
-             absl::Status status = run(settings, path, rows);
-             rows.erase(rows.begin());
-             return status;
-           }});
-    }
-  }
+  suite.Add(settings.paths, "100,000 pages", [&](const Path& path, Rows& rows) {
+    return LargePool(settings, path, rows);
+  });
+  suite.Add(settings.paths, "8 idle peers", [&](const Path& path, Rows& rows) {
+    return IdlePeers(settings, path, rows);
+  });
+  suite.Add(settings.paths, "frozen peer", [&](const Path& path, Rows& rows) {
+    return FrozenPeer(settings, path, rows);
+  });
   return suite;
 }
 

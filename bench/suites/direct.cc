@@ -112,14 +112,14 @@ Suite OutcomesSuite(const Settings& settings) {
                  "from the agents' own counters. Copies is their sum over the "
                  "request's size; what UCX and the system copy comes on top.",
        .plots = {{"Copies", "copies"}, {"Time", "p50_seconds"}}}};
-  for (const Path& each : settings.paths) {
-    for (const Outcome& outcome : kOutcomes) {
-      if (*outcome.destination == '\0' && !each.mapped()) continue;
-      suite.cases.push_back(
-          {outcome.name, each, [&](const Path& path, Rows& rows) {
-             return Touch(settings, outcome, path, rows[0]);
-           }});
+  for (const Outcome& outcome : kOutcomes) {
+    std::vector<Path> paths = settings.paths;
+    if (*outcome.destination == '\0') {
+      std::erase_if(paths, [](const Path& path) { return !path.mapped(); });
     }
+    suite.Add(paths, outcome.name, [&](const Path& path, Rows& rows) {
+      return Touch(settings, outcome, path, rows[0]);
+    });
   }
   return suite;
 }

@@ -36,7 +36,6 @@ absl::Status Submit(const Settings& settings, const Path& path, Rows& rows) {
   };
   add("offer", &Round::offer_seconds);
   add("pull", &Round::pull_seconds);
-  rows.erase(rows.begin());
   return absl::OkStatus();
 }
 
@@ -145,12 +144,9 @@ Suite SubmitSuite(const Settings& settings) {
                    "2,048 shuffled pages of 80 layers, which are 327,680 "
                    "pieces, and for comparison the same pages of 2 layers.",
                .plots = {{"p50", "p50_seconds"}}}};
-  for (const Path& each : settings.paths) {
-    suite.cases.push_back(
-        {"2,048 pages", each, [&](const Path& path, Rows& rows) {
-           return Submit(settings, path, rows);
-         }});
-  }
+  suite.Add(settings.paths, "2,048 pages", [&](const Path& path, Rows& rows) {
+    return Submit(settings, path, rows);
+  });
   return suite;
 }
 
@@ -162,18 +158,16 @@ Suite LatencySuite(const Settings& settings) {
                  "tokens of one head. The target is for p50 when idle, and for "
                  "p99 beside a large pull between the same two agents.",
        .plots = {{"p50", "p50_seconds", ""}, {"p99", "p99_seconds", ""}}}};
-  for (const Path& each : settings.paths) {
-    for (const int layers : {2, 32}) {
-      suite.cases.push_back({Cat("idle, ", layers, " layers"), each,
-                             [&, layers](const Path& path, Rows& rows) {
-                               return Idle(settings, layers, path, rows[0]);
-                             }});
-    }
-    suite.cases.push_back({Cat("beside ", FormatBytes(4 * settings.size)), each,
-                           [&](const Path& path, Rows& rows) {
-                             return UnderLoad(settings, path, rows[0]);
-                           }});
+  for (const int layers : {2, 32}) {
+    suite.Add(settings.paths, Cat("idle, ", layers, " layers"),
+              [&, layers](const Path& path, Rows& rows) {
+                return Idle(settings, layers, path, rows[0]);
+              });
   }
+  suite.Add(settings.paths, Cat("beside ", FormatBytes(4 * settings.size)),
+            [&](const Path& path, Rows& rows) {
+              return UnderLoad(settings, path, rows[0]);
+            });
   return suite;
 }
 
@@ -185,12 +179,9 @@ Suite OverlapSuite(const Settings& settings) {
                  "rate at which the path moves them. The whole transfer is one "
                  "with every layer ready from the start.",
        .plots = {{"Wait after the last layer, against the whole", "ratio"}}}};
-  for (const Path& each : settings.paths) {
-    suite.cases.push_back(
-        {"half rate", each, [&](const Path& path, Rows& rows) {
-           return Overlap(settings, path, rows[0]);
-         }});
-  }
+  suite.Add(settings.paths, "half rate", [&](const Path& path, Rows& rows) {
+    return Overlap(settings, path, rows[0]);
+  });
   return suite;
 }
 

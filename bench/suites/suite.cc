@@ -1,8 +1,20 @@
 #include "bench/suites/suite.h"
 
+#include <algorithm>
+
 #include "agent/base/status.h"
 
 namespace kvferry::bench {
+
+void Suite::Add(const std::vector<Path>& paths, const std::string& name,
+                const Case::Run& run) {
+  for (const Path& path : paths) {
+    const auto last =
+        std::ranges::find(cases.rbegin(), cases.rend(), path, &Case::path);
+    cases.insert(last == cases.rend() ? cases.end() : last.base(),
+                 {name, path, run});
+  }
+}
 
 std::vector<Suite> Suites(const Settings& settings) {
   std::vector<Suite> suites;
@@ -25,6 +37,7 @@ absl::Status RunCase(const Case& one, Table& table) {
       .Add("copy_threads", "threads", path.copy_threads, Unit::kCount);
   KVFERRY_RETURN_IF_ERROR(Annotate(
       Cat(table.suite, ", ", one.name, ", ", Name(path)), one.run(path, rows)));
+  if (rows.size() > 1) rows.erase(rows.begin());
   table.rows.insert(table.rows.end(), rows.begin(), rows.end());
   return absl::OkStatus();
 }

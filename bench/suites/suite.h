@@ -34,17 +34,23 @@ struct Settings {
   int64_t Rounds(int64_t usual) const { return rounds > 0 ? rounds : usual; }
 };
 
-// A row that has its case and path already. The case adds its figures, and may
-// report more with Another.
+// One row, which has its case and path already. A case adds its figures there,
+// or else to rows from Another, which then take its place.
 using Rows = std::vector<Row>;
 
 struct Case {
+  using Run = std::function<absl::Status(const Path& path, Rows& rows)>;
+
   std::string name;
   Path path;
-  std::function<absl::Status(const Path& path, Rows& rows)> run;
+  Run run;
 };
 
 struct Suite {
+  // Adds a case for each path, after the others of that path.
+  void Add(const std::vector<Path>& paths, const std::string& name,
+           const Case::Run& run);
+
   Table table;  // With no rows yet.
   std::vector<Case> cases;
   bool one_host = false;  // It cannot run with --connect.

@@ -90,13 +90,10 @@ Suite TransferSuite(const Settings& settings) {
            "its pools.",
        .plots = {{"GB/s", "gbps", "ceiling_gbps", "ceiling"},
                  {"Share of the ceiling", "ratio"}}}};
-  for (const Path& each : settings.paths) {
-    for (const Point& point : settings.points) {
-      suite.cases.push_back(
-          {point.name, each, [&](const Path& path, Rows& rows) {
-             return Measure(settings, point, path, rows[0]);
-           }});
-    }
+  for (const Point& point : settings.points) {
+    suite.Add(settings.paths, point.name, [&](const Path& path, Rows& rows) {
+      return Measure(settings, point, path, rows[0]);
+    });
   }
   return suite;
 }

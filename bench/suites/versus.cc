@@ -130,13 +130,11 @@ Suite ConvertSuite(const Settings& settings) {
                    "relocation of the same tokens in bfloat16, at TP1 "
                    "and with pages of 16. Medians; every byte is checked.",
                .plots = {{"Tokens a second, against relocate", "ratio"}}}};
-  for (const Path& each : settings.paths) {
-    for (const Conversion& conversion : kConversions) {
-      suite.cases.push_back(
-          {conversion.name, each, [&](const Path& path, Rows& rows) {
-             return Convert(settings, conversion, path, rows[0]);
-           }});
-    }
+  for (const Conversion& conversion : kConversions) {
+    suite.Add(settings.paths, conversion.name,
+              [&](const Path& path, Rows& rows) {
+                return Convert(settings, conversion, path, rows[0]);
+              });
   }
   return suite;
 }
@@ -148,12 +146,9 @@ Suite PagesSuite(const Settings& settings) {
                          "bytes in pages of 64 tokens. Messages are those of "
                          "both agents for one pull, chunks included.",
                .plots = {{"Rate against pages of 64", "ratio"}}}};
-  for (const Path& each : settings.paths) {
-    suite.cases.push_back(
-        {"pages of 1", each, [&](const Path& path, Rows& rows) {
-           return SmallPages(settings, path, rows[0]);
-         }});
-  }
+  suite.Add(settings.paths, "pages of 1", [&](const Path& path, Rows& rows) {
+    return SmallPages(settings, path, rows[0]);
+  });
   return suite;
 }
 
@@ -166,14 +161,12 @@ Suite ScaleSuite(const Settings& settings) {
                  "process. Memory is the peak beyond the pools; the decode "
                  "figure includes the baseline's agent.",
        .plots = {{"Time per byte, against the baseline", "ratio"}}}};
-  for (const Path& each : settings.paths) {
-    for (const int peers : {1, 10}) {
-      suite.cases.push_back({peers == 1 ? "10x tokens" : "10x peers", each,
-                             [&, peers](const Path& path, Rows& rows) {
-                               return Scale(settings, peers, path, rows[0]);
-                             }});
-    }
-  }
+  suite.Add(settings.paths, "10x tokens", [&](const Path& path, Rows& rows) {
+    return Scale(settings, 1, path, rows[0]);
+  });
+  suite.Add(settings.paths, "10x peers", [&](const Path& path, Rows& rows) {
+    return Scale(settings, 10, path, rows[0]);
+  });
   return suite;
 }
 

@@ -92,6 +92,7 @@ def test_one_case():
         (["convert", "--tp", "2"], "only the transfer suite"),
         (["--only", "nothing"], "matches no case"),
         (["--json", "/absent/results.json"], "cannot write"),
+        (["--json", "convert"], "put it before"),
         (["--json", "--csv"], "only one"),
         (["--tls-cert", "cert.pem"], "needs all of"),
         (["--listen", "127.0.0.1:99999"], "port"),
