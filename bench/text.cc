@@ -139,14 +139,14 @@ std::string FormatBytes(int64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   double size = bytes;
   size_t unit = 0;
-  for (; size >= 1024; size /= 1024) ++unit;
+  for (; size >= 1024; ++unit) size /= 1024;
   return absl::StrFormat("%.*g %s", size < 999 ? 3 : 4, size, kUnits[unit]);
 }
 
 std::string FormatSeconds(double seconds) {
   constexpr std::array kUnits = {"s", "ms", "µs"};
   size_t unit = 0;
-  for (; seconds < 1 && unit + 1 < kUnits.size(); seconds *= 1000) ++unit;
+  for (; seconds < 1 && unit + 1 < kUnits.size(); ++unit) seconds *= 1000;
   const int decimals = seconds < 10 ? 2 : seconds < 100 ? 1 : 0;
   return absl::StrFormat("%.*f %s", decimals, seconds, kUnits[unit]);
 }

@@ -19,7 +19,6 @@ using bench::FormatBytes;
 using bench::FormatCount;
 using bench::FormatSeconds;
 using bench::Link;
-using bench::Workload;
 
 constexpr char kPrefill[] = "llama-3.1-8b:vllm:bf16";
 constexpr char kOtherEngine[] = "sglang:tp2:page=64:fp8:scale=0.5";

@@ -47,8 +47,8 @@ absl::StatusOr<Explanation> Explain(const Arguments& arguments) {
   KVFERRY_RETURN_IF_ERROR(Annotate("the destination", other.status()));
   const auto resolve = [](const char* side, const bench::PoolDraft& pool,
                           const PoolSpec* known, PoolSpec& spec) {
-    auto resolved = bench::Resolve(pool, known);
-    if (resolved.ok()) spec = *std::move(resolved);
+    const auto resolved = bench::Resolve(pool, known);
+    if (resolved.ok()) spec = *resolved;
     return Annotate(side, resolved.status());
   };
   const PoolSpec* known = nullptr;

@@ -148,7 +148,7 @@ absl::Status SetWord(PoolDraft& pool, const std::string& word) {
 }  // namespace
 
 absl::StatusOr<std::string> FindKey(const std::string& key) {
-  const std::string own = OwnName(Keys(), key);
+  std::string own = OwnName(Keys(), key);
   Names listed;
   for (const Names& names : Keys()) {
     if (names[0] == own) return own;

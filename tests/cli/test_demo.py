@@ -22,6 +22,7 @@ def test_each_outcome_between_two_processes():
     assert done.stdout.count("GB/s") == 2
     assert len(set(re.findall(r"process (\d+)", done.stdout))) == 2
     assert "\x1b" not in done.stdout
+    assert done.stderr == ""
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
