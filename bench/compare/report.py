@@ -75,7 +75,7 @@ def markdown(rows: list[Row], results: list[Result], about: dict[str, str]) -> s
     ]
     notes = [
         "Rates are median GB/s, counted in the wider of the two types.",
-        "In a conversion, a peer's time includes PyTorch's permute and cast afterwards.",
+        "In a conversion, the others' times include PyTorch's permute and cast afterwards.",
     ]
     if any(s.BASELINE in row.gbps for row in rows):
         notes.append(

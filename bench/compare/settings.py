@@ -51,7 +51,11 @@ def candidates(library: str, transport: str, copy_threads: int) -> list[Setting]
             for n in ("1", "4", "16")
         ]
     if library == TORCH:
-        return [Setting(Torch, "all cores", transport, methods=("index_put", "index_copy"))]
+        methods = ("index_put", "index_copy")
+        return [
+            Setting(Torch, "all cores", transport, methods=methods),
+            Setting(Torch, "one thread", transport, {"OMP_NUM_THREADS": "1"}, methods=methods),
+        ]
     mapped = library == BASELINE_MAPPED
     memory = "UCX's shareable memory" if mapped else "ordinary memory"
     return [Setting(UcxGet, memory, transport, large, 0, mapped, read)]
