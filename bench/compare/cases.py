@@ -62,11 +62,11 @@ class Case:
         return [extents[AXES.index(axis)] for axis in pool.order]
 
     def nbytes(self, pool: Pool) -> int:
-        return int(np.prod(self.shape(pool))) * np.dtype(TYPES[pool.dtype][1]).itemsize
+        return int(np.prod(self.shape(pool)) * np.dtype(TYPES[pool.dtype][1]).itemsize)
 
     def view(self, pool: Pool, memory: Array) -> Array:
         """The elements' bits, with the axes in the order of AXES."""
-        stored = memory.view(TYPES[pool.dtype][1]).reshape(self.shape(pool))
+        stored: Array = memory.view(TYPES[pool.dtype][1]).reshape(self.shape(pool))
         return stored.transpose([pool.order.index(axis) for axis in AXES])
 
     def table(self, pool: Pool) -> Array:
@@ -110,7 +110,7 @@ class Case:
             to_kind, to_bits = TYPES[pool.dtype]
             with np.errstate(all="ignore"):
                 values = every.astype(np.float32).astype(to_kind).view(to_bits)[values]
-        paged = values.reshape(2, -1, pool.page_size, pool.tp, self.heads // pool.tp, DIM)
+        paged: Array = values.reshape(2, -1, pool.page_size, pool.tp, self.heads // pool.tp, DIM)
         return np.moveaxis(paged, 3, 0)
 
     def fill(self, memory: Array) -> None:

@@ -100,13 +100,13 @@ def plot(rows: list[Row], file: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     paths = _paths(rows)
     cases = list(dict.fromkeys(row.case for row in rows))
-    figure = Figure((2.2 + 2.6 * len(paths), 1.1 + 0.62 * len(cases)), layout="constrained")
+    figure = Figure((2.2 + 2.6 * len(paths), 1.1 + 0.7 * len(cases)), layout="constrained")
     panels = figure.subplots(1, len(paths), sharex=True, sharey=True, squeeze=False)[0]
     for panel, (path, group) in zip(panels, paths.items(), strict=True):
         for row in group:
             for place, (library, rate) in enumerate(row.gbps.items()):
-                middle = cases.index(row.case) + 0.24 * (place - (len(row.gbps) - 1) / 2)
-                bar = panel.barh(middle, rate, 0.22, color=COLOURS[LIBRARIES.index(library)])
+                middle = cases.index(row.case) + 0.21 * (place - (len(row.gbps) - 1) / 2)
+                bar = panel.barh(middle, rate, 0.19, color=COLOURS[LIBRARIES.index(library)])
                 panel.bar_label(bar, [_figure(rate)], padding=3, fontsize=8)
         panel.set(title=path, xlabel="GB/s")
         panel.margins(x=0.18, y=0.03)

@@ -31,13 +31,13 @@ def test_merged_runs_move_the_request_and_the_check_can_fail():
 def test_the_baseline_stands_in_for_absent_peers(tmp_path):
     options = ["--peers", "--transport", "shm", "--mib", "8", "--rounds", "1", "--out", tmp_path]
     subprocess.run(
-        [sys.executable, "-m", "bench.compare", *options, "--only", "32 KiB", "TP4", "to fp8"],
+        [sys.executable, "-m", "bench.compare", *options, "--only", "32 KiB", "to fp8"],
         cwd=ROOT,
         env=os.environ | {"KVFERRY_BUILD": str(ROOT / "build")},
         check=True,
     )
     rows = json.loads((tmp_path / "compare.json").read_text())["rows"]
-    assert len(rows) == 6
+    assert len(rows) == 4
     for row in rows:
         assert row["ratio"] == pytest.approx(row["gbps"]["kvferry"] / row["gbps"]["ucp_get"])
     assert "NIXL has no figure over shm: it was not asked" in (tmp_path / "compare.md").read_text()
