@@ -5,11 +5,17 @@
 #include <vector>
 
 #include "agent/base/status.h"
+#include "agent/telemetry/log.h"
 
 namespace kvferry::transport {
 namespace {
 
-using Settings = std::vector<std::pair<std::string, std::string>>;
+struct Setting {
+  std::string name;
+  std::string value;
+  bool optional = false;  // Some versions refuse the name.
+};
+using Settings = std::vector<Setting>;
 
 // A segment of 64 KiB or more can crash UCX. The window stays below the queue's
 // 64 places, since a sender that finds it full cannot sleep.
@@ -24,12 +30,12 @@ constexpr UcxContext::Tuning kTcp = {.flow = {(512 << 10) + 64, 8},
                                      .detects_failure = true};
 
 // Old versions take a transport's setting only without its prefix, and new ones
-// only with it. Each ignores the other spelling.
+// only with it. Old ones ignore the other spelling, and the newest refuse it.
 void AddBothWays(Settings& settings, const std::string& prefix,
                  const Settings& unprefixed) {
-  for (const auto& [name, value] : unprefixed) {
-    settings.emplace_back(name, value);
-    settings.emplace_back(prefix + name, value);
+  for (const Setting& setting : unprefixed) {
+    settings.push_back({setting.name, setting.value, /*optional=*/true});
+    settings.push_back({prefix + setting.name, setting.value});
   }
 }
 
@@ -37,18 +43,18 @@ Settings SettingsFor(Kind kind, const std::string& interface, bool v4) {
   Settings settings = {{"RNDV_THRESH", "inf"}};
   if (kind == Kind::kShm) {
     const char* transports = std::getenv("KVFERRY_UCX_SHM_TLS");
-    settings.emplace_back("TLS", transports ? transports : "sysv,posix");
-    settings.emplace_back("SHM_DEVICES", "all");
+    settings.push_back({"TLS", transports ? transports : "sysv,posix"});
+    settings.push_back({"SHM_DEVICES", "all"});
     AddBothWays(
         settings, "MM_",
         {{"FIFO_SIZE", "64"}, {"RX_BUFS_GROW", "72"}, {"HUGETLB_MODE", "no"}});
     // Plain SEG_SIZE is another setting, of UCP itself.
-    settings.emplace_back("MM_SEG_SIZE", Cat(kShm.segment_bytes));
+    settings.push_back({"MM_SEG_SIZE", Cat(kShm.segment_bytes)});
     return settings;
   }
-  settings.emplace_back("TLS", "tcp");
-  settings.emplace_back("NET_DEVICES", interface);
-  settings.emplace_back("ZCOPY_THRESH", "16k");
+  settings.push_back({"TLS", "tcp"});
+  settings.push_back({"NET_DEVICES", interface});
+  settings.push_back({"ZCOPY_THRESH", "16k"});
   AddBothWays(settings, "TCP_",
               {{"TX_SEG_SIZE", Cat(kTcp.segment_bytes)},
                {"RX_SEG_SIZE", Cat(kTcp.segment_bytes)},
@@ -70,9 +76,10 @@ absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::Create(
   if (status != UCS_OK) return UcxError("read its settings", status);
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> owner(
       config, ucp_config_release);
-  for (const auto& [name, value] : SettingsFor(kind, interface, v4)) {
+  for (const auto& [name, value, optional] : SettingsFor(kind, interface, v4)) {
     status = ucp_config_modify(config, name.c_str(), value.c_str());
-    if (status != UCS_OK) return UcxError(Cat("set ", name), status);
+    if (status != UCS_OK && !optional)
+      return UcxError(Cat("set ", name), status);
   }
   // Without the RMA feature, UCX serves no emulated get, which it would not
   // check against any bounds.
@@ -81,6 +88,8 @@ absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::Create(
   ucp_context_h handle = nullptr;
   status = ucp_init(&params, config, &handle);
   if (status != UCS_OK) return UcxError("start", status);
+  telemetry::Log(telemetry::Level::kInfo, "started UCX ",
+                 ucp_get_version_string(), " for ", Name(kind));
   return std::make_shared<UcxContext>(handle, kind == Kind::kShm ? kShm : kTcp);
 }
 
