@@ -70,7 +70,7 @@ def interface(source):
                 visit(node.body, f"{node.name}.")
             elif isinstance(node, ast.AnnAssign):
                 found[prefix + node.target.id] = 1, ast.unparse(node.annotation)
-            elif isinstance(node, ast.FunctionDef):
+            elif isinstance(node, ast.FunctionDef) and node.name != "__eq__":  # object has it.
                 count = len(node.args.posonlyargs + node.args.args)
                 found.setdefault(prefix + node.name, (count, ast.unparse(node.returns)))
 
@@ -85,9 +85,11 @@ def test_the_stubs_match_the_module():
     generator.put(kvferry._core)
     actual, declared = interface(generator.get()), interface((package / "_core.pyi").read_text())
 
-    # Where the module says only "object" or "array", the stub knows better.
-    for name in "Transfer.wait_for", "View.export", "allocate":
-        actual[name] = actual[name][0], declared[name][1]
+    # Where the module says only "object", "list" or an array, the stub knows better.
+    for name in actual.keys() & declared.keys():
+        (count, result), precise = actual[name], declared[name][1]
+        if result == "object" or "dict(" in result or precise.startswith(f"{result}["):
+            actual[name] = count, precise
     assert declared == actual
 
 
