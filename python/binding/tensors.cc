@@ -113,6 +113,10 @@ void BindDescriptor(nb::module_& module) {
       .def(
           "__eq__", [](Self self, Self other) { return self == other; },
           nb::is_operator())
+      .def("__hash__",
+           [](Self self) {
+             return std::hash<std::string>()(HurrayValue(hurray::Encode(self)));
+           })
       .def_prop_ro("dtype_name",
                    [](Self self) { return hurray::Name(self.type); })
       .def_prop_ro(

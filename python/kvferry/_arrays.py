@@ -53,6 +53,8 @@ def allocate(nbytes: int) -> memoryview:
 def _capsule(array: Any) -> object:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
+        if array.is_neg():  # DLPack would silently drop the sign.
+            raise BufferError("it is a negated view; call resolve_neg() first")
         array = array.detach()
         if array.is_cuda:
             # Unlike __dlpack__, this works whichever device is the current one.

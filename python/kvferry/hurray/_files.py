@@ -49,6 +49,8 @@ def save(
     """
     if not isinstance(tensors, Mapping):
         raise _arguments.wrong_type("tensors", "a dict of name to tensor", tensors)
+    if kv is not None and not isinstance(kv, Mapping):
+        raise _arguments.wrong_type("kv", "a dict", kv)
     named = [(_arguments.text("a name", name), unwrap(each)) for name, each in tensors.items()]
     entries = [_entry(key, value) for key, value in (kv or {}).items()]
     with _errors.file_errors(reading=False):
@@ -66,7 +68,7 @@ def load(path: Path, *, names: Iterable[str] | None = None) -> dict[str, Tensor]
     Writing to one never changes the file. The members of a composite come inside it.
     """
     file = _open(path)
-    wanted = file.names() if names is None else _arguments.items("names", names, "a list of names")
+    wanted = file.names() if names is None else _arguments.texts("names", names)
     try:
         return dict(zip(wanted, map(wrap, file.get(wanted)), strict=True))
     except Error as error:

@@ -50,8 +50,9 @@ class Tensor:
 
     @staticmethod
     def zeros_like(
-        other: "Tensor", dtype: Dtype | str | None = None, device: Device | str | None = None
+        other: Any, dtype: Dtype | str | None = None, device: Device | str | None = None
     ) -> "Tensor":
+        other = Tensor.from_dlpack(other)
         return Tensor.zeros(other.shape, dtype or other.dtype, device or other.device)
 
     # Fresh memory is zero at almost no cost, but these do not promise it.

@@ -257,6 +257,8 @@ def test_torch_shares_memory_both_ways():
         assert (back.dtype, back.data_ptr(), back.stride()) == (dtype, source.data_ptr(), (1, 4))
     with pytest.raises(BufferError, match="negative strides"):
         tensor[::-1].to_torch()
+    with pytest.raises(hurray.InvalidDescriptorError, match="resolve_neg"):
+        hurray.from_torch(source.conj().imag)
 
 
 def test_jax_shares_memory_and_never_narrows():
@@ -281,7 +283,7 @@ def test_a_descriptor_is_all_that_must_cross():
     view = hurray.Tensor(memory, "i32", [3, 4])[::-1, 1]
     view.copy_from(np.array([1, 2, 3], np.int32))
     descriptor = hurray.Descriptor.decode(view.descriptor.encode())
-    assert descriptor == view.descriptor
+    assert {descriptor} == {view.descriptor}
     assert hurray.Tensor.from_descriptor(descriptor, memory).tolist() == [1, 2, 3]
     with pytest.raises(hurray.InvalidDescriptorError, match="needs 48"):
         hurray.Tensor.from_descriptor(descriptor, memory[:40])
