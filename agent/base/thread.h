@@ -4,11 +4,33 @@
 
 #include <pthread.h>
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
 #include <csignal>
+#include <cstdint>
 #include <thread>
 #include <utility>
 
 namespace kvferry {
+
+// Asks for turns this short on a busy core. Linux 6.12 and later then let the
+// thread in sooner when it wakes, with no larger share; others ignore it.
+inline void ShortenTimeSlice(std::chrono::nanoseconds slice) {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime, deadline, period;
+  } attributes = {};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) == 0 &&
+      attributes.policy == SCHED_OTHER) {
+    attributes.runtime = slice.count();
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+  }
+}
 
 // Starts a named thread that leaves Ctrl-C and the like to the engine's own.
 template <typename Body>

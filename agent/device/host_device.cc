@@ -87,6 +87,8 @@ class HostDevice final : public Device {
 
  private:
   void Work() {
+    // Or a small pull would wait milliseconds for a core that a large one has.
+    ShortenTimeSlice(std::chrono::microseconds(200));
     std::vector<kernels::Copy> turn;
     std::unique_lock lock(mutex_);
     while (true) {

@@ -98,10 +98,14 @@ bool Serving::Send(const core::Parcel& parcel) {
     SendFromDevice(parcel);
     return false;
   }
+  const auto flow = sessions_.at(parcel.reader->peer)->link().flow();
+  const kernels::Stores stores = flow.in_receivers_memory
+                                     ? kernels::Stores::kStreaming
+                                     : kernels::Stores::kCached;
   SendChunk(parcel, [&](std::byte* payload) {
     copies_.clear();
     parcel.Pack(payload, copies_);
-    copier.RunNow(copies_, kernels::Stores::kCached);
+    copier.RunNow(copies_, stores);
   });
   return true;
 }

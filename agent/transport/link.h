@@ -38,6 +38,10 @@ class Link {
   struct Flow {
     int64_t chunk_bytes = 0;  // Header included.
     int64_t window = 0;       // Chunks sent and not yet consumed.
+    // Whether chunks are written straight into the receiver's memory. Its core
+    // still caches those lines, so stores that bypass the cache are twice as
+    // fast.
+    bool in_receivers_memory = false;
   };
 
   using Fill = absl::FunctionRef<void(std::byte*)>;

@@ -122,15 +122,17 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
 
   void SendChunk(size_t bytes, Fill fill) override {
     auto send = std::make_unique<UcxSend>();
+    bytes += UcxSend::kSlack;
     send->bytes = bytes;
     send->fill.emplace(fill);
     if (spare_.empty()) {
-      send->staging = std::make_unique<Staging>(flow().chunk_bytes, counters_);
+      send->staging = std::make_unique<Staging>(
+          flow().chunk_bytes + UcxSend::kSlack, counters_);
     } else {
       send->staging = std::move(spare_.back());
       spare_.pop_back();
     }
-    if (tuning().pack_in_place) {
+    if (flow().in_receivers_memory) {
       const void* state = send.get();
       return Send(kChunk, state, 1, UcxSend::FillingType(), std::move(send));
     }
@@ -178,7 +180,8 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     } else if (id == kFrame) {
       receiver_->OnFrame({static_cast<const char*>(data), bytes});
     } else {
-      receiver_->OnChunk({static_cast<const std::byte*>(data), bytes});
+      receiver_->OnChunk(
+          UcxSend::ChunkIn({static_cast<const std::byte*>(data), bytes}));
     }
   }
 

@@ -19,14 +19,12 @@ using Settings = std::vector<Setting>;
 
 // A segment of 64 KiB or more can crash UCX. The window stays below the queue's
 // 64 places, since a sender that finds it full cannot sleep.
-constexpr UcxContext::Tuning kShm = {.flow = {62 << 10, 32},
+constexpr UcxContext::Tuning kShm = {.flow = {62 << 10, 32, true},
                                      .segment_bytes = 63 << 10,
-                                     .pack_in_place = true,
                                      .detects_failure = false};
 
 constexpr UcxContext::Tuning kTcp = {.flow = {(512 << 10) + 64, 8},
                                      .segment_bytes = 516 << 10,
-                                     .pack_in_place = false,
                                      .detects_failure = true};
 
 // Old versions take a transport's setting only without its prefix, and new ones

@@ -19,9 +19,7 @@ class UcxContext {
   struct Tuning {
     Link::Flow flow;
     uint32_t segment_bytes;  // Holds a whole chunk.
-    // Whether chunks are packed straight into UCX's buffer, which for shared
-    // memory is the receiver's. Otherwise UCX sends them from ours.
-    bool pack_in_place;
+
     bool detects_failure;
   };
 

@@ -10,7 +10,7 @@ namespace {
 size_t Pack(void* state, size_t offset, void* destination, size_t room) {
   auto& send = *static_cast<UcxSend*>(state);
   if (send.fill && offset == 0 && room >= send.bytes) {
-    (*send.fill)(static_cast<std::byte*>(destination));
+    send.FillAligned(static_cast<std::byte*>(destination));
     send.fill.reset();
     return send.bytes;
   }
@@ -42,8 +42,24 @@ ucp_datatype_t UcxSend::FillingType() {
 }
 
 void UcxSend::Stage() {
-  if (fill) (*fill)(staging->data());
+  if (fill) FillAligned(staging->data());
   fill.reset();
+}
+
+void UcxSend::FillAligned(std::byte* message) const {
+  const size_t lead = kSlack - reinterpret_cast<uintptr_t>(message) % kSlack;
+  // Neither gap may show what the buffer held before.
+  std::memset(message, 0, kSlack);
+  std::memset(message + bytes - kSlack, 0, kSlack);
+  message[0] = static_cast<std::byte>(lead);
+  (*fill)(message + lead);
+}
+
+std::span<const std::byte> UcxSend::ChunkIn(
+    std::span<const std::byte> message) {
+  if (message.size() < kSlack || message[0] > std::byte{kSlack}) return {};
+  return message.subspan(static_cast<size_t>(message[0]),
+                         message.size() - kSlack);
 }
 
 }  // namespace kvferry::transport

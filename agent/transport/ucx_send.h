@@ -32,12 +32,20 @@ class Staging {
 };
 
 struct UcxSend {
+  // A chunk's message is this much longer, so that the chunk can start on a
+  // cache line of any buffer. The first byte says where it starts.
+  static constexpr size_t kSlack = 64;
+
+  // Empty where the message is malformed.
+  static std::span<const std::byte> ChunkIn(std::span<const std::byte> message);
+
   // A datatype whose "buffer" is a UcxSend. If UCX asks for the whole chunk
   // while `fill` is set, the chunk is written once, where UCX wants it.
   static ucp_datatype_t FillingType();
 
   // Writes the chunk to `staging`, and lets go of `fill`.
   void Stage();
+  void FillAligned(std::byte* message) const;
 
   size_t bytes = 0;
   std::string frame;

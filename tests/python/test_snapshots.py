@@ -87,7 +87,7 @@ def test_a_flipped_bit_never_loads_wrong(agent, tmp_path):
     destination = Destination(agent, [spec])
     rng = random.Random(0)
     tail = range(len(whole) - 700, len(whole))
-    harmless = []
+    harmless, messages = [], []
     for offset in [*range(300), *rng.sample(range(len(whole)), 500), *tail]:
         damaged = bytearray(whole)
         damaged[offset] ^= 1 << rng.randrange(8)
@@ -95,11 +95,12 @@ def test_a_flipped_bit_never_loads_wrong(agent, tmp_path):
         try:
             load(destination, request, tmp_path / "b")
         except kvferry.Error as error:
-            assert str(tmp_path / "b") in error.message
+            messages.append(error.message)
             assert destination.holds_only()
         else:
             harmless.append(offset)
             destination.fill(0x5A)
+    assert all(str(tmp_path / "b") in message for message in messages)
     # The container's minor version, and the few bytes that align its last sections.
     assert all(offset < 64 or offset in tail for offset in harmless)
     assert len(harmless) < 16
