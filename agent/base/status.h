@@ -31,7 +31,7 @@ namespace kvferry {
 // Debian's Abseil has a string_view of its own, which takes no std one.
 template <typename T>
 const T& ForAbsl(const T& piece) {
-  return piece;
+  return piece;  // NOLINT(bugprone-return-const-ref-from-parameter)
 }
 inline absl::string_view ForAbsl(std::string_view text) {
   return {text.data(), text.size()};

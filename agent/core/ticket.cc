@@ -1,6 +1,6 @@
 #include "agent/core/ticket.h"
 
-#include <openssl/hmac.h>
+#include <openssl/sha.h>
 #include <xxhash.h>
 
 #include <bit>
@@ -24,13 +24,22 @@ std::string_view BytesOf(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
+// HMAC-SHA-256. OpenSSL 3's own looks its digest up at every call, which with
+// cold caches took half of an offer's time.
 template <typename T>
 T Mac(const Issuer& issuer, std::string_view message) {
-  std::array<uint8_t, 32> digest;
-  if (HMAC(EVP_sha256(), issuer.secret.data(), issuer.secret.size(),
-           reinterpret_cast<const uint8_t*>(message.data()), message.size(),
-           digest.data(), nullptr) == nullptr) {
-    std::abort();  // Out of memory, or an OpenSSL with no SHA-256.
+  std::array<uint8_t, SHA256_DIGEST_LENGTH> digest;
+  for (const uint8_t pad : {0x36, 0x5c}) {
+    std::array<uint8_t, SHA256_CBLOCK> block;
+    block.fill(pad);
+    for (size_t i = 0; i < issuer.secret.size(); ++i)
+      block[i] ^= issuer.secret[i];
+    SHA256_CTX hash;
+    SHA256_Init(&hash);
+    SHA256_Update(&hash, block.data(), block.size());
+    SHA256_Update(&hash, message.data(), message.size());
+    SHA256_Final(digest.data(), &hash);
+    message = BytesOf(digest);
   }
   T result;
   std::memcpy(result.data(), digest.data(), result.size());

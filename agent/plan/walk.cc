@@ -40,7 +40,11 @@ Slice Walk::Cut(int64_t from, int64_t limit, int64_t bytes) const {
     const int64_t fit = bytes / each;
     const int64_t whole = fit - (begin_ + token + fit) % page_size;
     if (whole > 0) return {from, to + whole};
-    return {from, to == from ? to + fit : to};
+    if (to > from) break;
+    // The rest of this page needs several cuts, which are best made even.
+    const int64_t rest = page_size - (begin_ + token) % page_size;
+    const int64_t cuts = (rest + fit - 1) / fit;
+    return {from, to + (rest + cuts - 1) / cuts};
   }
   return {from, to};
 }

@@ -18,8 +18,8 @@ struct Setting {
 using Settings = std::vector<Setting>;
 
 // A segment of 64 KiB or more can crash UCX. The window stays below the queue's
-// 64 places, since a sender that finds it full cannot sleep.
-constexpr UcxContext::Tuning kShm = {.flow = {62 << 10, 32, true},
+// 32 places, since a sender that finds it full cannot sleep.
+constexpr UcxContext::Tuning kShm = {.flow = {62 << 10, 20, true},
                                      .segment_bytes = 63 << 10,
                                      .detects_failure = false};
 
@@ -45,7 +45,7 @@ Settings SettingsFor(Kind kind, const std::string& interface, bool v4) {
     settings.push_back({"SHM_DEVICES", "all"});
     AddBothWays(
         settings, "MM_",
-        {{"FIFO_SIZE", "64"}, {"RX_BUFS_GROW", "72"}, {"HUGETLB_MODE", "no"}});
+        {{"FIFO_SIZE", "32"}, {"RX_BUFS_GROW", "36"}, {"HUGETLB_MODE", "no"}});
     // Plain SEG_SIZE is another setting, of UCP itself.
     settings.push_back({"MM_SEG_SIZE", Cat(kShm.segment_bytes)});
     return settings;
