@@ -7,10 +7,9 @@ kvferry_library(kvferry_fuzz_targets
 if(NOT KVFERRY_FUZZ)
   target_compile_options(kvferry_fuzz_targets PRIVATE -Og)
   kvferry_test(fuzz_replay_test SOURCES replay_test.cc DEPS kvferry_fuzz_targets)
-  add_test(NAME HurrayFuzz.ReadersSurviveABriefRun
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR}/fuzz 4
-            hurray_descriptor hurray_stream hurray_file)
-  set_tests_properties(HurrayFuzz.ReadersSurviveABriefRun PROPERTIES
+  add_test(NAME LibFuzzer.EveryTargetSurvivesABriefRun
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR}/fuzz 4)
+  set_tests_properties(LibFuzzer.EveryTargetSurvivesABriefRun PROPERTIES
     SKIP_RETURN_CODE 77 TIMEOUT 900)
   return()
 endif()
