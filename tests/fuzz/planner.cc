@@ -209,10 +209,8 @@ bool RunPlanner(std::string_view bytes) {
 }
 
 std::vector<std::string> PlannerSeeds() {
-  std::vector<std::string> seeds;
-  for (char dim = 0; dim < kDims.size(); ++dim) {
-    seeds.push_back(dim + std::string(60, 0));
-  }
+  std::vector<std::string> seeds(kDims.size(), std::string(60, 0));
+  for (size_t dim = 0; dim < seeds.size(); ++dim) seeds[dim][0] = dim;
   return seeds;
 }
 
