@@ -23,9 +23,7 @@ class Decode::Run final : private core::Pull::Effects {
 
   void Start() {
     const core::PullSpec& spec = pull_.spec();
-    for (int i = 0; i < spec.tickets.size(); ++i) {
-      Send(i, test::NegotiateRequest(spec.tickets[i], *spec.pool));
-    }
+    for (int i = 0; i < spec.tickets.size(); ++i) Negotiate(i);
     for (int i = 0; i < spec.tickets.size(); ++i) {
       if (owner_.stalled_[i]) pull_.OnStalled(i, true);
     }
@@ -41,6 +39,16 @@ class Decode::Run final : private core::Pull::Effects {
         Stop([this] { pull_.Fail(absl::CancelledError("cancelled")); });
       });
     }
+  }
+
+  // A source that has granted nothing may get a second try, in a new session.
+  void OnLost(int source) {
+    if (schedule_.OneIn(2) || !pull_.Restart(source)) {
+      return pull_.OnLost(source, Unavailable("the connection broke"));
+    }
+    schedule_.Count("started again in a new session");
+    opened_.erase(source);
+    Negotiate(source);
   }
 
   void OnReply(int source, v1::Reply reply) {
@@ -98,6 +106,11 @@ class Decode::Run final : private core::Pull::Effects {
         .slice_bytes = 64 << schedule_.Below(4)};
     if (schedule_.OneIn(3)) spec.tokens = request_.tokens - schedule_.Below(2);
     return spec;
+  }
+
+  void Negotiate(int source) {
+    Send(source,
+         test::NegotiateRequest(request_.tickets[source], *pull_.spec().pool));
   }
 
   // After `event`, the pull may only wait for the writes that it has started.
@@ -260,9 +273,7 @@ Decode::Decode(Schedule& schedule, test::PoolShape shape,
   for (int i = 0; i < prefills.size(); ++i) {
     maps_.push_back(!schedule.OneIn(5));
     const auto lost = [this, i] {
-      for (const auto& run : runs_) {
-        run->pull().OnLost(i, Unavailable("the connection broke"));
-      }
+      for (const auto& run : runs_) run->OnLost(i);
     };
     const auto stalled = [this, i](bool silent) {
       stalled_[i] = silent;

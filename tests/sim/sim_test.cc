@@ -30,6 +30,7 @@ constexpr const char* kOutcomes[] = {
     "retracted layers",
     "too late to retract",
     "failed after a wrong layer was used",
+    "started again in a new session",
     "kept",
     "offer released",
     "offer expired",
