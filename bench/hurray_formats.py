@@ -16,6 +16,7 @@ from typing import Any
 import hurray as reference  # type: ignore[import-untyped]
 import numpy as np
 
+import kvferry
 from kvferry import hurray
 
 MIB = 1 << 20
@@ -119,6 +120,24 @@ def files(folder: Path, count: int, size: int) -> None:
     )
 
 
+def snapshot(folder: Path) -> None:
+    """Llama-3.1-8B, 2,048 tokens, into shuffled pages."""
+    cache = np.ones((2, 32, 128, 16, 8, 128), np.float16)
+    pages = np.random.default_rng(0).permutation(128)
+    path = folder / "snapshot.hrry"
+    with kvferry.Agent() as agent:
+        pool = agent.register(model="m", parts={"key": list(cache[0]), "value": list(cache[1])})
+        pool.save(path, pages=pages, tokens=2048)
+        into = np.ones(path.stat().st_size, np.uint8).data
+
+        def read() -> None:
+            with path.open("rb", buffering=0) as file:
+                file.readinto(into)
+
+        heading("pool.load", "plain read")
+        compare("A snapshot of 256 MiB", lambda: pool.load(path, pages=pages), read)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", help="where to put the files, which need 1.1 GiB")
@@ -128,6 +147,7 @@ def main() -> None:
         descriptors()
         files(Path(name), 16, 16 * MIB)
         files(Path(name), 1000, 4096)
+        snapshot(Path(name))
 
 
 if __name__ == "__main__":

@@ -43,8 +43,8 @@ absl::StatusOr<std::unique_ptr<Loop>> Loop::Create() {
   epoll_event event{.events = EPOLLIN, .data = {.ptr = nullptr}};
   if (epoll_fd < 0 || event_fd < 0 ||
       epoll_ctl(epoll_fd, EPOLL_CTL_ADD, event_fd, &event) != 0) {
-    const absl::Status status = Exhausted(
-        "cannot make an event loop: ", LastError(), "; raise `ulimit -n`");
+    absl::Status status = Exhausted("cannot make an event loop: ", LastError(),
+                                    "; raise `ulimit -n`");
     if (epoll_fd >= 0) close(epoll_fd);
     if (event_fd >= 0) close(event_fd);
     return status;

@@ -32,9 +32,9 @@ void Deliver(std::span<const uint8_t> message, Link::Receiver& receiver) {
   }
   // The chunk's own header says how long it must be.
   size_t start = 1;
-  while (start < message.size() && message[start++] >= 0x80) {
-  }
-  receiver.OnChunk(std::as_bytes(message.subspan(start)));
+  while (start < message.size() && message[start] >= 0x80) ++start;
+  receiver.OnChunk(
+      std::as_bytes(message.subspan(std::min(start + 1, message.size()))));
 }
 
 // Lives while its handle or an operation does.
@@ -71,7 +71,7 @@ class Call : public std::enable_shared_from_this<Call> {
 
  protected:
   template <typename Handler>
-  void* Tag(Handler handler) {
+  void* Tag(const Handler& handler) {
     return new Completion(
         [self = shared_from_this(), handler](bool ok) { handler(ok); });
   }

@@ -83,6 +83,8 @@ void Source::UpdateOpen(Reader& reader, const OfferSpec& offer) {
   effects_.Reply(reader.peer, std::move(reply));
 }
 
+// The caller's pointer may be one of those that are erased here.
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 void Source::Close(std::shared_ptr<Reader> reader, const absl::Status& error) {
   if (std::exchange(reader->closed, true)) return;
   early_ -= std::exchange(reader->early, false);

@@ -78,7 +78,7 @@ void Engine::Post(Task task) {
 }
 
 void Engine::PostOr(Task task,
-                    std::function<void(const absl::Status&)> otherwise) {
+                    const std::function<void(const absl::Status&)>& otherwise) {
   const bool posted =
       context_.loop->Post([this, task = std::move(task), otherwise] {
         parts_ ? task(*parts_) : otherwise(AgentClosed());

@@ -52,7 +52,8 @@ class Engine {
   // Runs the task on the loop, unless the agent has closed by then.
   void Post(Task task);
   // The same, but calls `otherwise` where the task does not run.
-  void PostOr(Task task, std::function<void(const absl::Status&)> otherwise);
+  void PostOr(Task task,
+              const std::function<void(const absl::Status&)>& otherwise);
   // Posts once the work now queued on `stream` has ended, or failed.
   void PostAfter(Copier& copier, Stream stream,
                  std::function<void(Parts&, const absl::Status&)> task);

@@ -22,7 +22,7 @@ absl::StatusOr<std::shared_ptr<Upstream>> Peers::Get(
     const core::Origin& origin) {
   const Id id(origin.address.ToString(), origin.incarnation);
   if (const auto found = sessions_.find(id); found != sessions_.end()) {
-    const std::shared_ptr<Upstream> current = found->second.back();
+    std::shared_ptr<Upstream> current = found->second.back();
     if (!current->stalled() && !current->retired()) return current;
     current->Retire();
     if (found->second.size() >= kMaxSessionsPerPeer) {

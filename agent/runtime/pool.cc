@@ -53,8 +53,9 @@ void Share(const Settings& settings, Registration& pool,
   // Host memory is looked up in any case, for its owners.
   if (!host && !allowed) return;
   auto memory = ShareMemory(pool, pool.location, owners);
-  if (memory.ok() && allowed) pool.memory = *std::move(memory);
-  if (!memory.ok() && !host) {
+  if (memory.ok()) {
+    if (allowed) pool.memory = *std::move(memory);
+  } else if (!host) {
     telemetry::Log(
         telemetry::Level::kWarning, "a pool of ",
         plan::Quote(pool.geometry->model),

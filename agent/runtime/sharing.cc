@@ -130,7 +130,7 @@ absl::StatusOr<v1::Memory> ShareMemory(
 
 absl::StatusOr<std::shared_ptr<const core::Mapping>> MapMemory(
     const plan::Geometry& geometry, const v1::Memory& memory, int ordinal) {
-  const absl::Status misfit = Refused("its memory does not fit its geometry");
+  absl::Status misfit = Refused("its memory does not fit its geometry");
   if (memory.regions_size() != geometry.region_bytes.size() ||
       memory.segments_size() > memory.regions_size() ||
       memory.segments().empty()) {

@@ -1,6 +1,7 @@
 #include "hurray/stream.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -18,13 +19,13 @@ class StreamReader::Parser {
 
   absl::StatusOr<std::optional<Unbound>> operator()() const {
     const uint64_t start = r_.offset_;
-    HURRAY_TRY(prefix, Take(internal::kPrefixBytes));
-    if (prefix.size == 0) return std::nullopt;
-    std::string bytes(prefix.chars());
+    std::string bytes;
+    HURRAY_RETURN_IF_ERROR(Extend(bytes, internal::kPrefixBytes));
+    if (bytes.empty()) return std::nullopt;
     // Waiting for the rest makes sense only if this much is a descriptor.
     HURRAY_TRY(length, internal::DescriptorLength(bytes, start));
-    HURRAY_TRY(rest, Take(length - bytes.size()));
-    HURRAY_TRY(tensor, internal::DecodeAt(bytes.append(rest.chars()), start));
+    HURRAY_RETURN_IF_ERROR(Extend(bytes, length));
+    HURRAY_TRY(tensor, internal::DecodeAt(bytes, start));
     for (const BufferHandle& handle : tensor.descriptor.buffers) {
       const uint64_t offset = r_.offset_;
       HURRAY_TRY(buffer, Take(handle.byte_size));
@@ -41,6 +42,25 @@ class StreamReader::Parser {
   }
 
  private:
+  // Reads on until `bytes` has this length, or the stream ends.
+  absl::Status Extend(std::string& bytes, uint64_t length) const {
+    if (!r_.source_) {
+      HURRAY_TRY(rest, Take(length - bytes.size()));
+      bytes.append(rest.chars());
+      return absl::OkStatus();
+    }
+    std::array<std::byte, 1024> block;
+    while (bytes.size() < length) {
+      HURRAY_TRY(got,
+                 r_.source_({block.data(),
+                             std::min(block.size(), length - bytes.size())}));
+      if (got == 0) break;
+      bytes.append(reinterpret_cast<const char*>(block.data()), got);
+      r_.offset_ += got;
+    }
+    return absl::OkStatus();
+  }
+
   // The next `count` bytes, or fewer if the stream ends.
   absl::StatusOr<Buffer> Take(uint64_t count) const {
     HURRAY_TRY(taken,
@@ -89,7 +109,7 @@ absl::StatusOr<std::optional<Tensor>> StreamReader::Next(
   if (records != nullptr) {
     records->insert(records->end(), tree.begin(), tree.end());
   }
-  return tree.front().tensor;
+  return std::move(tree.front().tensor);
 }
 
 absl::StatusOr<std::vector<Record>> StreamReader::ReadAll() {

@@ -115,20 +115,6 @@ View MakeView(const Array& source, std::string dtype) {
   return view;
 }
 
-nb::ndarray<nb::array_api, nb::ro> Export(const View& view, DlpackType type) {
-  const std::vector<size_t> shape(view.shape.begin(), view.shape.end());
-  const auto [code, bits, lanes] = type;
-  const bool cuda = view.location.kind == Location::Kind::kCuda;
-  return {view.data,
-          shape.size(),
-          shape.data(),
-          KeepAlive(view.owner),
-          view.strides.empty() ? nullptr : view.strides.data(),
-          nb::dlpack::dtype{code, bits, lanes},
-          cuda ? nb::device::cuda::value : nb::device::cpu::value,
-          view.location.ordinal};
-}
-
 nb::ndarray<nb::memview, uint8_t> AllocateBuffer(size_t bytes) {
   Memory memory = ValueOrRaise([&] {
     const WithoutGil unlocked;
@@ -185,7 +171,10 @@ void BindArrays(nb::module_& module) {
   nb::class_<View>(module, "View")
       .def_ro("dtype", &View::dtype)
       .def_ro("shape", &View::shape)
-      .def("export", &Export);
+      .def("as_bytes", [](View self) {
+        self.dtype = "uint8";
+        return self;
+      });
   module.def("make_view", &MakeView);
 
   nb::class_<Part>(module, "Part")

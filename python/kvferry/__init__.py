@@ -7,7 +7,7 @@ offers a request's pages and passes the ticket on; decode pulls them.
 from kvferry import _core, hurray
 from kvferry._agent import Agent, Limits, Tls
 from kvferry._arrays import allocate
-from kvferry._borrow import Borrowed, BorrowedArray
+from kvferry._borrow import Borrowed
 from kvferry._errors import Error
 from kvferry._handles import Offer, Report, Transfer, ticket
 from kvferry._parts import Shard
@@ -18,7 +18,6 @@ __version__: str = _core.version()
 __all__ = [
     "Agent",
     "Borrowed",
-    "BorrowedArray",
     "Error",
     "Limits",
     "Offer",

@@ -136,7 +136,7 @@ class TestGpu final : public device::Device {
 
   void Work() {
     World& world = TheWorld();
-    std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed)
+    std::minstd_rand random(1);
     std::unique_lock lock(world.mutex);
     while (true) {
       world.changed.wait(

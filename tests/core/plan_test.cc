@@ -85,7 +85,7 @@ TEST(Plan, TheWireCarriesTheNarrowerTypeAndOnlyWideningIsLossless) {
 
 TEST(Cover, DealsEachHeadOnceOrNamesOneThatNobodyHas) {
   constexpr int kHeads = 6;
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(1);
   const PoolShape whole{.heads = kHeads, .total_heads = kHeads};
   const auto destination = TestPool(whole).pool()->geometry;
   int refusals = 0;
@@ -156,7 +156,7 @@ bool SharesAByte(const plan::Geometry& geometry) {
 }
 
 TEST(CheckNoOverlap, AgreesWithBruteForce) {
-  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(2);
   constexpr int kRounds = 5000;
   int overlapping = 0;
   for (int round = 0; round < kRounds; ++round) {

@@ -63,7 +63,7 @@ TEST(CudaEmulationTest, ATableLongerThanTheBufferIsCut) {
 }
 
 TEST(DivisorTest, AgreesWithDivision) {
-  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(7);
   for (int i = 0; i < 100000; ++i) {
     const uint32_t d = 1 + (random() >> (2 + i % 30));
     const uint32_t n = i % 3 == 0 ? INT32_MAX / d * d - 1 : random() >> 1;

@@ -93,7 +93,7 @@ void ExpectSameBits(const Tensor& dense, const Tensor& other) {
 }
 
 TEST(HurrayDense, EveryTypeKeepsItsBitsInEveryLayout) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(1);
   const TileLevel outer{{2, 4, 2}, LayoutTag::kColumnMajor, LayoutTag::kTiled};
   const std::pair<Dims, Layout> cases[] = {
       {{3, 5}, ColumnMajor()},
@@ -261,7 +261,7 @@ TEST(HurrayData, OnlyFilledSlotsNeedAScale) {
 }
 
 TEST(HurrayComposite, APartitionIsAcceptedExactlyWhenItCoversEachCellOnce) {
-  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937 random(2);
   int accepted = 0;
   for (int trial = 0; trial < 5000; ++trial) {
     const Dims whole = {2, 3};

@@ -47,11 +47,27 @@ def test_torch_reads_a_borrowed_shard_with_its_type_and_scales(cluster):
     with cluster.agent().borrow(offered.ticket, model=MODEL) as view:
         assert view.shards["key"] == kvferry.Shard(layers=[1], first_head=2, total_heads=4)
         assert set(view.scales["key"][0]) == {0.5}
-        tensor, bits = torch.from_dlpack(view.parts["key"][0]), view.parts["key"][0].bits()
+        tensor, bits = torch.from_dlpack(view.parts["key"][0]), view.parts["key"][0].view("u16")
         expected = spec.values("key", 1, 40, 0)[:, 2:]
         assert tensor.dtype == torch.bfloat16
         assert np.array_equal(tokens_of(tensor, view, spec).float(), expected.astype(np.float32))
         assert np.array_equal(tokens_of(np.from_dlpack(bits), view, spec), oracle.bits(expected))
+
+
+def test_hurray_tensors_go_in_and_come_out(cluster):
+    agent = cluster.agent()
+    keys = kvferry.hurray.Tensor(kvferry.allocate(4096), "bf16", [4, 2, 8, 32]).permute(0, 2, 1, 3)
+    keys.view("u16").copy_from(np.arange(2048, dtype=np.uint16).reshape(4, 8, 2, 32))
+    packed = np.frombuffer(kvferry.allocate(64), np.uint8).reshape(4, 8, 2, 1)
+    parts = {"key": [keys], "packed": [packed]}
+    offer = agent.register(model=MODEL, parts=parts, dtype={"packed": "int4"}).offer([3], 8)
+    with cluster.agent().borrow(offer.ticket, model=MODEL) as view:
+        (borrowed,) = view.parts["key"]
+        assert isinstance(borrowed, kvferry.hurray.Tensor)
+        assert (borrowed.dtype, borrowed.strides) == (keys.dtype, keys.strides)
+        assert borrowed.read_only
+        assert borrowed.view("u16")[3, 7, 1, 31].tolist() == 2047
+        assert view.parts["packed"][0].dtype is kvferry.hurray.uint8
 
 
 def test_the_arrays_are_the_sources_memory_and_outlive_the_agent(cluster, source):
