@@ -47,6 +47,7 @@ add_library(hurray::hurray ALIAS hurray)
 set_target_properties(hurray PROPERTIES POSITION_INDEPENDENT_CODE ON
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_features(hurray PUBLIC cxx_std_20)
+set_target_properties(hurray PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 14)
 target_include_directories(hurray
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>

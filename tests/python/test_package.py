@@ -16,6 +16,8 @@ USE_TORCH = """
     assert (torch.eye(64) @ torch.ones(64, 64)).sum() == 64 * 64
 """
 USE_GRPCIO = """
+    import os
+    os.environ["GRPC_VERBOSITY"] = "ERROR"  # grpcio logs its own server going away.
     import concurrent.futures, grpc
     server = grpc.server(concurrent.futures.ThreadPoolExecutor(1))
     handlers = {"Shout": grpc.unary_unary_rpc_method_handler(lambda text, _: text.upper())}
