@@ -11,12 +11,16 @@ find_package(nlohmann_json REQUIRED)
 add_library(kvferry_bench STATIC
   report/html.cc report/json.cc report/results.cc report/setting.cc
   rig/buffer.cc rig/cache.cc rig/ceiling.cc rig/channel.cc rig/child.cc
-  rig/flow.cc rig/link.cc rig/prefill.cc rig/socket.cc rig/worker.cc
+  rig/flow.cc rig/gpu.cc rig/link.cc rig/prefill.cc rig/socket.cc rig/worker.cc
   suites/control.cc suites/direct.cc suites/latency.cc suites/measure.cc
   suites/suite.cc suites/sweep.cc suites/transfer.cc suites/versus.cc)
 target_link_libraries(kvferry_bench
   PUBLIC kvferry_agent kvferry_bench_pools
   PRIVATE OpenSSL::SSL nlohmann_json::nlohmann_json)
+if(KVFERRY_CUDA)
+  target_compile_definitions(kvferry_bench PRIVATE KVFERRY_CUDA)
+  target_link_libraries(kvferry_bench PRIVATE CUDA::cudart_static)
+endif()
 set_target_properties(kvferry_bench kvferry_bench_pools PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 14)
 # This code only directs the measured work, and builds faster at -Og. The

@@ -13,10 +13,13 @@ namespace kvferry::bench {
 enum class MemoryKind {
   kHost,    // Ordinary memory.
   kShared,  // From kvferry::Allocate, which peers on the host can map.
+  kCuda,    // Of the first visible GPU.
 };
 
 // By MemoryKind.
-inline std::vector<std::string> MemoryKindNames() { return {"host", "shared"}; }
+inline std::vector<std::string> MemoryKindNames() {
+  return {"host", "shared", "cuda"};
+}
 
 inline std::string Name(MemoryKind kind) {
   return MemoryKindNames()[static_cast<int>(kind)];

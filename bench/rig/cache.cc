@@ -7,6 +7,7 @@
 #include "agent/base/status.h"
 #include "bench/pools/arrange.h"
 #include "bench/rig/buffer.h"
+#include "bench/rig/gpu.h"
 
 namespace kvferry::bench {
 
@@ -36,16 +37,23 @@ absl::StatusOr<std::unique_ptr<Cache>> Cache::Create(
     KVFERRY_ASSIGN_OR_RETURN(
         const Memory memory,
         AllocateBuffer(options.memory, arrangement.bytes()));
-    const PoolOptions description = {
+    PoolOptions description = {
         .model = spec.model,
         .parts = arrangement.At(memory.bytes.data(), memory.owner),
         .rank = rank,
         .ranks = spec.ranks()};
+    cache->memory_.push_back(memory);
+    cache->parts_.push_back(description.parts);
+    if (options.memory == MemoryKind::kCuda) {
+      KVFERRY_ASSIGN_OR_RETURN(const Memory gpu,
+                               AllocateOnGpu(arrangement.bytes()));
+      description.parts =
+          arrangement.At(gpu.bytes.data(), gpu.owner, {Location::Kind::kCuda});
+      cache->gpu_memory_.push_back(gpu);
+    }
     const double start = Now();
     KVFERRY_ASSIGN_OR_RETURN(Pool pool, agent.Register(description));
     cache->register_seconds_ += Now() - start;
-    cache->memory_.push_back(memory);
-    cache->parts_.push_back(description.parts);
     cache->pools_.push_back(std::move(pool));
   }
   cache->tables_.resize(pages);
@@ -72,13 +80,28 @@ void Cache::Fill() {
       pattern_.Fill(parts, Find(options_.first_request + i));
     }
   }
+  mirrored_.Update(Mirror(/*to_gpu=*/true));
+}
+
+absl::Status Cache::Mirror(bool to_gpu) const {
+  for (size_t rank = 0; rank < gpu_memory_.size(); ++rank) {
+    const std::span<std::byte> host = memory_[rank].bytes;
+    std::byte* gpu = gpu_memory_[rank].bytes.data();
+    KVFERRY_RETURN_IF_ERROR(to_gpu
+                                ? CopyWithGpu(gpu, host.data(), host.size())
+                                : CopyWithGpu(host.data(), gpu, host.size()));
+  }
+  return absl::OkStatus();
 }
 
 void Cache::Poison() {
   for (const Memory& memory : memory_) bench::Poison(memory.bytes);
+  mirrored_.Update(Mirror(/*to_gpu=*/true));
 }
 
 absl::Status Cache::Check(const std::vector<bool>& filled) const {
+  KVFERRY_RETURN_IF_ERROR(mirrored_);
+  KVFERRY_RETURN_IF_ERROR(Mirror(/*to_gpu=*/false));
   for (size_t rank = 0; rank < parts_.size(); ++rank) {
     for (int64_t i = 0; i < options_.requests; ++i) {
       const Request request = Find(options_.first_request + i);

@@ -51,11 +51,16 @@ class Cache {
   Cache(const PoolSpec& spec, const PoolSpec& origin,
         const CacheOptions& options);
 
+  // A pool on the GPU is filled and checked through a copy on the host.
+  absl::Status Mirror(bool to_gpu) const;
+
   CacheOptions options_;
   Pattern pattern_;
   int64_t pages_per_request_;
   std::vector<int64_t> tables_;  // One after another.
   std::vector<Memory> memory_;
+  std::vector<Memory> gpu_memory_;
+  absl::Status mirrored_;
   std::vector<std::vector<Part>> parts_;
   std::vector<Pool> pools_;
   double register_seconds_ = 0;

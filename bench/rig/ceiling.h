@@ -23,6 +23,7 @@ class Ceiling {
 
  private:
   Prefill* sender_ = nullptr;
+  bool on_gpu_ = false;  // The memcpy is within the GPU.
   Memory from_;
   Memory to_;
   int64_t bytes_ = 0;

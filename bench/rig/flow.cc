@@ -71,7 +71,9 @@ absl::StatusOr<std::unique_ptr<Flow>> Flow::Open(const Link& link,
                              link.prefill(peer).Load(workload.source, options));
   }
   if (workload.destination.empty()) return flow;
-  options = {.tokens = prepared.tokens,
+  options = {.memory = options.memory == MemoryKind::kCuda ? MemoryKind::kCuda
+                                                           : MemoryKind::kHost,
+             .tokens = prepared.tokens,
              .requests = options.requests * link.peers()};
   KVFERRY_ASSIGN_OR_RETURN(flow->destination_,
                            Cache::Create(link.agent(), prepared.destination,

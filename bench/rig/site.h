@@ -29,7 +29,7 @@ struct Site {
 // How pages travel.
 struct Path {
   std::string transport;                  // Empty leaves it to negotiation.
-  MemoryKind memory = MemoryKind::kHost;  // The source's.
+  MemoryKind memory = MemoryKind::kHost;  // The source's; kCuda is both's.
   int copy_threads = AgentOptions().copy_threads;
 
   bool operator==(const Path&) const = default;

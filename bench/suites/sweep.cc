@@ -135,7 +135,9 @@ absl::StatusOr<std::vector<Path>> Paths(const Sweep& sweep, bool one_host) {
     Path path{known[index]};
     const bool maps = path.transport == "shm";
     for (const std::string& memory :
-         Or(sweep.memory, maps ? List{"shared", "host"} : List{"host"})) {
+         Or(sweep.memory,
+            maps ? List{"shared", "host"}
+                 : List{path.transport == "cuda-ipc" ? "cuda" : "host"})) {
       KVFERRY_ASSIGN_OR_RETURN(path.memory, FindMemoryKind(memory));
       for (const std::string& threads :
            Or(sweep.copy_threads, {Cat(Path().copy_threads)})) {

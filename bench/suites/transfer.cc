@@ -15,7 +15,7 @@ double Target(const Path& path, int64_t piece) {
   if (path.transport == "shm") targets = {0.35, 0.45, 0.5};
   if (path.transport == "tcp") targets = {0.7, 0.85, 0.9};
   if (path.mapped()) targets = {0.6, 0.9, 0.95};
-  if (piece < 256) return 0;
+  if (piece < 256 || path.memory == MemoryKind::kCuda) return 0;
   return targets[piece >= 32 << 10 ? 2 : piece >= 4 << 10 ? 1 : 0];
 }
 

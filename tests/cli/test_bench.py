@@ -5,10 +5,11 @@ import csv
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from command import error_of, run, started
+from command import PROGRAM, error_of, run, started
 
 SMALL = ["--size", "2MiB", "--rounds", 2]
 
@@ -140,3 +141,14 @@ def test_tls_admits_only_its_own(tmp_path):
         assert "trusts this side" in error_of(*connect, *theirs[:4], *ours[4:], status=1)
         assert "TLS" in error_of(*connect, status=1)
         assert "4 KiB pieces" in run(*connect, *ours).stdout
+
+
+@pytest.mark.parametrize("transport", ["cuda-ipc", "shm", "tcp"])
+def test_gpu_memory(transport):
+    arguments = "--piece", "4KiB", "--memory", "cuda", "--transport", transport
+    if not Path("/dev/nvidiactl").exists():
+        done = subprocess.run([PROGRAM, "bench", *arguments], capture_output=True, text=True)
+        assert done.returncode != 0
+        assert "cannot use GPU memory" in done.stderr
+        pytest.skip("there is no GPU, which the command says")
+    assert columns(bench(*arguments), "memory", "wire_bytes") == [("cuda", 2 << 20)]
