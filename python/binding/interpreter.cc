@@ -31,14 +31,18 @@ void QueueOwner(QueuedOwner* owner) {
       nullptr);
 }
 
+// An exiting interpreter ends a daemon thread with pthread_exit when it asks
+// for the GIL, and unwinding through nanobind would crash the process. So the
+// thread sleeps until the end, as all do from Python 3.14 on.
+[[noreturn]] void SleepForever() {
+  while (true) pause();
+}
+
 void TakeGil(PyThreadState* thread) {
   try {
     PyEval_RestoreThread(thread);
   } catch (...) {
-    // An exiting interpreter ends a daemon thread here with pthread_exit, and
-    // unwinding through the frames above would abort the process. So the
-    // thread sleeps until the end, as all do from Python 3.14 on.
-    while (true) pause();
+    SleepForever();
   }
 }
 
@@ -85,6 +89,14 @@ void DropQueuedOwners() {
     next = owner->next;
     Py_DECREF(owner->object);
   }
+}
+
+void SurviveDaemonThreads() {
+  // pthread_exit's is the one exception that has no exception_ptr.
+  nb::register_exception_translator([](const std::exception_ptr& error, void*) {
+    if (error == nullptr) SleepForever();
+    std::rethrow_exception(error);
+  });
 }
 
 void PrepareForExit() {

@@ -57,6 +57,10 @@ std::shared_ptr<const void> MakeOwner(nb::handle object);
 // Needs the GIL.
 void DropQueuedOwners();
 
+// Makes it safe for the interpreter to exit while a daemon thread runs Python
+// code from inside this module. Call it after other translators are registered.
+void SurviveDaemonThreads();
+
 // Says that the interpreter is about to go, so that no thread calls on it.
 void PrepareForExit();
 

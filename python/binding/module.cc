@@ -280,4 +280,5 @@ NB_MODULE(_core, module) {
   module.def("version", &kvferry::Version);
   module.def("drop_queued_owners", &python::DropQueuedOwners);
   module.def("prepare_for_exit", &python::PrepareForExit);
+  python::SurviveDaemonThreads();
 }
