@@ -61,6 +61,7 @@ struct Write {
   plan::Slice slice;
   int64_t bytes = 0;
   int64_t total_bytes = 0;  // Of its whole job.
+  int source = -1;
 };
 
 // Not thread-safe, and does no I/O. Events may come late, twice or never; after
@@ -88,6 +89,8 @@ class Pull {
 
   const PullSpec& spec() const { return spec_; }
   bool final() const { return state_ == State::kFinal; }
+  // The result is settled, so a write may leave its copies undone.
+  bool stopping() const { return state_ >= State::kStopping; }
 
   void OnNegotiated(int source, plan::PlanPtr plan, std::string transport);
   // `mapping` comes with a grant that can be read in place.

@@ -106,6 +106,7 @@ void Pull::Start(Write write) {
   if (write.job >= 0) {
     const plan::Walk& walk = jobs_[write.job].walk;
     write.total_bytes = walk.Bytes({0, walk.size()});
+    write.source = jobs_[write.job].source;
   }
   const bool ended = effects_.Copy(copies_, write);
   writes_ += !ended;

@@ -70,6 +70,11 @@ class Source : private OfferBook::Listener {
     // True if the pages have been read on return. Otherwise OnPacked follows.
     virtual bool Send(const Parcel& parcel) = 0;
     virtual void OnFinal(uint64_t serial, OfferEnd end) = 0;
+    // Whether the peer can read the pool one-sided. It may add to the grant.
+    virtual bool GrantOneSided(PeerId /*peer*/, const Pool& /*pool*/,
+                               const v1::Open& /*open*/, v1::Grant& /*grant*/) {
+      return false;
+    }
   };
 
   // How a peer's link takes chunks.

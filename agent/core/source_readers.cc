@@ -73,12 +73,16 @@ void Source::UpdateOpen(Reader& reader, const OfferSpec& offer) {
   grant.set_tag(offer.tag);
   grant.set_ready_layers(offer.ready_layers);
   const Pool& pool = *offer.pool;
-  if (reader.open.in_place() && pool.memory.regions_size() > 0) {
+  const bool mapped = reader.open.in_place() && pool.memory.regions_size() > 0;
+  if (mapped ||
+      (reader.open.one_sided() &&
+       effects_.GrantOneSided(reader.peer, pool, reader.open, grant))) {
     grant.set_in_place(true);
     const auto first = std::find_if(offer.table.begin(), offer.table.end(),
                                     [](int32_t page) { return page >= 0; });
     grant.mutable_pages()->Add(first, offer.table.end());
-    if (reader.open.describe_memory()) *grant.mutable_memory() = pool.memory;
+    if (mapped && reader.open.describe_memory())
+      *grant.mutable_memory() = pool.memory;
   }
   effects_.Reply(reader.peer, std::move(reply));
 }

@@ -19,6 +19,10 @@ CudaResult<std::string> CudaDeviceUuid(int /*ordinal*/) {
   return {.error = kAbsent};
 }
 
+CudaResult<std::string> CudaPciAddress(int /*ordinal*/) {
+  return {.error = kAbsent};
+}
+
 CudaResult<CudaExport> ExportCudaMemory(int /*ordinal*/,
                                         const void* /*pointer*/) {
   return {.error = kAbsent};

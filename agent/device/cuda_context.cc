@@ -1,6 +1,8 @@
 #include "agent/device/cuda_context.h"
 
+#include <array>
 #include <cstdint>
+#include <cstdio>
 #include <string>
 #include <string_view>
 
@@ -81,13 +83,27 @@ CudaScope::~CudaScope() {
   if (entered_) CudaDriver::Get().set_context(previous_context_);
 }
 
-CudaResult<std::string> CudaDeviceUuid(int ordinal) {
+static std::string ReadProperties(int ordinal, cudaDeviceProp& properties) {
   std::string error = CheckCudaOrdinal(ordinal);
+  if (!error.empty()) return error;
+  return CudaError("cannot read the CUDA device's properties",
+                   cudaGetDeviceProperties(&properties, ordinal));
+}
+
+CudaResult<std::string> CudaPciAddress(int ordinal) {
   cudaDeviceProp properties{};
-  if (error.empty()) {
-    error = CudaError("cannot read the CUDA device's UUID",
-                      cudaGetDeviceProperties(&properties, ordinal));
-  }
+  const std::string error = ReadProperties(ordinal, properties);
+  if (!error.empty()) return {.error = error};
+  std::array<char, 32> address;
+  std::snprintf(address.data(), address.size(), "%04x:%02x:%02x.0",
+                properties.pciDomainID, properties.pciBusID,
+                properties.pciDeviceID);
+  return {address.data()};
+}
+
+CudaResult<std::string> CudaDeviceUuid(int ordinal) {
+  cudaDeviceProp properties{};
+  const std::string error = ReadProperties(ordinal, properties);
   if (!error.empty()) return {.error = error};
   std::string uuid = "GPU";
   for (int i = 0; i < 16; ++i) {

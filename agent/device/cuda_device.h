@@ -44,6 +44,9 @@ CudaResult<std::unique_ptr<Device>> CreateCudaDevice(
 // same in every process.
 CudaResult<std::string> CudaDeviceUuid(int ordinal);
 
+// Such as "0000:1b:00.0", as sysfs names the GPU.
+CudaResult<std::string> CudaPciAddress(int ordinal);
+
 // A whole allocation, of which a PyTorch tensor is often only a part.
 struct CudaExport {
   std::string handle;  // For ImportCudaMemory, in another process on this host.

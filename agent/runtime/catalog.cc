@@ -15,6 +15,9 @@ constexpr uint32_t kNoPool = 0;  // Pools count from 1.
 
 void Catalog::SetLink(const Handshake::Outcome& link) {
   link_ = link;
+  if (link_.rdma != nullptr) {
+    one_sided_ = OneSided::Create(context_, std::move(link_.rdma), warn_);
+  }
   if (link_.unusable.ok()) return;
   for (const auto& [pair, negotiation] : std::exchange(negotiations_, {})) {
     for (const Waiter& waiter : negotiation.waiters)
@@ -162,6 +165,7 @@ void Catalog::ForgetDestination(uint32_t destination) {
 }
 
 void Catalog::ForgetSource(uint32_t pool) {
+  if (one_sided_ != nullptr) one_sided_->ForgetSource(pool);
   std::erase_if(negotiations_, [&](const auto& entry) {
     return entry.first.first == pool && entry.second.result;
   });
@@ -173,6 +177,7 @@ void Catalog::ForgetSource(uint32_t pool) {
 }
 
 void Catalog::Clear() {
+  one_sided_.reset();
   negotiations_.clear();
   asked_.clear();
   while (!remotes_.empty()) ForgetSource(remotes_.begin()->first);

@@ -13,6 +13,7 @@
 
 #include "agent/core/pull.h"
 #include "agent/runtime/handshake.h"
+#include "agent/runtime/one_sided.h"
 
 namespace kvferry::runtime {
 
@@ -46,6 +47,9 @@ class Catalog {
   std::shared_ptr<const core::Mapping> MappingFor(uint32_t pool,
                                                   const Location& reader,
                                                   const v1::Grant& grant);
+
+  // Null unless the link can carry gets.
+  OneSided* one_sided() const { return one_sided_.get(); }
 
   void ForgetDestination(uint32_t destination);
   void Clear();
@@ -84,6 +88,7 @@ class Catalog {
   std::map<uint64_t, Pair> asked_;  // By request id.
   uint64_t requests_ = 0;
   std::map<uint32_t, Remote> remotes_;
+  std::unique_ptr<OneSided> one_sided_;
 };
 
 }  // namespace kvferry::runtime

@@ -17,6 +17,7 @@ struct Gpus {
   decltype(&device::CudaDeviceUuid) uuid = device::CudaDeviceUuid;
   decltype(&device::ExportCudaMemory) share = device::ExportCudaMemory;
   decltype(&device::ImportCudaMemory) map = device::ImportCudaMemory;
+  decltype(&device::CudaPciAddress) pci = device::CudaPciAddress;
 };
 
 }  // namespace kvferry::runtime

@@ -114,6 +114,7 @@ absl::StatusOr<v1::Attach> Downstream::Attach(const v1::Attach& attach) {
   }
   transport::Endpoint local;
   streams_ = *kind != transport::Kind::kCudaIpc;
+  rdma_ = *kind == transport::Kind::kRdma;
   if (UsesUcx(*kind)) {
     ucx_inlet_.emplace(
         *context_.loop,
@@ -125,7 +126,7 @@ absl::StatusOr<v1::Attach> Downstream::Attach(const v1::Attach& attach) {
             .writable = handlers_.writable});
     KVFERRY_ASSIGN_OR_RETURN(
         ucx_, context_.ucx->Open(*kind, channel_->peer().value_or(Ip()),
-                                 *ucx_inlet_));
+                                 *ucx_inlet_, transport::Side::kSource));
     KVFERRY_RETURN_IF_ERROR(ucx_->Connect(EndpointOf(attach)));
     local = ucx_->local();
   }

@@ -27,6 +27,10 @@ class Downstream {
 
   // Where chunks go.
   transport::Link& link() const;
+  // Null on any other transport.
+  const transport::UcxLink* rdma() const {
+    return rdma_ ? ucx_.get() : nullptr;
+  }
   void Reply(v1::Reply reply);
 
  private:
@@ -45,6 +49,7 @@ class Downstream {
   bool greeted_ = false;
   bool attached_ = false;
   bool streams_ = true;
+  bool rdma_ = false;
   bool in_use_ = false;  // A request has come that is not part of setting up.
   Inlet channel_inlet_;
   std::unique_ptr<control::Channel> channel_;

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "agent/base/status.h"
 #include "agent/core/wire.h"
+#include "agent/transport/nics.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -56,6 +57,7 @@ void Handshake::OnReply(const v1::Reply& reply) {
       return;
     case State::kProbing:
       outcome_.fallback = absl::StrJoin(failures_, "; ");
+      if (outcome_.kind == Kind::kRdma) outcome_.rdma = ucx_;
       return Finish(outcome_);
     case State::kDone:
       return;
@@ -76,7 +78,7 @@ void Handshake::OnHello(const v1::Reply& reply) {
         std::find(theirs.begin(), theirs.end(), Name(kind)) != theirs.end();
     if (kind == Kind::kCudaIpc)
       outcome_.cuda_ipc = shared && outcome_.same_host;
-    if (!shared || kind == Kind::kCudaIpc || kind == Kind::kRdma ||
+    if (!shared || kind == Kind::kCudaIpc ||
         (kind == Kind::kShm && !outcome_.same_host)) {
       continue;
     }
@@ -85,6 +87,10 @@ void Handshake::OnHello(const v1::Reply& reply) {
       failures_.emplace_back(
           "shm failed: the peer is on this host, but in another network "
           "namespace");
+      continue;
+    }
+    if (kind == Kind::kRdma && !transport::HasRdmaDevice()) {
+      lacks_rdma_ = true;
       continue;
     }
     candidates_.push_back(kind);
@@ -98,6 +104,8 @@ void Handshake::TryNext() {
   ucx_.reset();
   inlet_.reset();
   if (candidates_.empty()) {
+    if (lacks_rdma_)
+      failures_.push_back(Cat("rdma failed: ", transport::kNoRdmaDevice));
     outcome_.unusable =
         Refused("no transport works: this agent allows ",
                 TransportsOf(HelloOf(context_, 0)), " and the peer, on ",
@@ -110,8 +118,9 @@ void Handshake::TryNext() {
   candidates_.pop_front();
   if (UsesUcx(outcome_.kind)) {
     inlet_.emplace(*context_.loop, handlers_);
-    auto link = context_.ucx->Open(outcome_.kind,
-                                   channel_.peer().value_or(Ip()), *inlet_);
+    auto link =
+        context_.ucx->Open(outcome_.kind, channel_.peer().value_or(Ip()),
+                           *inlet_, transport::Side::kPuller);
     if (!link.ok()) return GiveUpLink(link.status());
     ucx_ = *std::move(link);
   }

@@ -30,6 +30,7 @@ class Handshake {
     // Why no transport works. Releases and renewals still get through, on the
     // control connection.
     absl::Status unusable;
+    std::shared_ptr<transport::UcxLink> rdma;  // The link, where it is that.
   };
 
   // `handlers` are those of the UCX link, which this object goes on owning.
@@ -64,9 +65,10 @@ class Handshake {
   v1::Hello source_;
   std::deque<transport::Kind> candidates_;
   std::vector<std::string> failures_;
+  bool lacks_rdma_ = false;  // It was allowed, but this host has no device.
   int control_pongs_ = 0;
   std::optional<Inlet> inlet_;
-  std::unique_ptr<transport::UcxLink> ucx_;
+  std::shared_ptr<transport::UcxLink> ucx_;
 };
 
 }  // namespace kvferry::runtime

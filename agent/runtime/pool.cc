@@ -7,7 +7,9 @@
 #include "agent/plan/description.h"
 #include "agent/plan/overlap.h"
 #include "agent/plan/table.h"
+#include "agent/runtime/devices.h"
 #include "agent/runtime/engine.h"
+#include "agent/runtime/one_sided.h"
 #include "agent/runtime/pool_state.h"
 #include "agent/runtime/sharing.h"
 #include "agent/telemetry/log.h"
@@ -61,6 +63,20 @@ void Share(const Settings& settings, Registration& pool,
         plan::Quote(pool.geometry->model),
         " will stream instead of using cuda-ipc: ", memory.status().message());
   }
+}
+
+void PrepareForRdma(Engine& engine, Registration& pool,
+                    std::vector<std::shared_ptr<const void>>& owners) {
+  pool.pins = MakePins(pool);
+  // The NICs let go of the memory before its owners do.
+  std::shared_ptr<const void> unpinner(
+      nullptr, [pins = pool.pins, memory = std::move(owners)](const void*) {
+        pins->Close();
+      });
+  owners = {std::move(unpinner)};
+  if (pool.location.kind == Location::Kind::kHost) return;
+  engine.Post([&engine, gpu = Gpus::Get().pci(pool.location.ordinal).value](
+                  Parts& /*parts*/) { engine.context().ucx->AddGpu(gpu); });
 }
 
 absl::Status CheckTableSize(std::span<const int64_t> pages) {
@@ -140,6 +156,7 @@ absl::StatusOr<Pool> Agent::Register(const PoolOptions& options) const {
   }
   pool->location = location;
   runtime::Share(engine.context().settings, *pool, entry.owners);
+  runtime::PrepareForRdma(engine, *pool, entry.owners);
   KVFERRY_RETURN_IF_ERROR(engine.activity().AddPool(id, std::move(entry), [&] {
     engine.Post([pool](Parts& parts) { parts.serving.source().AddPool(pool); });
   }));

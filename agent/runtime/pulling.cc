@@ -55,9 +55,16 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     void OnReply(const v1::Reply& reply) override {
       run.pull_.OnReply(
           index, reply,
-          reply.has_grant() && in_place
-              ? catalog().MappingFor(pool(), run.location(), reply.grant())
-              : nullptr);
+          reply.has_grant() ? MappingFor(reply.grant()) : nullptr);
+    }
+    std::shared_ptr<const core::Mapping> MappingFor(const v1::Grant& grant) {
+      if (in_place) return catalog().MappingFor(pool(), run.location(), grant);
+      // The pull keeps to its first grant. Once it stops, its pool may close.
+      if (std::exchange(one_sided, false) && !run.pull_.stopping()) {
+        remote = catalog().one_sided()->Import(pool(), *plan,
+                                               *run.pull_.spec().pool, grant);
+      }
+      return remote;
     }
     bool OnChunk(uint64_t id, const core::Chunk& chunk) override {
       return run.OnChunk(*this, id, chunk);
@@ -78,6 +85,9 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     Loop::Timer redial;
     int connections = 0;
     bool in_place = false;  // What the Open asked for.
+    bool one_sided = false;
+    plan::PlanPtr plan;
+    std::shared_ptr<const RemotePool> remote;  // Where it is read by gets.
     std::optional<Upstream::Seat> seat;
   };
 
@@ -94,6 +104,8 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
   void Connect(Source& source) {
     const core::Ticket& ticket = pull_.spec().tickets[source.index];
     source.seat.reset();
+    source.one_sided = false;
+    source.remote = nullptr;
     auto session = owner_.peers_.Get(ticket.origin);
     if (!session.ok()) return pull_.OnLost(source.index, session.status());
     source.seat.emplace(*std::move(session), source);
@@ -110,6 +122,7 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
 
   void OnTerms(int source, const absl::StatusOr<Catalog::Terms>& terms) {
     if (!terms.ok()) return pull_.OnLost(source, terms.status());
+    sources_[source].plan = terms->plan;
     pull_.OnStalled(source, false);
     pull_.OnNegotiated(source, terms->plan,
                        std::string(Name(terms->transport)));
@@ -145,11 +158,31 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
       *request.mutable_open() =
           source.in_place ? catalog.OpenInPlace(source.pool(), location())
                           : v1::Open();
+      if (!source.in_place && catalog.one_sided() != nullptr) {
+        *request.mutable_open() = catalog.one_sided()->OpenFor(
+            source.pool(), *source.plan, *pull_.spec().pool);
+        source.one_sided = request.open().one_sided();
+      }
     }
     source.seat->Send(std::move(request));
   }
 
+  void Get(const plan::Copies& copies, const core::Write& write) {
+    sources_[write.source].remote->Read(
+        copies, *pull_.spec().pool, [this] { return !pull_.stopping(); },
+        [self = shared_from_this(), write](const absl::Status& status) {
+          // It is that source's failure, and another may stand in for it.
+          if (!status.ok()) self->pull_.OnLost(write.source, status);
+          self->pull_.OnWritten(write, absl::OkStatus());
+        });
+  }
+
   bool Copy(const plan::Copies& copies, const core::Write& write) override {
+    if (write.from == core::Write::From::kMapping &&
+        sources_[write.source].remote != nullptr) {
+      Get(copies, write);
+      return false;
+    }
     const bool chunk = write.from == core::Write::From::kChunk;
     // A small pull's pages may well be read while they are still in the cache.
     const kernels::Stores stores = write.total_bytes > kInlineBytes

@@ -4,6 +4,7 @@
 
 #include "absl/status/status.h"
 #include "agent/core/pool.h"
+#include "agent/transport/pins.h"
 
 namespace kvferry::runtime {
 
@@ -20,6 +21,7 @@ struct Registration : core::Pool {
   Location location;
   Copier* copier = nullptr;  // The engine's, for this pool's device.
   absl::Status writable;     // Why it cannot be a destination.
+  std::shared_ptr<transport::Pins> pins;
 };
 
 }  // namespace kvferry::runtime

@@ -4,6 +4,7 @@
 
 #include "agent/base/status.h"
 #include "agent/runtime/copier.h"
+#include "agent/runtime/one_sided.h"
 #include "agent/runtime/registration.h"
 
 namespace kvferry::runtime {
@@ -144,6 +145,12 @@ void Serving::SendChunk(const core::Parcel& parcel,
         pack(chunk + core::kChunkHeaderBytes);
         core::SealChunk(parcel.header, parcel.reader->verify, {chunk, bytes});
       });
+}
+
+bool Serving::GrantOneSided(core::PeerId peer, const core::Pool& pool,
+                            const v1::Open& open, v1::Grant& grant) {
+  const transport::UcxLink* link = sessions_.at(peer)->rdma();
+  return link != nullptr && GrantGets(pool, *link, open, grant);
 }
 
 void Serving::OnFinal(uint64_t serial, OfferEnd end) {

@@ -30,6 +30,8 @@ class Serving final : private core::Source::Effects, private Loop::Poller {
   bool Writable(core::PeerId peer) override;
   bool Send(const core::Parcel& parcel) override;
   void OnFinal(uint64_t serial, OfferEnd end) override;
+  bool GrantOneSided(core::PeerId peer, const core::Pool& pool,
+                     const v1::Open& open, v1::Grant& grant) override;
   bool Poll() override;
   bool Arm() override { return true; }
 

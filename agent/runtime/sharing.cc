@@ -28,20 +28,6 @@ struct Segment {
   std::shared_ptr<const void> owner;
 };
 
-// The bytes of each region that views reach. A region itself starts on a page,
-// which may be before its allocation does.
-std::vector<plan::Extent> UsedExtents(const plan::Geometry& geometry) {
-  std::vector<plan::Extent> used;
-  used.reserve(geometry.region_bytes.size());
-  for (const int64_t bytes : geometry.region_bytes)
-    used.push_back({bytes, bytes});
-  for (const plan::Plane& plane : geometry.planes) {
-    int64_t& begin = used[plane.region].begin;
-    begin = std::min(begin, plane.offset + plane.Reach().begin);
-  }
-  return used;
-}
-
 absl::StatusOr<Segment> ShareOnHost(std::span<std::byte> bytes,
                                     v1::Memory::Segment& message) {
   const auto memory = SharedMemory::Find(bytes);
@@ -96,6 +82,18 @@ absl::StatusOr<int> FindGpu(const std::string& wanted) {
 }
 
 }  // namespace
+
+std::vector<plan::Extent> UsedExtents(const plan::Geometry& geometry) {
+  std::vector<plan::Extent> used;
+  used.reserve(geometry.region_bytes.size());
+  for (const int64_t bytes : geometry.region_bytes)
+    used.push_back({bytes, bytes});
+  for (const plan::Plane& plane : geometry.planes) {
+    int64_t& begin = used[plane.region].begin;
+    begin = std::min(begin, plane.offset + plane.Reach().begin);
+  }
+  return used;
+}
 
 transport::Kind MappingTransport(Location::Kind memory) {
   return memory == Location::Kind::kHost ? transport::Kind::kShm

@@ -15,6 +15,10 @@ namespace kvferry::runtime {
 // For a reader's ordinal: the GPU that holds the memory.
 inline constexpr int kSameGpu = -1;
 
+// The bytes of each region that views reach. A region itself starts on a page,
+// which may be before its allocation does.
+std::vector<plan::Extent> UsedExtents(const plan::Geometry& geometry);
+
 // The transport that maps this kind of memory.
 transport::Kind MappingTransport(Location::Kind memory);
 

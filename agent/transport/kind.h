@@ -11,6 +11,9 @@ namespace kvferry::transport {
 // In order of preference.
 enum class Kind { kShm, kCudaIpc, kRdma, kTcp, kGrpc };
 
+// The two ends of a link.
+enum class Side { kSource, kPuller };
+
 inline constexpr std::array<std::string_view, 5> kKindNames = {
     "shm", "cuda-ipc", "rdma", "tcp", "grpc"};
 

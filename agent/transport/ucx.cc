@@ -3,12 +3,17 @@
 #include <openssl/crypto.h>
 
 #include <array>
+#include <cstdlib>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_join.h"
 #include "agent/base/random.h"
 #include "agent/base/status.h"
 #include "agent/transport/host.h"
+#include "agent/transport/lanes.h"
+#include "agent/transport/nics.h"
+#include "agent/transport/pins.h"
 #include "agent/transport/ucx_context.h"
 #include "agent/transport/ucx_log.h"
 #include "agent/transport/ucx_send.h"
@@ -104,13 +109,36 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     if (status != UCS_OK) return UcxError("reach the peer", status);
     endpoint_ = endpoint;
     loop_.Wake(this);
-    return absl::OkStatus();
+    return tuning().verbs ? Lanes::Of(endpoint_).status() : absl::OkStatus();
+  }
+
+  const std::shared_ptr<UcxContext>& context() const override {
+    return context_;
+  }
+  ucp_ep* endpoint() const override { return endpoint_; }
+  Loop::Poller* poller() override { return this; }
+  void Detach() override { receiver_ = nullptr; }
+
+  void Sever(const absl::Status& why) override {
+    Break(why);
+    if (endpoint_ == nullptr) return;
+    ucp_request_param_t param = {};
+    param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    param.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    void* request = ucp_ep_close_nbx(std::exchange(endpoint_, nullptr), &param);
+    if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
+    loop_.Wake(this);
   }
 
   void SendFrame(std::string frame) override {
     auto send = std::make_unique<UcxSend>();
     send->bytes = frame.size();
     send->frame = std::move(frame);
+    // UCX would register a plain buffer for the sake of one message.
+    if (tuning().verbs) {
+      const void* state = send.get();
+      return Send(kFrame, state, 1, UcxSend::FillingType(), std::move(send));
+    }
     const void* data = send->frame.data();
     const size_t bytes = send->bytes;
     Send(kFrame, data, bytes, ucp_dt_make_contig(1), std::move(send));
@@ -132,7 +160,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
       send->staging = std::move(spare_.back());
       spare_.pop_back();
     }
-    if (flow().in_receivers_memory) {
+    if (flow().in_receivers_memory || tuning().verbs) {
       const void* state = send.get();
       return Send(kChunk, state, 1, UcxSend::FillingType(), std::move(send));
     }
@@ -240,9 +268,11 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   }
 
   bool Poll() override {
-    if (receiver_ == nullptr) return false;
+    // Gets end only while the worker is polled.
+    if (receiver_ == nullptr && !tuning().verbs) return false;
     const bool worked = ucp_worker_progress(worker_) > 0;
-    if (!broken_.ok()) std::exchange(receiver_, nullptr)->OnBroken(broken_);
+    if (!broken_.ok() && receiver_ != nullptr)
+      std::exchange(receiver_, nullptr)->OnBroken(broken_);
     return worked;
   }
 
@@ -273,8 +303,14 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<UcxLink>> Ucx::Open(Kind kind, const Ip& peer,
-                                                   Link::Receiver& receiver) {
+                                                   Link::Receiver& receiver,
+                                                   Side side) {
   CaptureUcxLog();
+  if (kind == Kind::kRdma) {
+    KVFERRY_ASSIGN_OR_RETURN(auto context, RdmaContext(side));
+    KVFERRY_RETURN_IF_ERROR(CheckRoomForWorker(context));
+    return StartLink(std::move(context), receiver);
+  }
   std::string interface;
   if (kind == Kind::kTcp) {
     KVFERRY_ASSIGN_OR_RETURN(interface, InterfaceToward(peer));
@@ -287,9 +323,31 @@ absl::StatusOr<std::unique_ptr<UcxLink>> Ucx::Open(Kind kind, const Ip& peer,
   if (context == nullptr) {
     KVFERRY_ASSIGN_OR_RETURN(context, UcxContext::Create(kind, interface, v4));
   }
-  auto link = std::make_unique<WorkerLink>(context, loop_, counters_, receiver);
+  return StartLink(context, receiver);
+}
+
+absl::StatusOr<std::unique_ptr<UcxLink>> Ucx::StartLink(
+    std::shared_ptr<UcxContext> context, Link::Receiver& receiver) {
+  auto link = std::make_unique<WorkerLink>(std::move(context), loop_, counters_,
+                                           receiver);
   KVFERRY_RETURN_IF_ERROR(link->Start());
   return link;
+}
+
+absl::StatusOr<std::shared_ptr<UcxContext>> Ucx::RdmaContext(Side side) {
+  if (!HasRdmaDevice()) return Unavailable(kNoRdmaDevice);
+  const char* wanted = std::getenv("UCX_NET_DEVICES");
+  KVFERRY_ASSIGN_OR_RETURN(const auto nics,
+                           ChooseNics(gpus_, wanted != nullptr ? wanted : ""));
+  const std::string devices = absl::StrJoin(nics, ",");
+  std::shared_ptr<UcxContext>& context =
+      contexts_[{Kind::kRdma, Cat(devices, "/", static_cast<int>(side),
+                                  gpus_.empty() ? "" : "/gpu")}];
+  if (context == nullptr) {
+    KVFERRY_ASSIGN_OR_RETURN(
+        context, UcxContext::CreateRdma(devices, side, !gpus_.empty()));
+  }
+  return context;
 }
 
 }  // namespace kvferry::transport

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -15,7 +16,11 @@
 #include "agent/transport/kind.h"
 #include "agent/transport/link.h"
 
+struct ucp_ep;
+
 namespace kvferry::transport {
+
+class UcxContext;
 
 // What the two ends of a link tell each other over the control plane.
 struct Endpoint {
@@ -32,9 +37,16 @@ class UcxLink : public Link {
   virtual const Endpoint& local() const = 0;
   // Once, before anything is sent.
   virtual absl::Status Connect(const Endpoint& remote) = 0;
-};
 
-class UcxContext;
+  // The rest is for one-sided reads, which may outlive the link's receiver.
+  virtual const std::shared_ptr<UcxContext>& context() const = 0;
+  virtual ucp_ep* endpoint() const = 0;  // Null once severed.
+  virtual Loop::Poller* poller() = 0;
+  // The receiver is not called again.
+  virtual void Detach() = 0;
+  // Breaks the link, and closes its endpoint by force. Not from inside it.
+  virtual void Sever(const absl::Status& why) = 0;
+};
 
 // For the loop's thread only. It opens nothing until the first link.
 class Ucx {
@@ -44,12 +56,22 @@ class Ucx {
 
   // A tcp link uses only the interface that leads to `peer`.
   absl::StatusOr<std::unique_ptr<UcxLink>> Open(Kind kind, const Ip& peer,
-                                                Link::Receiver& receiver);
+                                                Link::Receiver& receiver,
+                                                Side side);
+
+  // Later rdma links use the NICs nearest to the GPUs named here. The address
+  // is empty where it is unknown.
+  void AddGpu(std::string pci_address) { gpus_.insert(std::move(pci_address)); }
 
  private:
+  absl::StatusOr<std::unique_ptr<UcxLink>> StartLink(
+      std::shared_ptr<UcxContext> context, Link::Receiver& receiver);
+  absl::StatusOr<std::shared_ptr<UcxContext>> RdmaContext(Side side);
+
   Loop& loop_;
   telemetry::Counters& counters_;
   std::map<std::pair<Kind, std::string>, std::shared_ptr<UcxContext>> contexts_;
+  std::set<std::string> gpus_;
 };
 
 }  // namespace kvferry::transport

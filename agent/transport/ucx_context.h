@@ -21,12 +21,16 @@ class UcxContext {
     uint32_t segment_bytes;  // Holds a whole chunk.
 
     bool detects_failure;
+    bool verbs = false;
   };
 
   // Settings are made here and not in the environment, which belongs to the
   // engine's own use of UCX.
   static absl::StatusOr<std::shared_ptr<UcxContext>> Create(
       Kind kind, const std::string& interface, bool v4);
+  // `nics` is a list for UCX_NET_DEVICES.
+  static absl::StatusOr<std::shared_ptr<UcxContext>> CreateRdma(
+      const std::string& nics, Side side, bool gpus);
 
   UcxContext(ucp_context_h handle, const Tuning& tuning)
       : handle_(handle), tuning_(tuning) {}

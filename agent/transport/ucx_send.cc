@@ -16,7 +16,9 @@ size_t Pack(void* state, size_t offset, void* destination, size_t room) {
   }
   send.Stage();
   const size_t bytes = std::min(room, send.bytes - offset);
-  std::memcpy(destination, send.staging->data() + offset, bytes);
+  const void* whole = send.frame.data();
+  if (send.staging != nullptr) whole = send.staging->data();
+  std::memcpy(destination, static_cast<const char*>(whole) + offset, bytes);
   return bytes;
 }
 

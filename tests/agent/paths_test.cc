@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <deque>
+#include <filesystem>
 
 #include "tests/agent/rig.h"
 
@@ -241,6 +242,21 @@ TEST_F(OnGpus, ASnapshotGoesThroughStaging) {
   EXPECT_EQ(Must(to.pool.Load({&path, 1}, {to.table})).tokens, 40);
   EXPECT_EQ(to.Contents(), to.Expected(0, 40));
   EXPECT_EQ(std::remove(path.c_str()), 0);
+}
+
+TEST(WithoutRdmaDevices, RdmaIsSkippedQuietlyUnlessItIsRequired) {
+  if (std::filesystem::exists("/dev/infiniband")) GTEST_SKIP() << "it has one";
+  const TestPool from(AgentFor({.transports = {"rdma", "tcp"}}), Home::kHeap);
+  const auto pull = [&](const Path& path) {
+    const TestPool to(AgentFor(path), Home::kHeap);
+    return to.Pull({from.ComputeAndOffer(40).ticket()}).Wait();
+  };
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(Must(pull({.transports = {"rdma", "tcp"}})).transport, "tcp");
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::Not(HasSubstr("warning")));
+  EXPECT_THAT(pull({.transports = {"rdma"}}).status().ToString(),
+              HasSubstr("rdma failed: there is no RDMA device"));
 }
 
 TEST(Handles, KeepTheirAgentsUntilTheyEnd) {

@@ -85,6 +85,12 @@ class TestPool {
   std::vector<uint16_t> Contents() const { return {host_, host_ + size_}; }
   void Fill(uint16_t value) const { std::fill_n(host_, size_, value); }
 
+  // Whether a pull has written the first token, while it may still be writing.
+  bool Touched() const {
+    const volatile uint16_t* first = host_ + table[0] * strides_[kPage];
+    return *first != kSentinel;
+  }
+
   // The contents after a pull of tokens [skip, end) over the sentinel.
   std::vector<uint16_t> Expected(int64_t skip, int64_t end) const {
     std::vector<uint16_t> all(size_, kSentinel);

@@ -1,0 +1,279 @@
+// The rdma transport on real verbs, between two processes. It runs only in the
+// guest that tests/rdma/guest starts.
+#include <gmock/gmock.h>
+#include <ucp/api/ucp.h>
+
+#include <filesystem>
+
+#include "tests/rdma/prefill.h"
+
+namespace kvferry::test {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr char kPullerAccepts[] = "/proc/sys/net/ipv4/conf/rail0/accept_local";
+// One page more than the source, so that the two block tables differ.
+constexpr Spec kDestination = {.shape = {2, 2, 65, 16, 4, 256}};
+
+// While it lives, packets to the puller's NIC vanish without a sign.
+struct Cut {
+  Cut() { std::ofstream(kPullerAccepts) << 0; }
+  ~Cut() { std::ofstream(kPullerAccepts) << 1; }
+};
+
+// This process's stderr. GoogleTest's own capture needs a writable /tmp.
+struct OwnLog : Transcript {
+  OwnLog() { dup2(fd, STDERR_FILENO); }
+  ~OwnLog() { dup2(STDOUT_FILENO, STDERR_FILENO); }
+};
+
+class Verbs : public testing::Test {
+ protected:
+  // The two processes are at the two ends of the cable.
+  explicit Verbs(const char* source = "rxe1:1", const char* puller = "rxe0:1")
+      : prefill(source) {
+    setenv("UCX_NET_DEVICES", puller, 1);
+  }
+
+  // Whether the pull's bytes came by gets, and so were not unpacked here.
+  bool PullsByGets(const TestPool& pool, const PullOptions& options) {
+    const int64_t before = Unpacked();
+    const Report report = Must(pool.Pull({prefill.Offer()}, options).Wait());
+    EXPECT_EQ(report.transport, "rdma");
+    return Unpacked() == before;
+  }
+
+  int64_t Unpacked() const {
+    Stats stats = decode.GetStats();
+    return stats["byte_copy_bytes"] + stats["relayout_bytes"];
+  }
+
+  // Pulls stream until both pools are registered.
+  void AwaitGets(const TestPool& pool) {
+    for (int pulls = 0; !PullsByGets(pool, {.tokens = 1}); ++pulls) {
+      if (pulls == 200) throw std::runtime_error("pulls go on streaming");
+    }
+    pool.Fill(TestPool::kSentinel);
+  }
+
+  // Returns once the first bytes have landed.
+  Transfer StartGets(int ready_layers = 2) {
+    AwaitGets(to);
+    const Transfer transfer = to.Pull({prefill.Offer(ready_layers)});
+    EXPECT_TRUE(Eventually([&] { return to.Touched(); }));
+    return transfer;
+  }
+
+  // Longer than a NIC waits before it sends a lost request again.
+  void ExpectNoLateWrite() {
+    std::this_thread::sleep_for(std::chrono::seconds(3));
+    EXPECT_TRUE(std::ranges::all_of(to.Contents(), [](uint16_t value) {
+      return value == TestPool::kSentinel;
+    }));
+  }
+
+  void ExpectAWholePullByGets() {
+    AwaitGets(to);
+    EXPECT_TRUE(PullsByGets(to, {}));
+    EXPECT_TRUE(to.Contents() == to.Expected(0, kTokens));
+  }
+
+  Prefill prefill;
+  Agent decode = AgentFor({.transports = {"rdma"}});
+  const TestPool to{decode, Home::kHeap, kDestination};
+};
+
+TEST_F(Verbs, LongPiecesComeByGets) {
+  ExpectAWholePullByGets();
+  to.Fill(TestPool::kSentinel);
+  EXPECT_TRUE(PullsByGets(to, {.tokens = 90, .skip_tokens = 21}));
+  EXPECT_TRUE(to.Contents() == to.Expected(21, 90));
+  EXPECT_EQ(decode.GetStats()["mappings"], 1);
+  EXPECT_EQ(prefill.log.Count("warning"), 0);
+}
+
+TEST_F(Verbs, AllElseStreams) {
+  AwaitGets(to);
+  EXPECT_FALSE(PullsByGets(to, {.verify = true}));
+  EXPECT_TRUE(to.Contents() == to.Expected(0, kTokens));
+
+  const Spec one_head = {.shape = {2, 2, 9, 16, 1, 256}, .first_head = 2};
+  const Spec long_pieces = {.shape = {2, 2, 9, 16, 4, 256}};
+  const OwnLog log;
+  for (const auto& [home, spec] :
+       {std::pair(Home::kHeap, one_head), {Home::kGpu, long_pieces}}) {
+    const TestPool pool(decode, home, spec);
+    for (int pull = 0; pull < 3; ++pull) {
+      EXPECT_FALSE(PullsByGets(pool, {.tokens = 100}));
+    }
+    EXPECT_TRUE(pool.Contents() == pool.Expected(0, 100));
+  }
+  EXPECT_EQ(log.Count("GPUDirect"), 1);
+}
+
+TEST_F(Verbs, NothingIsWrittenAfterACancel) {
+  const Transfer transfer = StartGets(/*ready_layers=*/1);
+  transfer.Cancel();
+  EXPECT_TRUE(absl::IsCancelled(transfer.Wait().status()));
+  to.Fill(TestPool::kSentinel);
+  ExpectNoLateWrite();
+  ExpectAWholePullByGets();
+}
+
+TEST_F(Verbs, ACancelWaitsForGetsThatTheNetworkHolds) {
+  const Transfer transfer = StartGets();
+  {
+    const Cut cut;
+    transfer.Cancel();
+    EXPECT_FALSE(transfer.WaitFor(absl::Seconds(1)));
+    EXPECT_TRUE(absl::IsCancelled(transfer.Wait().status()));
+    to.Fill(TestPool::kSentinel);
+  }
+  ExpectNoLateWrite();
+  ExpectAWholePullByGets();
+}
+
+TEST_F(Verbs, ARevokeNeverLetsOverwrittenPagesPass) {
+  const Transfer transfer = StartGets();
+  prefill.Tell("revoke");
+  const absl::Status status = transfer.Wait().status();
+  std::cout << status << "\n";
+  EXPECT_TRUE(status.ok() ? to.Contents() == to.Expected(0, kTokens)
+                          : absl::IsAborted(status));
+}
+
+TEST_F(Verbs, APeerKilledUnderGetsFailsThePull) {
+  const Transfer transfer = StartGets();
+  {
+    const Cut cut;  // So that gets are certain to be under way.
+    prefill.Signal(SIGKILL);
+    EXPECT_TRUE(absl::IsUnavailable(transfer.Wait().status()));
+    to.Fill(TestPool::kSentinel);
+  }
+  ExpectNoLateWrite();
+  EXPECT_TRUE(Eventually([&] {
+    return decode.GetStats()["peers"] + decode.GetStats()["mappings"] == 0;
+  }));
+}
+
+TEST_F(Verbs, AFrozenPeerCannotConfirm) {
+  const Transfer transfer = StartGets();
+  prefill.Signal(SIGSTOP);
+  const std::vector expected = to.Expected(0, kTokens);
+  EXPECT_TRUE(Eventually([&] { return to.Contents() == expected; }));
+  EXPECT_FALSE(transfer.WaitFor(absl::Seconds(1)));
+  prefill.Signal(SIGCONT);
+  EXPECT_TRUE(transfer.Wait().ok());
+}
+
+TEST_F(Verbs, ClosingThePullerWaitsForItsGets) {
+  const Transfer transfer = StartGets(/*ready_layers=*/1);
+  decode.Close();
+  to.Fill(TestPool::kSentinel);
+  EXPECT_TRUE(absl::IsCancelled(transfer.Wait().status()));
+  ExpectNoLateWrite();
+  EXPECT_EQ(PinnedKib(getpid()), 0);
+}
+
+TEST_F(Verbs, ClosingTheSourcesPoolUnderGetsDeregistersIt) {
+  const Transfer transfer = StartGets();
+  const int64_t before = PinnedKib(prefill.pid());
+  prefill.Tell("close");
+  EXPECT_LE(PinnedKib(prefill.pid()), before - kPoolKib * 3 / 4);
+  EXPECT_FALSE(transfer.Wait().ok());
+}
+
+TEST_F(Verbs, APoolPastTheMemlockLimitStreamsWithOneWarning) {
+  EXPECT_FALSE(PullsByGets(to, {.tokens = 100, .verify = true}));
+  prefill.Tell("memlock", /*KiB more=*/kPoolKib / 4);
+  for (int pull = 0; pull < 5; ++pull) {
+    EXPECT_FALSE(PullsByGets(to, {.tokens = 100}));
+  }
+  EXPECT_TRUE(to.Contents() == to.Expected(0, 100));
+  EXPECT_EQ(prefill.log.Count("warning"), 1);
+  EXPECT_THAT(prefill.log.Text(), HasSubstr("ulimit -l"));
+}
+
+TEST_F(Verbs, ALinkThatCannotStartSaysWhy) {
+  prefill.Tell("memlock", /*KiB more=*/64);
+  EXPECT_THAT(to.Pull({prefill.Offer()}).Wait().status().ToString(),
+              testing::ContainsRegex("rdma failed: at the peer: .*ulimit -l"));
+  for (const auto& [path, warnings] :
+       {std::pair(Path{.transports = {"shm", "rdma"}, .reported = "shm"}, 0),
+        {Path{.transports = {"rdma", "tcp"}, .reported = "tcp"}, 1}}) {
+    const TestPool pool(AgentFor(path), Home::kHeap, kDestination);
+    const OwnLog log;
+    for (int pull = 0; pull < 2; ++pull) {
+      const Transfer transfer = pool.Pull({prefill.Offer()}, {.tokens = 20});
+      EXPECT_EQ(Must(transfer.Wait()).transport, path.reported);
+    }
+    EXPECT_EQ(log.Count("warning"), warnings);
+  }
+}
+
+TEST_F(Verbs, AFabricThatCarriesNothingFallsBackToTcp) {
+  const Cut cut;
+  const OwnLog log;
+  const TestPool pool(AgentFor({.transports = {"rdma", "tcp"}}), Home::kHeap,
+                      kDestination);
+  const Transfer transfer = pool.Pull({prefill.Offer()}, {.tokens = 20});
+  EXPECT_EQ(Must(transfer.Wait()).transport, "tcp");
+  EXPECT_EQ(log.Count("rdma failed: nothing gets through"), 1);
+}
+
+TEST_F(Verbs, EitherSideOutlivesTheOtherInMidStream) {
+  {
+    const Agent other = AgentFor({.transports = {"rdma"}});
+    const TestPool pool(other, Home::kHeap, kDestination);
+    pool.Pull({prefill.Offer()}, {.verify = true});
+    EXPECT_TRUE(Eventually([&] { return pool.Touched(); }));
+    const Cut cut;
+    other.Close();
+  }
+  const Transfer transfer =
+      to.Pull({prefill.Offer(/*ready_layers=*/1)}, {.verify = true});
+  EXPECT_TRUE(Must(transfer.WaitLayer(0)));
+  prefill.Signal(SIGKILL);
+  EXPECT_TRUE(absl::IsUnavailable(transfer.Wait().status()));
+}
+
+class TwoRails : public Verbs {
+ protected:
+  TwoRails() : Verbs("all", "all") {}
+
+  static int64_t PacketsFor(const std::string& nic) {
+    int64_t packets = 0;
+    std::ifstream("/sys/class/infiniband/" + nic +
+                  "/ports/1/hw_counters/rcvd_pkts") >>
+        packets;
+    return packets;
+  }
+};
+
+TEST_F(TwoRails, CarryGets) {
+  const std::array before = {PacketsFor("rxe0"), PacketsFor("rxe1")};
+  ExpectAWholePullByGets();
+  std::array<unsigned, 3> version = {};
+  ucp_get_version(version.data(), &version[1], &version[2]);
+  if (version < std::array{1U, 16U, 0U}) return;  // It uses one of them.
+  constexpr int64_t kPackets = kPoolKib / 4;
+  EXPECT_GT(PacketsFor("rxe0") - before[0], kPackets / 4);
+  EXPECT_GT(PacketsFor("rxe1") - before[1], kPackets / 4);
+}
+
+}  // namespace
+}  // namespace kvferry::test
+
+int main(int argc, char** argv) {
+  if (std::string_view(argv[0]) == "prefill") {
+    return kvferry::test::ServePrefill();
+  }
+  testing::InitGoogleTest(&argc, argv);
+  if (!std::filesystem::exists(kvferry::test::kPullerAccepts) ||
+      !std::filesystem::exists("/sys/class/infiniband/rxe0")) {
+    std::cerr << "run this through ./dev test-rdma\n";
+    return 2;
+  }
+  return RUN_ALL_TESTS();
+}
