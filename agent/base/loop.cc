@@ -115,7 +115,7 @@ void Loop::Run() {
     bool worked = RunTasks();
     const Time now = clock_.Now();
     worked |= RunPollers(now);
-    RunTimers(now);
+    worked |= RunTimers(now);
     if (worked) last_work = now;
     const Duration idle = now - last_work;
     if (idle > kLinger && !stopped_) {
@@ -162,13 +162,16 @@ bool Loop::RunPollers(Time now) {
   return worked;
 }
 
-void Loop::RunTimers(Time now) {
+bool Loop::RunTimers(Time now) {
+  bool worked = false;
   while (!timers_.empty() && timers_.begin()->first <= now) {
     Timer* timer = timers_.begin()->second;
     timer->Cancel();
     const Task task = timer->task_;  // It may destroy its timer.
     task();
+    worked = true;
   }
+  return worked;
 }
 
 void Loop::Sleep(Duration most) {

@@ -83,7 +83,7 @@ class Loop {
   void Run();
   bool RunTasks();
   bool RunPollers(Time now);
-  void RunTimers(Time now);
+  bool RunTimers(Time now);
   void Sleep(Duration most);
   void Collect(Duration timeout);
 

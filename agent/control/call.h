@@ -6,6 +6,7 @@
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -15,8 +16,24 @@
 
 namespace kvferry::control {
 
-// A tag on the queue. The thread that drains it calls and deletes each.
-using Completion = std::function<void(bool ok)>;
+// A tag on the queue. The thread that drains it runs and deletes each.
+class Completion {
+ public:
+  explicit Completion(std::function<void(bool ok)> handler)
+      : handler_(std::move(handler)) {
+    made_.store(true, std::memory_order_release);
+  }
+
+  void Run(bool ok) const {
+    if (made_.load(std::memory_order_acquire)) handler_(ok);
+  }
+
+ private:
+  std::function<void(bool ok)> handler_;
+  // The queue orders the two threads already, but where ThreadSanitizer cannot
+  // see it.
+  std::atomic<bool> made_;
+};
 
 // A completion queue may shut down only when no call will use it again.
 class Census {

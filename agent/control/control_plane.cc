@@ -137,7 +137,7 @@ class GrpcPlane final : public ControlPlane {
     void* tag = nullptr;
     bool ok = false;
     while (queue_->Next(&tag, &ok)) {
-      (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok);
+      std::unique_ptr<Completion>(static_cast<Completion*>(tag))->Run(ok);
     }
   }
 

@@ -3,6 +3,7 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
+#include <array>
 #include <fstream>
 #include <memory>
 
@@ -17,16 +18,20 @@ constexpr size_t kMaxFileBytes = 1 << 20;
 absl::StatusOr<std::string> ReadFile(std::string_view field,
                                      const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string text(kMaxFileBytes + 1, '\0');
-  if (!file || file.read(text.data(), text.size()).bad()) {
+  std::string text;
+  std::array<char, 4096> block;
+  while (file.good() && text.size() <= kMaxFileBytes) {
+    text.append(block.data(), file.read(block.data(), block.size()).gcount());
+  }
+  if (!file.is_open() || file.bad()) {
     return Invalid("cannot read the TLS ", field, " \"", Printable(path),
                    "\": ", LastError());
   }
-  if (file.gcount() > kMaxFileBytes) {
+  if (text.size() > kMaxFileBytes) {
     return Invalid("the TLS ", field, " \"", Printable(path), "\" has over ",
                    kMaxFileBytes, " bytes");
   }
-  return text.substr(0, file.gcount());
+  return text;
 }
 
 template <typename T>

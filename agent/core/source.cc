@@ -185,7 +185,7 @@ absl::Status Source::Negotiate(PeerId id, const v1::Request& request,
   return absl::OkStatus();
 }
 
-absl::StatusOr<plan::Walk> Source::WalkOf(const Peer& peer, const Claim& claim,
+absl::StatusOr<plan::Walk> Source::WalkOf(Peer& peer, const Claim& claim,
                                           const v1::Fetch& fetch) const {
   KVFERRY_ASSIGN_OR_RETURN(const OfferSpec* offer,
                            FindSerial(claim, fetch.serial()));
@@ -209,7 +209,7 @@ absl::StatusOr<plan::Walk> Source::WalkOf(const Peer& peer, const Claim& claim,
       }
       selection.push_back({heads.first(), heads.count()});
     }
-    KVFERRY_ASSIGN_OR_RETURN(plan, plan::Restrict(plan, selection));
+    KVFERRY_ASSIGN_OR_RETURN(plan, ShareOf(peer, plan, selection));
   }
   if (plan->steps.empty()) return Invalid("the fetch asks for nothing");
   return plan::Walk(std::move(plan), fetch.begin(), fetch.end());
@@ -220,6 +220,26 @@ bool Source::idle() const {
          std::all_of(peers_.begin(), peers_.end(), [](const auto& peer) {
            return peer.second.readers.empty() && peer.second.turns.empty();
          });
+}
+
+absl::StatusOr<plan::PlanPtr> Source::ShareOf(
+    Peer& peer, const plan::PlanPtr& whole, const plan::Selection& selection) {
+  std::erase_if(peer.shares, [](const auto& share) { return share.expired(); });
+  for (const auto& weak : peer.shares) {
+    plan::PlanPtr share = weak.lock();
+    if (share->source == whole->source &&
+        share->destination == whole->destination &&
+        share->selection == selection) {
+      return share;
+    }
+  }
+  if (peer.shares.size() >= kMaxPlansPerPeer) {
+    return Exhausted("the limit of ", kMaxPlansPerPeer,
+                     " different shares of heads per peer is reached");
+  }
+  auto share = plan::Restrict(whole, selection);
+  if (share.ok()) peer.shares.push_back(*share);
+  return share;
 }
 
 void Source::OnFinal(uint64_t serial, OfferEnd end) {

@@ -3,13 +3,14 @@
 #define KVFERRY_AGENT_CORE_SOURCE_H_
 
 #include <cstdint>
-#include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <set>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "agent/core/offer_book.h"
 #include "agent/core/wire.h"
@@ -38,8 +39,9 @@ struct Reader {
   std::optional<plan::Walk> walk;  // Only a Fetch has one.
   bool verify = false;
   int64_t position = 0;
-  int64_t limit = 0;    // The end of the layers that are ready.
-  bool queued = false;  // In its peer's turns.
+  int64_t limit = 0;  // The end of the layers that are ready.
+  std::optional<std::list<std::shared_ptr<Reader>>::iterator>
+      turn;  // Its place in its peer's turns.
   bool closed = false;
 };
 
@@ -117,7 +119,9 @@ class Source : private OfferBook::Listener {
     std::map<std::pair<uint32_t, uint32_t>, plan::PlanPtr> plans;
     std::set<uint32_t> known_pools;
     std::map<uint64_t, std::shared_ptr<Reader>> readers;
-    std::deque<std::shared_ptr<Reader>> turns;
+    std::list<std::shared_ptr<Reader>> turns;
+    // Plans for a part of the heads, which fetches share while they last.
+    std::vector<std::weak_ptr<const plan::Plan>> shares;
   };
   // An authentic ticket's parts.
   struct Claim {
@@ -135,8 +139,10 @@ class Source : private OfferBook::Listener {
   absl::Status OnTicketed(PeerId id, const v1::Request& request);
   absl::Status Negotiate(PeerId id, const v1::Request& request,
                          const Pool& pool);
-  absl::StatusOr<plan::Walk> WalkOf(const Peer& peer, const Claim& claim,
+  absl::StatusOr<plan::Walk> WalkOf(Peer& peer, const Claim& claim,
                                     const v1::Fetch& fetch) const;
+  static absl::StatusOr<plan::PlanPtr> ShareOf(
+      Peer& peer, const plan::PlanPtr& whole, const plan::Selection& selection);
   absl::Status AddReader(Reader reader);
   // Brings a reader up to date with its offer.
   void Update(const std::shared_ptr<Reader>& reader);

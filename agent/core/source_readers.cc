@@ -95,14 +95,15 @@ void Source::Close(std::shared_ptr<Reader> reader, const absl::Status& error) {
   readers_by_key_.erase({reader->key, reader->peer, reader->id});
   Peer& peer = peers_.at(reader->peer);
   peer.readers.erase(reader->id);
-  if (reader->queued) std::erase(peer.turns, reader);
+  if (reader->turn)
+    peer.turns.erase(*std::exchange(reader->turn, std::nullopt));
   if (!error.ok()) effects_.Reply(reader->peer, ReplyOf(reader->id, error));
 }
 
 void Source::Queue(const std::shared_ptr<Reader>& reader) {
-  if (reader->queued || reader->position >= reader->limit) return;
-  reader->queued = true;
-  peers_.at(reader->peer).turns.push_back(reader);
+  if (reader->turn || reader->position >= reader->limit) return;
+  auto& turns = peers_.at(reader->peer).turns;
+  reader->turn = turns.insert(turns.end(), reader);
   sending_.insert(reader->peer);
 }
 
@@ -123,7 +124,7 @@ bool Source::SendOne(PeerId id, Peer& peer) {
   }
   const std::shared_ptr<Reader> reader = std::move(peer.turns.front());
   peer.turns.pop_front();
-  reader->queued = false;
+  reader->turn.reset();
   // A reader is closed when its offer stops being live.
   const OfferSpec& offer = *offers_.Find(reader->key);
   const plan::Slice slice =

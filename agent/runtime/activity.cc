@@ -30,29 +30,34 @@ absl::Status Activity::Begin(uint32_t pool, Kind kind,
   if (found == pools_.end() || found->second.closing) {
     return Refused("the pool is closed");
   }
-  if (draining_) {
+  if (kind != kFile && draining_) {
     return Unavailable("the agent is draining, and takes no new ",
                        kNames[kind]);
   }
-  if (active_[kind] >= limits_[kind]) {
+  if (kind != kFile && active_[kind] >= limits_[kind]) {
     return Exhausted("the limit of ", limits_[kind], " ", kNames[kind],
                      " at once is reached; wait for some to end, or raise "
                      "limits.",
                      kNames[kind]);
   }
   KVFERRY_RETURN_IF_ERROR(start());
-  ++active_[kind];
   ++found->second.active;
-  counters_.Add(kGauges[kind]);
+  Count(kind, 1);
   return absl::OkStatus();
 }
 
 void Activity::End(uint32_t pool, Kind kind, absl::FunctionRef<void()> ended) {
   const std::lock_guard lock(mutex_);
-  --active_[kind];
-  counters_.Add(kGauges[kind], -1);
+  Count(kind, -1);
   ended();
-  if (--pools_.at(pool).active == 0) changed_.notify_all();
+  --pools_.at(pool).active;
+  changed_.notify_all();
+}
+
+void Activity::Count(Kind kind, int change) {
+  if (kind == kFile) return;
+  active_[kind] += change;
+  counters_.Add(kGauges[kind], change);
 }
 
 void Activity::Stop(Entry& entry) {

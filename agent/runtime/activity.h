@@ -25,7 +25,8 @@ absl::Status AgentClosed();
 // loop is in the order that it has seen: no offer follows its pool's closing.
 class Activity {
  public:
-  enum Kind { kOffer, kPull };
+  // A save or a load has no limit, and may start while the agent drains.
+  enum Kind { kOffer, kPull, kFile };
 
   struct Pool {
     std::vector<std::shared_ptr<const void>> owners;  // Of its memory.
@@ -57,6 +58,7 @@ class Activity {
     bool dropping = false;
   };
 
+  void Count(Kind kind, int change);
   void Stop(Entry& entry);
 
   const std::array<int64_t, 2> limits_;

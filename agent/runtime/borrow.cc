@@ -38,15 +38,8 @@ class BorrowState {
         },
         [latch](const absl::Status& closed) { latch->Set(closed); });
     const auto result = Await(*latch, interrupted);
-    if (!result) {
-      engine().Post(
-          [id = spec_.id](Parts& parts) { parts.borrowing.Abandon(id); });
-      return absl::CancelledError("the borrow was interrupted");
-    }
-    if (!result->ok()) {
-      released_ = true;  // Or left for a pull.
-      return result->status();
-    }
+    if (!result) return absl::CancelledError("the borrow was interrupted");
+    KVFERRY_RETURN_IF_ERROR(result->status());
     loan = **result;
     parts = plan::ViewsOf(*loan.geometry, loan.mapping->regions,
                           loan.mapping->location, loan.mapping);
@@ -85,16 +78,14 @@ class BorrowState {
  private:
   Engine& engine() const { return *agent_->engine; }
 
-  void Release() {
-    if (released_.exchange(true)) return;
-    engine().Post([spec = spec_](Parts& parts) {
-      parts.errands.Release(spec.ticket, spec.rank, spec.ranks);
-    });
+  void Release() const {
+    engine().Post(
+        [id = spec_.id](Parts& parts) { parts.borrowing.Return(id); });
   }
 
   const std::shared_ptr<AgentState> agent_;
   const LoanSpec spec_;
-  std::atomic<bool> released_ = false;
+
   Latch<absl::Status> verdict_;
 };
 

@@ -42,6 +42,7 @@ class Borrowing::Request final : public std::enable_shared_from_this<Request>,
       request.mutable_stop();
       seat_->Send(std::move(request));
     }
+    if (result.ok()) owner_.loans_[spec_.id] = spec_;
     done_(std::move(result));
     owner_.requests_.erase(uint64_t{spec_.id});
   }
@@ -124,8 +125,9 @@ class Borrowing::Request final : public std::enable_shared_from_this<Request>,
   uint32_t ready_ = 0;  // Layers.
 };
 
-Borrowing::~Borrowing() {
-  while (!requests_.empty()) Abandon(requests_.begin()->first);
+void Borrowing::ReturnAll() {
+  while (!requests_.empty()) Return(requests_.begin()->first);
+  while (!loans_.empty()) Return(loans_.begin()->first);
 }
 
 void Borrowing::Start(LoanSpec spec, Done done) {
@@ -136,9 +138,13 @@ void Borrowing::Start(LoanSpec spec, Done done) {
   request->Start();
 }
 
-void Borrowing::Abandon(uint64_t id) {
+void Borrowing::Return(uint64_t id) {
+  if (const auto loan = loans_.extract(id)) {
+    errands_.Release(loan.mapped().ticket, loan.mapped().rank,
+                     loan.mapped().ranks);
+  }
   if (const auto found = requests_.find(id); found != requests_.end()) {
-    found->second->Finish(absl::CancelledError("the borrow was cancelled"));
+    found->second->Fail(absl::CancelledError("the borrow was cancelled"));
   }
 }
 

@@ -38,13 +38,14 @@ class Borrowing {
 
   Borrowing(Context& context, Peers& peers, Errands& errands)
       : context_(context), peers_(peers), errands_(errands) {}
-  ~Borrowing();
+  ~Borrowing() { ReturnAll(); }
 
   // A failure releases the offer, unless the memory could not be mapped: then a
   // pull can still have it.
   void Start(LoanSpec spec, Done done);
-  // The caller has stopped waiting, and will release.
-  void Abandon(uint64_t id);
+  // Releases a loan, or gives up a request for one. Safe to repeat.
+  void Return(uint64_t id);
+  void ReturnAll();
 
  private:
   class Request;
@@ -53,6 +54,7 @@ class Borrowing {
   Peers& peers_;
   Errands& errands_;
   std::map<uint64_t, std::shared_ptr<Request>> requests_;
+  std::map<uint64_t, LoanSpec> loans_;
 };
 
 }  // namespace kvferry::runtime

@@ -8,6 +8,7 @@ namespace {
 
 // So that callers who never say anything do not use up the limit on peers.
 constexpr std::chrono::seconds kHandshakeTime{30};
+constexpr size_t kMaxGreetingBytes = 64 << 10;
 // For a refusal to be read.
 constexpr std::chrono::seconds kPartingTime{1};
 
@@ -26,6 +27,7 @@ Downstream::Downstream(Context& context,
                       [this](const absl::Status&) { End(); }}),
       channel_(std::move(channel)) {
   handshake_deadline_.SetAfter(refusal_.ok() ? kHandshakeTime : kPartingTime);
+  channel_inlet_.LimitFrames(kMaxGreetingBytes);
   channel_->Start(channel_inlet_);
 }
 
@@ -101,6 +103,7 @@ absl::Status Downstream::Greet(const v1::Hello& hello) {
         "restart; ask for a new offer"));
   }
   greeted_ = status.ok();
+  if (greeted_) channel_inlet_.LimitFrames(transport::kMaxFrameBytes);
   if (greeted_ && !attached_) handlers_.attached(channel_->flow());
   if (!greeted_ && !attached_) handshake_deadline_.SetAfter(kPartingTime);
   return status;

@@ -44,6 +44,7 @@ void Engine::Close() {
     activity_.CloseAll();
     const auto flushed = std::make_shared<Latch<bool>>();
     Post([flushed](Parts& parts) {
+      parts.borrowing.ReturnAll();
       parts.errands.Flush([flushed] { flushed->Set(true); });
     });
     flushed->WaitFor(kFlushTime);

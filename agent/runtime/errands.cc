@@ -17,6 +17,7 @@ constexpr Duration kFirstRetry = 250ms;
 constexpr Duration kLongestRetry = 2s;
 // Doubles each time, so that a slow handshake gets to its end.
 constexpr Duration kFirstPatience = 1s;
+constexpr Duration kLongestPatience = 4s;
 constexpr size_t kMaxErrands = 1 << 18;
 
 }  // namespace
@@ -46,7 +47,8 @@ class Errands::Errand final : public Upstream::Client {
       seat_.emplace(*std::move(session), *this);
       seat_->Send(request_);
     }
-    TryAfter(std::exchange(patience_, 2 * patience_));
+    TryAfter(
+        std::exchange(patience_, std::min(2 * patience_, kLongestPatience)));
   }
 
   void OnReply(const v1::Reply& reply) override {
@@ -85,7 +87,10 @@ class Errands::Errand final : public Upstream::Client {
 
  private:
   void TryAfter(Duration delay) {
-    timer_.Set(std::min(deadline_, owner_.context_.Now() + delay));
+    // On a common beat, so that the errands for a dead peer share one dial.
+    const Time due = owner_.context_.Now() + delay;
+    timer_.Set(std::min(
+        deadline_, due - due.time_since_epoch() % kFirstRetry + kFirstRetry));
   }
 
   Errands& owner_;

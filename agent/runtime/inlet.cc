@@ -6,7 +6,8 @@ namespace kvferry::runtime {
 
 void Inlet::OnFrame(std::string_view bytes) {
   v1::Frame frame;
-  if (!frame.ParseFromArray(bytes.data(), bytes.size())) {
+  if (bytes.size() > max_frame_bytes_ ||
+      !frame.ParseFromArray(bytes.data(), bytes.size())) {
     return OnBroken(absl::DataLossError("it sent a malformed message"));
   }
   loop_.Post([weak = std::weak_ptr(handlers_), frame = std::move(frame)] {

@@ -27,6 +27,10 @@ class Inlet final : public transport::Link::Receiver {
       : loop_(loop),
         handlers_(std::make_shared<Handlers>(std::move(handlers))) {}
 
+  // A longer frame breaks the link unparsed, since parsing can multiply its
+  // size.
+  void LimitFrames(size_t bytes) { max_frame_bytes_ = bytes; }
+
   void OnFrame(std::string_view bytes) override;
   void OnChunk(std::span<const std::byte> chunk) override;
   void OnBroken(const absl::Status& why) override;
@@ -35,6 +39,7 @@ class Inlet final : public transport::Link::Receiver {
  private:
   Loop& loop_;
   std::shared_ptr<Handlers> handlers_;
+  size_t max_frame_bytes_ = transport::kMaxFrameBytes;
 };
 
 void SendFrame(Context& context, transport::Link& link, const v1::Frame& frame);

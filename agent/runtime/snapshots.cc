@@ -11,7 +11,7 @@ absl::Status CheckPath(const std::string& path) {
   return Invalid("the path ", plan::Quote(path), " has a null character");
 }
 
-// It counts as a pull, so that closing and draining wait for it.
+// Holds the pool open meanwhile.
 template <typename Options, typename Work>
 auto WithSite(const runtime::PoolState& state, const Options& options,
               const Work& work)
@@ -26,9 +26,9 @@ auto WithSite(const runtime::PoolState& state, const Options& options,
   KVFERRY_RETURN_IF_ERROR(runtime::CheckTokenCount(
       "tokens", std::optional(options.tokens).value_or(0)));
   KVFERRY_RETURN_IF_ERROR(
-      engine.activity().Begin(pool.id(), Activity::kPull, absl::OkStatus));
+      engine.activity().Begin(pool.id(), Activity::kFile, absl::OkStatus));
   const absl::Cleanup end = [&] {
-    engine.activity().End(pool.id(), Activity::kPull, [] {});
+    engine.activity().End(pool.id(), Activity::kFile, [] {});
   };
   device::Device& device = pool.copier->device();
   if (options.stream) {

@@ -28,8 +28,9 @@ enum MessageId : unsigned { kFrame, kChunk };
 constexpr size_t kMaxAddressBytes = 4096;
 // One chunk is packed while the last is still leaving.
 constexpr int kMaxChunksLeaving = 2;
-// What a queued message costs beyond its bytes.
-constexpr size_t kSendOverhead = 512;
+// What a queued message counts for beyond its bytes. A full load of releases
+// must still fit under kMaxQueuedBytes.
+constexpr size_t kSendOverhead = 128;
 
 class WorkerLink final : public UcxLink, private Loop::Poller {
  public:

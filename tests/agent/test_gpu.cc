@@ -81,7 +81,8 @@ class TestGpu final : public device::Device {
   bool host_accessible() const override { return false; }
 
   std::shared_ptr<std::byte> AllocateStaging(size_t bytes) override {
-    auto* buffer = static_cast<std::byte*>(std::aligned_alloc(64, bytes));
+    auto* buffer =
+        static_cast<std::byte*>(std::aligned_alloc(64, (bytes + 63) / 64 * 64));
     const std::lock_guard lock(TheWorld().mutex);
     staging_[buffer] = bytes;
     return {buffer, std::free};

@@ -100,6 +100,14 @@ def test_every_rank_must_return_its_loan(cluster, source):
     assert offered.end() == "released"
 
 
+def test_closing_the_agent_returns_its_loans(source):
+    offered = source.offer()
+    with kvferry.Agent() as agent:
+        view = agent.borrow(offered.ticket, model=MODEL)
+    assert offered.end() == "released"
+    assert "closed" in error_of(view.check).message
+
+
 def test_a_borrow_is_refused_with_the_reason(cluster, source):
     def refusal(offered, agent, **options):
         error = error_of(agent.borrow, offered.ticket, **{"model": MODEL} | options)

@@ -55,6 +55,12 @@ def test_any_pool_loads_what_any_other_saved(agent, tmp_path, seed):
         load(Destination(agent, [spec]), request, paths, **pull)
 
 
+def test_a_draining_agent_still_saves_and_loads(agent, tmp_path):
+    assert agent.drain(0)
+    request = save(agent, Spec(), tmp_path / "a")
+    assert load(Destination(agent, [Spec()]), request, tmp_path / "a").tokens == 40
+
+
 def test_the_report_says_what_was_loaded(agent, tmp_path):
     request = save(agent, Spec(), tmp_path / "a")
     report = load(Destination(agent, [Spec()]), request, str(tmp_path / "a"))
