@@ -15,14 +15,14 @@ namespace {
 // No digest covers the padding or a descriptor's minor version, so damage there
 // would otherwise go unseen.
 bool PaddingIsZero(const hurray::File& file, std::string_view bytes) {
-  uint64_t end = 0;
+  uint64_t end = 36;  // Where the header's reserved bytes start.
   const auto zero_until = [&](uint64_t offset) {
     return offset >= end &&
            bytes.substr(end, offset - end).find_first_not_of('\0') ==
                std::string::npos;
   };
   for (const auto& [place, tensor] : file.records()) {
-    if (place.version_minor != 0 || (end != 0 && !zero_until(place.offset))) {
+    if (place.version_minor != 0 || !zero_until(place.offset)) {
       return false;
     }
     end = place.offset + place.descriptor_length;
@@ -31,7 +31,8 @@ bool PaddingIsZero(const hurray::File& file, std::string_view bytes) {
       end = place.buffer_offsets[i] + tensor.buffers()[i].size;
     }
   }
-  return zero_until(end + -end % file.header().data_alignment);
+  return file.records().empty() ||
+         zero_until(end + -end % file.header().data_alignment);
 }
 
 // The pages must be in token order, as they are saved.

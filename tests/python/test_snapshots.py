@@ -107,9 +107,9 @@ def test_a_flipped_bit_never_loads_wrong(agent, tmp_path):
             harmless.append(offset)
             destination.fill(0x5A)
     assert all(str(tmp_path / "b") in message for message in messages)
-    # The container's minor version, and the few bytes that align its last sections.
-    assert all(offset < 64 or offset in tail for offset in harmless)
-    assert len(harmless) < 16
+    # The container's minor version and its hint, and what aligns its last sections.
+    assert all(offset < 36 or offset in tail for offset in harmless)
+    assert len(harmless) < 24
 
 
 def test_a_cut_missing_or_foreign_file_is_named(agent, tmp_path):
