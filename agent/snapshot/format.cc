@@ -77,6 +77,7 @@ absl::StatusOr<Manifest> Manifest::Read(const hurray::Metadata& metadata) {
             std::get_if<MetadataArray>(hurray::Find(metadata, key));
         const size_t count = array == nullptr ? 0 : array->items.size();
         manifest.entries.resize(std::max(manifest.entries.size(), count));
+        whole &= count == manifest.entries.size();
         for (size_t i = 0; i < count; ++i) {
           whole &= Take(&array->items[i], manifest.entries[i].*member);
         }
