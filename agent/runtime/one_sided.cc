@@ -110,7 +110,7 @@ std::shared_ptr<const RemotePool> OneSided::Import(
 
 absl::StatusOr<std::shared_ptr<const RemotePool>> OneSided::Unpack(
     const plan::Geometry& geometry, const v1::Grant& grant) const {
-  const absl::Status misfit = Refused("its keys do not fit its geometry");
+  absl::Status misfit = Refused("its keys do not fit its geometry");
   if (grant.keys_size() != geometry.region_bytes.size()) return misfit;
   auto remote = std::make_shared<RemotePool>();
   std::vector<transport::SpanKey> keys;

@@ -14,7 +14,9 @@ namespace {
 constexpr int kGetsAtOnce = 64;
 // The NIC gives up on a dead peer by itself. It retries a message to a frozen
 // one for ever, though, and gets wait behind that message.
-constexpr std::chrono::seconds kGetPatience{3};
+// The seconds are counted one by one, so that a pause of this process is not
+// blamed on the peer.
+constexpr int kQuietSecondsToSever = 3;
 constexpr size_t kMaxKeyBytes = 1024;
 
 bool RegisteredWith(uint64_t domains, const std::vector<SpanKey>& keys) {
@@ -57,12 +59,7 @@ Getter::Getter(Loop& loop, std::shared_ptr<UcxLink> link, Lanes lanes)
       link_(std::move(link)),
       lanes_(std::move(lanes)),
       window_(kGetsAtOnce),
-      watchdog_(loop, [this] {
-        if (!window_.busy()) return;
-        if (window_.ended() != ended_before_) return Watch();
-        Fail(Unavailable("no one-sided read has ended for ",
-                         kGetPatience.count(), " s"));
-      }) {}
+      watchdog_(loop, [this] { Watch(); }) {}
 
 absl::StatusOr<std::shared_ptr<const Getter::Keys>> Getter::Import(
     std::vector<SpanKey> keys) const {
@@ -123,7 +120,7 @@ void Getter::Read(const std::shared_ptr<const Keys>& from, const Pinned& to,
   window_.Add(
       {std::move(gets), std::move(post), std::move(wanted), std::move(ended)});
   loop_.Wake(link_->poller());
-  if (!watchdog_.set()) Watch();
+  if (!watchdog_.set()) watchdog_.SetAfter(std::chrono::seconds(1));
 }
 
 void Getter::Close() {
@@ -138,8 +135,14 @@ void Getter::Fail(const absl::Status& why) {
 }
 
 void Getter::Watch() {
-  ended_before_ = window_.ended();
-  watchdog_.SetAfter(kGetPatience);
+  const bool quiet =
+      std::exchange(ended_before_, window_.ended()) == window_.ended();
+  quiet_seconds_ = quiet && window_.busy() ? quiet_seconds_ + 1 : 0;
+  if (quiet_seconds_ >= kQuietSecondsToSever) {
+    Fail(Unavailable("no one-sided read has ended for ", quiet_seconds_, " s"));
+  } else if (window_.busy()) {
+    watchdog_.SetAfter(std::chrono::seconds(1));
+  }
 }
 
 }  // namespace kvferry::transport

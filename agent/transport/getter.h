@@ -61,7 +61,8 @@ class Getter : public std::enable_shared_from_this<Getter> {
   const Lanes lanes_;
   GetWindow window_;
   Loop::Timer watchdog_;
-  uint64_t ended_before_ = 0;  // When the watchdog was set.
+  uint64_t ended_before_ = 0;  // When the watchdog last looked.
+  int quiet_seconds_ = 0;
 };
 
 }  // namespace kvferry::transport

@@ -79,7 +79,8 @@ inline int ServePrefill() {
   const Pool& handle = pool.pool;
   pool.Compute(kTokens);
   std::optional<Offer> offer;
-  for (std::string command; std::cin >> command; std::cout << std::endl) {
+  for (std::string command; std::cin >> command; std::cout << '\n'
+                                                           << std::flush) {
     int number = 0;
     std::cin >> number;
     if (command == "offer") {
