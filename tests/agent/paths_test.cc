@@ -130,10 +130,11 @@ TEST_P(EveryPath, ClosingEitherAgentEndsWorkInFlight) {
 TEST_P(EveryPath, LayersArriveAsTheyAreMarkedReady) {
   const TestPool from(prefill, path.source);
   const TestPool to(decode, path.destination);
+  from.Compute(40);
   const Transfer transfer =
       to.Pull({Must(Ticket(from.pool.issuer(), "early"))});
-  const Offer offer =
-      from.ComputeAndOffer(40, {.name = "early", .ready_layers = 0});
+  const Offer offer = Must(from.pool.Offer(
+      {.pages = from.table, .tokens = 40, .name = "early", .ready_layers = 0}));
   for (const int layer : {0, 1}) {
     EXPECT_FALSE(Must(transfer.WaitLayer(layer, absl::Milliseconds(30))));
     EXPECT_TRUE(offer.MarkReady(layer + 1).ok());
@@ -247,9 +248,10 @@ TEST_F(OnGpus, ASnapshotGoesThroughStaging) {
 TEST(WithoutRdmaDevices, RdmaIsSkippedQuietlyUnlessItIsRequired) {
   if (std::filesystem::exists("/dev/infiniband")) GTEST_SKIP() << "it has one";
   const TestPool from(AgentFor({.transports = {"rdma", "tcp"}}), Home::kHeap);
+  const Offer offer = from.ComputeAndOffer(40);
   const auto pull = [&](const Path& path) {
     const TestPool to(AgentFor(path), Home::kHeap);
-    return to.Pull({from.ComputeAndOffer(40).ticket()}).Wait();
+    return to.Pull({offer.ticket()}, {.keep = true}).Wait();
   };
   testing::internal::CaptureStderr();
   EXPECT_EQ(Must(pull({.transports = {"rdma", "tcp"}})).transport, "tcp");
@@ -257,6 +259,7 @@ TEST(WithoutRdmaDevices, RdmaIsSkippedQuietlyUnlessItIsRequired) {
               testing::Not(HasSubstr("warning")));
   EXPECT_THAT(pull({.transports = {"rdma"}}).status().ToString(),
               HasSubstr("rdma failed: there is no RDMA device"));
+  offer.Revoke();
 }
 
 TEST(Handles, KeepTheirAgentsUntilTheyEnd) {
