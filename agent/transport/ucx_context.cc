@@ -44,7 +44,9 @@ void AddBothWays(Settings& settings, const std::string& prefix,
 }
 
 Settings SettingsFor(Kind kind, const std::string& interface, bool v4) {
-  Settings settings = {{"RNDV_THRESH", "inf"}};
+  // Nothing here needs registering, and with its cache on, UCX 1.13 never frees
+  // a worker's 2 MiB pool of headers.
+  Settings settings = {{"RNDV_THRESH", "inf"}, {"RCACHE_ENABLE", "n"}};
   if (kind == Kind::kShm) {
     const char* transports = std::getenv("KVFERRY_UCX_SHM_TLS");
     settings.push_back({"TLS", transports ? transports : "sysv,posix"});

@@ -10,7 +10,7 @@ from support import usage
 from support.memory import HEAD_MAJOR, Spec, sized
 from support.ranks import MODEL
 from support.usage import MIB
-from support.workers import DEADLINE
+from support.workers import DEADLINE, eventually
 
 KERNELS = "byte_copy_bytes", "relayout_bytes", "cast_bytes"
 
@@ -67,6 +67,22 @@ def test_a_large_pull_needs_little_memory_beyond_the_pools(cluster):
 
 
 @pytest.mark.paths
+@pytest.mark.paths
+def test_peers_that_come_and_go_leave_no_memory_behind(cluster):
+    prefill = cluster.worker()
+    source = cluster.source(agent=cluster.agent(prefill))
+
+    def resident_after(peers):
+        for _ in range(peers):
+            with cluster.agent() as agent:
+                cluster.destination(agent=agent).pull(source.offer())
+        eventually(lambda: source.agent.stats()["peers"] == 0)
+        return usage.status(prefill.pid, "RssAnon")
+
+    before = resident_after(5)
+    assert resident_after(25) - before < 12 * MIB
+
+
 def test_a_large_pool_costs_no_more_to_set_up(cluster):
     def set_up(pages):
         # Pages outermost, or with huge pages the one that moves would touch them all.
