@@ -107,7 +107,6 @@ void Loop::Wake(Poller* poller) {
 }
 
 void Loop::Run() {
-  ShortenTimeSlice(100us);
   Time last_work = clock_.Now();
   Time last_collect = last_work;
   // Only this thread writes stopped_.
