@@ -22,7 +22,7 @@ from support.workers import Worker, eventually
 PULLS_PER_DECODE = 16
 MAX_TOKENS = 256
 SECONDS_BETWEEN_FAULTS = 2
-ALLOWED_GROWTH = {"memory": 24 * MIB, "threads": 4, "descriptors": 8}
+ALLOWED_GROWTH = {"memory": 10 * MIB, "threads": 4, "descriptors": 8}
 
 
 def spec_for(layout, slots, regions):
