@@ -114,8 +114,9 @@ void Loop::Run() {
     bool worked = RunTasks();
     const Time now = clock_.Now();
     worked |= RunPollers(now);
-    worked |= RunTimers(now);
     if (worked) last_work = now;
+    // A timer may wake a poller, but is no reason to linger.
+    if (RunTimers(now)) continue;
     const Duration idle = now - last_work;
     if (idle > kLinger && !stopped_) {
       Sleep(awake_.empty() ? Duration::max() : std::min(idle, kLongestNap));

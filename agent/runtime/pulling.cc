@@ -14,7 +14,9 @@ namespace {
 
 // Up to here, copying on the loop is quicker than waking a copy thread.
 constexpr int64_t kInlineBytes = 1 << 20;
-constexpr std::chrono::milliseconds kRedialStep{500};
+// The first redial is at once. Later ones are rare, since each costs about a
+// millisecond, and waiting for a frozen peer should cost almost nothing.
+constexpr std::chrono::seconds kRedialStep{4};
 
 }  // namespace
 

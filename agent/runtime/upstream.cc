@@ -140,7 +140,9 @@ void Upstream::Tick() {
     silent_ticks_ = 0;
     return;
   }
-  ticker_.SetAfter(kTick);
+  // On a common beat, so that many silent peers cost one wake-up.
+  const Time due = context_.Now() + kTick * 3 / 2;
+  ticker_.Set(due - due.time_since_epoch() % kTick);
   ++silent_ticks_;
   if (!ready_) {
     handshake_->Tick();

@@ -1,6 +1,7 @@
 """Waits that Ctrl-C can interrupt."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -18,7 +19,9 @@ def wait_in_slices(wait_for: Callable[[float], T], timeout: float | None) -> T:
     """Calls `wait_for(seconds)` until its result is true or `timeout` has passed."""
     left = math.inf if timeout is None else max(_arguments.number("timeout", timeout), 0.0)
     deadline = time.monotonic() + left
+    # Only the main thread gets signals, so the others need not keep waking.
+    longest = _SLICE_SECONDS if threading.current_thread() is threading.main_thread() else 3600.0
     while True:
-        result = wait_for(min(left, _SLICE_SECONDS))
+        result = wait_for(min(left, longest))
         if result or (left := deadline - time.monotonic()) <= 0:
             return result
