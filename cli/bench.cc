@@ -228,8 +228,6 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   return kSuccess;
 }
 
-}  // namespace
-
 Command BenchCommand() {
   const auto a = std::make_shared<Arguments>();
   bench::Sweep& s = a->sweep;
@@ -291,4 +289,7 @@ Examples:
   return command;
 }
 
+const Subcommand kBench(BenchCommand);
+
+}  // namespace
 }  // namespace kvferry::cli

@@ -1,6 +1,6 @@
 // A subcommand of `kvferry`, as plain data. Only main.cc knows the option
-// parser, which is slow to compile. To add a subcommand, write a file that
-// defines its function, declare that below, and list it in main.cc.
+// parser, which is slow to compile. To add a subcommand, write a file in this
+// folder that defines a Subcommand.
 #ifndef KVFERRY_CLI_COMMAND_H_
 #define KVFERRY_CLI_COMMAND_H_
 
@@ -43,12 +43,18 @@ struct Command {
   std::function<absl::StatusOr<int>()> run;
 };
 
-Command BenchCommand();
-Command DemoCommand();
-Command ExplainCommand();
-Command InspectCommand();
-Command PresetsCommand();
-Command WorkerCommand();
+// Defining one of these, outside any function, adds its command to the program.
+class Subcommand {
+ public:
+  using Make = Command (*)();
+
+  explicit Subcommand(Make make) noexcept { All().push_back(make); }
+
+  static std::vector<Make>& All() {
+    static std::vector<Make> all;
+    return all;
+  }
+};
 
 }  // namespace kvferry::cli
 

@@ -163,8 +163,6 @@ absl::StatusOr<int> Run() {
   return kSuccess;
 }
 
-}  // namespace
-
 Command DemoCommand() {
   return {.name = "demo",
           .summary = "Move a KV cache between two processes, in every way",
@@ -172,4 +170,7 @@ Command DemoCommand() {
           .run = Run};
 }
 
+const Subcommand kDemo(DemoCommand);
+
+}  // namespace
 }  // namespace kvferry::cli

@@ -161,8 +161,6 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   return explanation.route.refused() ? kRefusal : kSuccess;
 }
 
-}  // namespace
-
 Command ExplainCommand() {
   const auto a = std::make_shared<Arguments>();
   return {
@@ -189,4 +187,7 @@ Examples:
       .run = [a] { return Run(*a); }};
 }
 
+const Subcommand kExplain(ExplainCommand);
+
+}  // namespace
 }  // namespace kvferry::cli

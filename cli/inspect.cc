@@ -136,8 +136,6 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   return kSuccess;
 }
 
-}  // namespace
-
 Command InspectCommand() {
   const auto a = std::make_shared<Arguments>();
   return {
@@ -158,4 +156,7 @@ Examples:
       .run = [a] { return Run(*a); }};
 }
 
+const Subcommand kInspect(InspectCommand);
+
+}  // namespace
 }  // namespace kvferry::cli

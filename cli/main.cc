@@ -1,4 +1,5 @@
 // The `kvferry` command: parses the arguments and runs one subcommand.
+#include <algorithm>
 #include <cstdio>
 #include <iostream>
 #include <string>
@@ -16,12 +17,8 @@ namespace {
 
 std::vector<Command> Commands() {
   std::vector<Command> commands;
-  commands.push_back(DemoCommand());
-  commands.push_back(ExplainCommand());
-  commands.push_back(PresetsCommand());
-  commands.push_back(BenchCommand());
-  commands.push_back(InspectCommand());
-  commands.push_back(WorkerCommand());
+  for (const auto make : Subcommand::All()) commands.push_back(make());
+  std::ranges::sort(commands, {}, &Command::name);
   return commands;
 }
 

@@ -44,12 +44,13 @@ int Run() {
   return kSuccess;
 }
 
-}  // namespace
-
 Command PresetsCommand() {
   return {.name = "presets",
           .summary = "List the models, layouts and types that have names",
           .run = Run};
 }
 
+const Subcommand kPresets(PresetsCommand);
+
+}  // namespace
 }  // namespace kvferry::cli

@@ -8,6 +8,7 @@
 #include "cli/security.h"
 
 namespace kvferry::cli {
+namespace {
 
 Command WorkerCommand() {
   const auto security = std::make_shared<Security>();
@@ -21,4 +22,7 @@ Command WorkerCommand() {
   return command;
 }
 
+const Subcommand kWorker(WorkerCommand);
+
+}  // namespace
 }  // namespace kvferry::cli
