@@ -8,14 +8,9 @@ if(NOT nanobind_FOUND)
                       "${Python_EXECUTABLE} -m pip install nanobind")
 endif()
 
+file(GLOB sources CONFIGURE_DEPENDS binding/*.cc)
 # A domain of its own keeps our settings from other nanobind modules.
-nanobind_add_module(kvferry_python NB_DOMAIN kvferry NB_SUPPRESS_WARNINGS NOMINSIZE
-  binding/arrays.cc
-  binding/interpreter.cc
-  binding/module.cc
-  binding/tensor_files.cc
-  binding/tensors.cc
-)
+nanobind_add_module(kvferry_python NB_DOMAIN kvferry NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 target_include_directories(kvferry_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kvferry_python PRIVATE kvferry_agent hurray)
 # Only the module's entry point is exported, so nothing of ours can stand in
