@@ -51,6 +51,7 @@ struct Mapping {
   Location location;
   std::string transport;
   std::vector<std::shared_ptr<const void>> owners;
+  v1::Memory memory;  // What was mapped.
 };
 
 // One batch of copies into the pull's pages.

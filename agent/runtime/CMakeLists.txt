@@ -1,8 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
 kvferry_library(kvferry_agent
-  SOURCES activity.cc agent.cc borrow.cc borrowing.cc catalog.cc copier.cc
-          downstream.cc engine.cc errands.cc fork.cc gets.cc handles.cc
-          handshake.cc inlet.cc one_sided.cc peers.cc pool.cc pulling.cc
-          serving.cc settings.cc sharing.cc snapshots.cc upstream.cc
+  SOURCES ${sources}
   PUBLIC absl::status absl::statusor absl::time
   PRIVATE kvferry_control kvferry_core kvferry_device kvferry_device_cuda
           kvferry_snapshot kvferry_transport)

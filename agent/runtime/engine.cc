@@ -87,65 +87,6 @@ void Engine::PostOr(Task task,
   if (!posted) otherwise(AgentClosed());
 }
 
-void Engine::PostAfter(Copier& copier, Stream stream,
-                       std::function<void(Parts&, const absl::Status&)> task) {
-  if (!stream) {
-    return Post([task = std::move(task)](Parts& parts) { task(parts, {}); });
-  }
-  copier.After(*stream, [this, task = std::move(task)](const auto& status) {
-    if (parts_) task(*parts_, status);
-  });
-}
-
-absl::StatusOr<core::Ticket> Engine::ParseTicket(std::string_view text) const {
-  KVFERRY_ASSIGN_OR_RETURN(core::Ticket ticket, core::Ticket::Parse(text));
-  const auto& allowed = context_.settings.allow_peers;
-  if (allowed && !allowed->Allows(ticket.origin.address)) {
-    return absl::PermissionDeniedError(
-        Cat("the ticket points to ", ticket.origin.address.ToString(),
-            ", which is not in this agent's allow_peers"));
-  }
-  return ticket;
-}
-
-static absl::Status CheckCount(size_t tickets, size_t most) {
-  if (tickets <= most) return absl::OkStatus();
-  return Exhausted("there are ", tickets, " tickets; one call takes at most ",
-                   most);
-}
-
-absl::StatusOr<std::vector<core::Ticket>> Engine::ParseTickets(
-    std::span<const std::string> texts) const {
-  KVFERRY_RETURN_IF_ERROR(birthplace_.Check());
-  KVFERRY_RETURN_IF_ERROR(CheckCount(texts.size(), core::kMaxTickets));
-  std::vector<core::Ticket> tickets;
-  for (const std::string& text : texts) {
-    KVFERRY_ASSIGN_OR_RETURN(tickets.emplace_back(), ParseTicket(text));
-  }
-  return tickets;
-}
-
-absl::Status Engine::ForEachTicket(
-    std::span<const std::string> texts,
-    std::function<void(Parts&, const core::Ticket&)> visit) {
-  // A scheduler renews the tickets of its whole queue at once.
-  constexpr size_t kMaxTicketsOfManyRequests = 1 << 16;
-  KVFERRY_RETURN_IF_ERROR(birthplace_.Check());
-  KVFERRY_RETURN_IF_ERROR(activity_.CheckOpen());
-  KVFERRY_RETURN_IF_ERROR(CheckCount(texts.size(), kMaxTicketsOfManyRequests));
-  absl::Status status;
-  std::vector<core::Ticket> tickets;
-  for (const std::string& text : texts) {
-    auto ticket = ParseTicket(text);
-    status.Update(ticket.status());
-    if (ticket.ok()) tickets.push_back(*std::move(ticket));
-  }
-  Post([tickets = std::move(tickets), visit = std::move(visit)](Parts& parts) {
-    for (const core::Ticket& ticket : tickets) visit(parts, ticket);
-  });
-  return status;
-}
-
 absl::StatusOr<Copier*> Engine::CopierFor(const Location& location) {
   const std::lock_guard lock(copiers_mutex_);
   if (copiers_closed_) return AgentClosed();

@@ -54,17 +54,6 @@ class Engine {
   // The same, but calls `otherwise` where the task does not run.
   void PostOr(Task task,
               const std::function<void(const absl::Status&)>& otherwise);
-  // Posts once the work now queued on `stream` has ended, or failed.
-  void PostAfter(Copier& copier, Stream stream,
-                 std::function<void(Parts&, const absl::Status&)> task);
-
-  // Also checks that this agent may dial where each points.
-  absl::StatusOr<std::vector<core::Ticket>> ParseTickets(
-      std::span<const std::string> texts) const;
-  // Posts `visit` for each ticket that is valid, and returns the first error.
-  absl::Status ForEachTicket(
-      std::span<const std::string> texts,
-      std::function<void(Parts&, const core::Ticket&)> visit);
 
   absl::StatusOr<Copier*> CopierFor(const Location& location);
 
@@ -75,7 +64,6 @@ class Engine {
   const Address& address() const { return address_; }
 
  private:
-  absl::StatusOr<core::Ticket> ParseTicket(std::string_view text) const;
   void RunOnLoop(const std::function<void()>& task);
 
   const Birthplace birthplace_;
@@ -88,17 +76,6 @@ class Engine {
   std::mutex copiers_mutex_;
   bool copiers_closed_ = false;
   std::map<std::pair<Location::Kind, int>, Copier> copiers_;
-};
-
-// Closes the engine when the last Agent, Pool or Borrowed is gone.
-class AgentState {
- public:
-  explicit AgentState(std::shared_ptr<Engine> engine);
-  ~AgentState();
-
-  const std::shared_ptr<Engine> engine;
-  const std::string address;
-  const std::string listen_address;
 };
 
 }  // namespace kvferry::runtime

@@ -1,9 +1,9 @@
 #include "agent/runtime/handles.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "agent/base/status.h"
-#include "agent/runtime/engine.h"
 #include "agent/telemetry/log.h"
 
 namespace kvferry {
@@ -52,6 +52,19 @@ void TransferState::SetLayers(int layers) {
   const std::lock_guard lock(mutex_);
   layers_ = layers;
   if (layer_waiters_ > 0) changed_.notify_all();
+  TellWatcher();
+}
+
+void TransferState::WatchLayers(std::function<void(int)> watcher) {
+  const std::lock_guard lock(mutex_);
+  layer_watcher_ = std::move(watcher);
+  TellWatcher();
+}
+
+void TransferState::TellWatcher() {
+  if (!layer_watcher_ || layers_ == 0) return;
+  layer_reported_ = true;
+  layer_watcher_(layers_);
 }
 
 bool TransferState::RetractLayers() {
@@ -61,12 +74,15 @@ bool TransferState::RetractLayers() {
 }
 
 absl::StatusOr<bool> TransferState::WaitLayer(int layer, Duration timeout) {
-  const std::vector<int>& layers = geometry->layers;
+  const std::vector<int>& layers = geometry_->layers;
   const auto found = std::lower_bound(layers.begin(), layers.end(), layer);
   if (found == layers.end() || *found != layer) {
     return Invalid("this pool has no layer ", layer,
                    "; pass the layer's number in the model");
   }
+  std::call_once(layers_wanted_, [this] {
+    if (const auto backend = controls()) backend->WantLayers(id());
+  });
   std::unique_lock lock(mutex_);
   ++layer_waiters_;
   const bool arrived = changed_.wait_for(lock, timeout, [&] {
@@ -108,10 +124,8 @@ std::optional<OfferEnd> Offer::WaitFor(absl::Duration timeout) const {
 }
 
 void Offer::Revoke() const {
-  if (const auto engine = state_->engine()) {
-    engine->Post([key = state_->key, serial = id()](runtime::Parts& parts) {
-      parts.serving.source().offers().Revoke(key, serial);
-    });
+  if (const auto controls = state_->controls()) {
+    controls->Revoke(id(), state_->key);
   }
 }
 
@@ -121,18 +135,14 @@ absl::Status Offer::MarkReady(int layers, Stream stream) const {
     return Invalid("cannot mark ", layers, " layers ready in a pool of ",
                    state_->layers, "; pass how many of its layers are written");
   }
-  const auto engine = state_->engine();
-  if (engine == nullptr) return absl::OkStatus();
-  engine->PostAfter(*state_->copier, stream,
-                    [key = state_->key, serial = id(), layers](
-                        runtime::Parts& parts, const absl::Status& status) {
-                      core::OfferBook& offers = parts.serving.source().offers();
-                      if (status.ok())
-                        return offers.MarkReady(key, serial, layers);
-                      telemetry::Log(telemetry::Level::kWarning,
-                                     "revoking an offer: ", status.message());
-                      offers.Revoke(key, serial);
-                    });
+  state_->After(stream,
+                [id = id(), key = state_->key, layers](
+                    runtime::Controls& controls, const absl::Status& status) {
+                  if (status.ok()) return controls.MarkReady(id, key, layers);
+                  telemetry::Log(telemetry::Level::kWarning,
+                                 "revoking an offer: ", status.message());
+                  controls.Revoke(id, key);
+                });
   return absl::OkStatus();
 }
 
@@ -159,10 +169,7 @@ absl::StatusOr<bool> Transfer::WaitLayer(int layer,
 }
 
 void Transfer::Cancel() const {
-  if (const auto engine = state_->engine()) {
-    engine->Post(
-        [id = id()](runtime::Parts& parts) { parts.pulling.Cancel(id); });
-  }
+  if (const auto controls = state_->controls()) controls->Cancel(id());
 }
 
 }  // namespace kvferry

@@ -3,6 +3,7 @@
 #define KVFERRY_AGENT_RUNTIME_HANDLES_H_
 
 #include <condition_variable>
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -20,9 +21,6 @@
 #include "kvferry/transfer.h"
 
 namespace kvferry::runtime {
-
-class Copier;
-class Engine;
 
 using Handle = std::variant<Offer, Transfer>;
 
@@ -44,30 +42,76 @@ class Completions {
 
 uint64_t NextHandleId();
 
+// What handles ask of their pool's backend. No call blocks, and one about work
+// that has ended does nothing.
+class Controls {
+ public:
+  using Done = std::function<void(const absl::Status&)>;
+
+  virtual ~Controls() = default;
+
+  // Calls `done` once the work now queued on `stream` has ended, or failed.
+  virtual void After(uintptr_t stream, Done done) = 0;
+
+  virtual void Revoke(uint64_t id, const core::Key& key) = 0;
+  virtual void MarkReady(uint64_t id, const core::Key& key, int layers) = 0;
+
+  // Lets a pull that waited for a stream go on, or fails it.
+  virtual void PagesFree(uint64_t id, const absl::Status& status) = 0;
+  virtual void Cancel(uint64_t id) = 0;
+  // Somebody waits for one of the pull's layers.
+  virtual void WantLayers(uint64_t id) = 0;
+};
+
 // Work that reaches one final state.
 template <typename Result>
 class Work {
  public:
-  Work(std::weak_ptr<Engine> engine, std::weak_ptr<Completions> completions)
-      : engine_(std::move(engine)), completions_(std::move(completions)) {}
+  using Watcher = std::function<void(const Result&)>;
+
+  Work(std::weak_ptr<Controls> controls, std::weak_ptr<Completions> completions)
+      : controls_(std::move(controls)), completions_(std::move(completions)) {}
 
   uint64_t id() const { return id_; }
   const Birthplace& birthplace() const { return birthplace_; }
 
-  // Null once the agent is gone, or in the child of a fork.
-  std::shared_ptr<Engine> engine() const {
-    return birthplace_.forked() ? nullptr : engine_.lock();
+  // Null once the pool is gone, or in the child of a fork.
+  std::shared_ptr<Controls> controls() const {
+    return birthplace_.forked() ? nullptr : controls_.lock();
+  }
+
+  // Calls then(controls, status) at once, or after the work on the stream.
+  template <typename Then>
+  void After(Stream stream, Then then) const {
+    const auto now = controls();
+    if (now == nullptr) return;
+    if (!stream) return then(*now, absl::OkStatus());
+    now->After(*stream, [weak = controls_, then](const absl::Status& status) {
+      if (const auto later = weak.lock()) then(*later, status);
+    });
   }
 
   void Finish(Result result, Handle handle) {
-    {
-      const std::lock_guard lock(mutex_);
-      result_ = std::move(result);
-      if (const auto list = completions_.lock()) {
-        list->Add(id_, std::move(handle));
-      }
+    std::unique_lock lock(mutex_);
+    result_ = std::move(result);
+    const Watcher watcher = std::exchange(watcher_, nullptr);
+    if (const auto list = completions_.lock(); list && !watcher) {
+      list->Add(id_, std::move(handle));
     }
+    lock.unlock();
     changed_.notify_all();
+    if (watcher) watcher(*result_);
+  }
+
+  // Gives the result to `watcher`, which must not block, in place of Finished.
+  void Watch(Watcher watcher) {
+    std::unique_lock lock(mutex_);
+    if (!result_) {
+      watcher_ = std::move(watcher);
+      return;
+    }
+    lock.unlock();
+    watcher(*WaitFor({}));
   }
 
   bool Done() {
@@ -94,34 +138,48 @@ class Work {
  private:
   const uint64_t id_ = NextHandleId();
   const Birthplace birthplace_;
-  const std::weak_ptr<Engine> engine_;
+  const std::weak_ptr<Controls> controls_;
   const std::weak_ptr<Completions> completions_;
+  Watcher watcher_;
 };
 
 // Its id is the offer's serial.
 class OfferState : public Work<OfferEnd> {
  public:
-  using Work::Work;
+  OfferState(std::weak_ptr<Controls> controls,
+             std::weak_ptr<Completions> completions, const core::Ticket& ticket,
+             const plan::Geometry& geometry)
+      : Work(std::move(controls), std::move(completions)),
+        ticket(ticket.ToString()),
+        key(ticket.key),
+        layers(geometry.layers.size()) {}
 
-  // Set before it is shared.
-  std::string ticket;
-  core::Key key = {};
-  int layers = 0;
-  Copier* copier = nullptr;  // Valid while the engine is.
+  const std::string ticket;
+  const core::Key key;
+  const int layers;
 };
 
 class TransferState : public Work<absl::StatusOr<Report>> {
  public:
-  using Work::Work;
+  TransferState(std::weak_ptr<Controls> controls,
+                std::weak_ptr<Completions> completions,
+                std::shared_ptr<const plan::Geometry> geometry)
+      : Work(std::move(controls), std::move(completions)),
+        geometry_(std::move(geometry)) {}
 
   void SetLayers(int layers);
-  // False if WaitLayer has already told somebody of a layer.
+  // False if somebody has already been told of a layer.
   bool RetractLayers();
   absl::StatusOr<bool> WaitLayer(int layer, Duration timeout);
-
-  std::shared_ptr<const plan::Geometry> geometry;  // Set before it is shared.
+  // Tells `watcher`, which must not block, how many layers have arrived.
+  void WatchLayers(std::function<void(int)> watcher);
 
  private:
+  void TellWatcher();
+
+  const std::shared_ptr<const plan::Geometry> geometry_;
+  std::function<void(int)> layer_watcher_;
+  std::once_flag layers_wanted_;
   int layers_ = 0;
   int layer_waiters_ = 0;
   bool layer_reported_ = false;

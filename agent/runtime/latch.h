@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -35,6 +36,14 @@ class Latch {
     std::unique_lock lock(mutex_);
     set_.wait_for(lock, timeout, [&] { return value_.has_value(); });
     return value_;
+  }
+
+  // Gives nothing once `give_up`, which is asked now and then, says so.
+  std::optional<T> WaitUnless(const std::function<bool()>& give_up) {
+    while (true) {
+      if (auto value = WaitFor(std::chrono::milliseconds(50))) return value;
+      if (give_up && give_up()) return std::nullopt;
+    }
   }
 
  private:

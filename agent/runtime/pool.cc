@@ -1,4 +1,4 @@
-// Registers pools, and starts their offers and pulls.
+// Checks pools, offers and pulls, and hands them to the backend.
 #include "kvferry/pool.h"
 
 #include <algorithm>
@@ -7,19 +7,15 @@
 #include "agent/plan/description.h"
 #include "agent/plan/overlap.h"
 #include "agent/plan/table.h"
-#include "agent/runtime/devices.h"
-#include "agent/runtime/engine.h"
-#include "agent/runtime/one_sided.h"
-#include "agent/runtime/pool_state.h"
-#include "agent/runtime/sharing.h"
-#include "agent/telemetry/log.h"
+#include "agent/runtime/backend.h"
+#include "agent/runtime/checks.h"
 
 namespace kvferry {
 namespace runtime {
 
 namespace {
 
-absl::Status SetRank(const PoolOptions& options, Registration& pool) {
+absl::Status SetRank(const PoolOptions& options, PoolSpec& pool) {
   const bool sharded =
       std::any_of(options.parts.begin(), options.parts.end(), [](auto& part) {
         return !part.shard.layers.empty() || part.shard.total_heads != 0;
@@ -46,37 +42,6 @@ absl::Status CheckWritable(const PoolOptions& options,
     }
   }
   return plan::CheckNoOverlap(geometry);
-}
-
-void Share(const Settings& settings, Registration& pool,
-           std::vector<std::shared_ptr<const void>>& owners) {
-  const bool allowed = settings.Allows(MappingTransport(pool.location.kind));
-  const bool host = pool.location.kind == Location::Kind::kHost;
-  // Host memory is looked up in any case, for its owners.
-  if (!host && !allowed) return;
-  auto memory = ShareMemory(pool, pool.location, owners);
-  if (memory.ok()) {
-    if (allowed) pool.memory = *std::move(memory);
-  } else if (!host) {
-    telemetry::Log(
-        telemetry::Level::kWarning, "a pool of ",
-        plan::Quote(pool.geometry->model),
-        " will stream instead of using cuda-ipc: ", memory.status().message());
-  }
-}
-
-void PrepareForRdma(Engine& engine, Registration& pool,
-                    std::vector<std::shared_ptr<const void>>& owners) {
-  pool.pins = MakePins(pool);
-  // The NICs let go of the memory before its owners do.
-  std::shared_ptr<const void> unpinner(
-      nullptr, [pins = pool.pins, memory = std::move(owners)](const void*) {
-        pins->Close();
-      });
-  owners = {std::move(unpinner)};
-  if (pool.location.kind == Location::Kind::kHost) return;
-  engine.Post([&engine, gpu = Gpus::Get().pci(pool.location.ordinal).value](
-                  Parts& /*parts*/) { engine.context().ucx->AddGpu(gpu); });
 }
 
 absl::Status CheckTableSize(std::span<const int64_t> pages) {
@@ -122,97 +87,78 @@ absl::Status CheckPull(const PullOptions& options, const Registration& pool) {
 }
 
 }  // namespace
+
+std::shared_ptr<Registration> PoolSpec::Register(core::Issuer issuer) {
+  const Location location = survey.location;
+  auto pool = std::make_shared<Registration>(
+      std::move(issuer), std::move(survey), std::move(description));
+  pool->location = location;
+  pool->rank = rank;
+  pool->ranks = ranks;
+  pool->writable = writable;
+  return pool;
+}
+
+absl::StatusOr<std::shared_ptr<OfferState>> PoolState::Offer(
+    const OfferOptions& options) {
+  const int layers = pool->geometry->layers.size();
+  KVFERRY_RETURN_IF_ERROR(agent->birthplace().Check());
+  KVFERRY_RETURN_IF_ERROR(CheckOffer(options, layers));
+  KVFERRY_ASSIGN_OR_RETURN(
+      std::vector<int32_t> table,
+      plan::CheckTable(*pool->geometry, options.pages, options.first_token,
+                       options.tokens, /*distinct=*/false));
+  return StartOffer(options,
+                    options.stream ? 0 : options.ready_layers.value_or(layers),
+                    std::move(table));
+}
+
+absl::StatusOr<std::shared_ptr<TransferState>> PoolState::Pull(
+    Tickets tickets, const PullOptions& options) {
+  KVFERRY_RETURN_IF_ERROR(agent->birthplace().Check());
+  KVFERRY_RETURN_IF_ERROR(CheckPull(options, *pool));
+  return StartPull(tickets, options);
+}
+
+void PoolState::End(const std::shared_ptr<OfferState>& state,
+                    OfferEnd end) const {
+  agent->activity().End(pool->id(), Activity::kOffer,
+                        [&] { state->Finish(end, kvferry::Offer(state)); });
+}
+
+void PoolState::End(const std::shared_ptr<TransferState>& state,
+                    absl::StatusOr<Report> result) const {
+  agent->activity().End(pool->id(), Activity::kPull, [&] {
+    state->Finish(std::move(result), Transfer(state));
+  });
+}
+
 }  // namespace runtime
 
-using runtime::Activity;
-using runtime::Parts;
-
 absl::StatusOr<Pool> Agent::Register(const PoolOptions& options) const {
-  runtime::Engine& engine = *state_->engine;
-  KVFERRY_RETURN_IF_ERROR(engine.birthplace().Check());
-  KVFERRY_ASSIGN_OR_RETURN(plan::Survey survey,
+  KVFERRY_RETURN_IF_ERROR(state_->birthplace().Check());
+  runtime::PoolSpec spec;
+  KVFERRY_ASSIGN_OR_RETURN(spec.survey,
                            plan::SurveyViews(options.model, options.parts));
-  KVFERRY_ASSIGN_OR_RETURN(v1::Pool description,
-                           plan::Describe(*survey.geometry));
-  const Location location = survey.location;
-  const uint32_t id = engine.activity().NextPoolId();
-  auto pool = std::make_shared<runtime::Registration>(
-      core::Issuer{{engine.address(), engine.context().incarnation, id},
-                   Random<decltype(core::Issuer::secret)>()},
-      std::move(survey), std::move(description));
-  KVFERRY_RETURN_IF_ERROR(runtime::SetRank(options, *pool));
-  KVFERRY_ASSIGN_OR_RETURN(pool->copier, engine.CopierFor(location));
-  pool->writable = runtime::CheckWritable(options, *pool->geometry);
-
-  Activity::Pool entry{.stop = [&engine, id] {
-    engine.Post([id](Parts& parts) {
-      parts.serving.source().RemovePool(id);
-      parts.pulling.CancelPool(id);
-      parts.peers.ForgetDestination(id);
-    });
-  }};
+  KVFERRY_ASSIGN_OR_RETURN(spec.description,
+                           plan::Describe(*spec.survey.geometry));
+  KVFERRY_RETURN_IF_ERROR(runtime::SetRank(options, spec));
+  spec.writable = runtime::CheckWritable(options, *spec.survey.geometry);
   for (const Part& part : options.parts) {
-    for (const View& view : part.layers) entry.owners.push_back(view.owner);
+    for (const View& view : part.layers) spec.owners.push_back(view.owner);
   }
-  pool->location = location;
-  runtime::Share(engine.context().settings, *pool, entry.owners);
-  runtime::PrepareForRdma(engine, *pool, entry.owners);
-  KVFERRY_RETURN_IF_ERROR(engine.activity().AddPool(id, std::move(entry), [&] {
-    engine.Post([pool](Parts& parts) { parts.serving.source().AddPool(pool); });
-  }));
-  return Pool(std::make_shared<runtime::PoolState>(state_, std::move(pool)));
+  KVFERRY_ASSIGN_OR_RETURN(auto pool, state_->Register(std::move(spec)));
+  return Pool(std::move(pool));
 }
 
 Pool::Pool(std::shared_ptr<runtime::PoolState> state)
     : state_(std::move(state)) {}
 
-const std::string& Pool::issuer() const { return state_->issuer; }
+const std::string& Pool::issuer() const { return state_->issuer(); }
 
 absl::StatusOr<Offer> Pool::Offer(const OfferOptions& options) const {
-  runtime::Engine& engine = state_->engine();
-  const runtime::Registration& pool = *state_->pool;
-  const int layers = pool.geometry->layers.size();
-  KVFERRY_RETURN_IF_ERROR(engine.birthplace().Check());
-  KVFERRY_RETURN_IF_ERROR(runtime::CheckOffer(options, layers));
-  KVFERRY_ASSIGN_OR_RETURN(
-      std::vector<int32_t> table,
-      plan::CheckTable(*pool.geometry, options.pages, options.first_token,
-                       options.tokens, /*distinct=*/false));
-  const core::Ticket ticket = options.name
-                                  ? pool.issuer.Named(*options.name)
-                                  : pool.issuer.Unnamed(Random<core::Key>());
-  auto state = std::make_shared<runtime::OfferState>(state_->agent->engine,
-                                                     engine.completions());
-  state->ticket = ticket.ToString();
-  state->key = ticket.key;
-  state->layers = layers;
-  state->copier = pool.copier;
-  const int ready = options.ready_layers.value_or(layers);
-  auto spec = std::make_shared<core::OfferSpec>(
-      core::OfferSpec{state->id(), ticket.key, ticket.named, state_->pool,
-                      std::move(table), options.first_token, options.tokens,
-                      options.tag, options.stream ? 0 : ready,
-                      engine.context().Now(), runtime::Bounded(options.lease)});
-  auto ended = [owner = state_, state](OfferEnd end) {
-    using telemetry::Counter;
-    constexpr std::array kEnds = {Counter::kOffersReleased,
-                                  Counter::kOffersExpired,
-                                  Counter::kOffersRevoked};
-    owner->engine().context().counters.Add(kEnds[static_cast<int>(end)]);
-    owner->engine().activity().End(owner->pool->id(), Activity::kOffer, [&] {
-      state->Finish(end, kvferry::Offer(state));
-    });
-  };
-  KVFERRY_RETURN_IF_ERROR(
-      engine.activity().Begin(pool.id(), Activity::kOffer, [&] {
-        if (ticket.named) {
-          KVFERRY_RETURN_IF_ERROR(engine.context().ledger.Claim(ticket.key));
-        }
-        engine.Post([spec, ended](Parts& parts) {
-          parts.serving.AddOffer(std::move(*spec), ended);
-        });
-        return absl::OkStatus();
-      }));
+  KVFERRY_ASSIGN_OR_RETURN(auto state, state_->Offer(options));
+  const int ready = options.ready_layers.value_or(state->layers);
   kvferry::Offer offer(std::move(state));
   if (options.stream) {
     KVFERRY_RETURN_IF_ERROR(offer.MarkReady(ready, options.stream));
@@ -222,62 +168,21 @@ absl::StatusOr<Offer> Pool::Offer(const OfferOptions& options) const {
 
 absl::StatusOr<Transfer> Pool::Pull(std::span<const std::string> tickets,
                                     const PullOptions& options) const {
-  runtime::Engine& engine = state_->engine();
-  const runtime::Registration& pool = *state_->pool;
-  const Time now = engine.context().Now();
-  KVFERRY_ASSIGN_OR_RETURN(auto parsed, engine.ParseTickets(tickets));
-  if (parsed.empty()) {
-    return Invalid("there are no tickets; pass one for each prefill rank");
-  }
-  KVFERRY_RETURN_IF_ERROR(runtime::CheckPull(options, pool));
-  auto spec = std::make_shared<core::PullSpec>(
-      core::PullSpec{.pool = state_->pool,
-                     .tickets = std::move(parsed),
-                     .pages = {options.pages.begin(), options.pages.end()},
-                     .tokens = options.tokens,
-                     .first_token = options.first_token,
-                     .skip_tokens = options.skip_tokens,
-                     .tag = options.tag,
-                     .lossy = options.lossy,
-                     .verify = options.verify,
-                     .keep = options.keep,
-                     .gated = options.stream.has_value(),
-                     .started = now,
-                     .deadline = now + runtime::Bounded(options.timeout),
-                     .slice_bytes = pool.copier->slice_bytes()});
-  auto state = std::make_shared<runtime::TransferState>(state_->agent->engine,
-                                                        engine.completions());
-  state->geometry = pool.geometry;
-  auto done = [owner = state_, state](absl::StatusOr<Report> result) {
-    using telemetry::Counter;
-    owner->engine().context().counters.Add(
-        result.ok() ? Counter::kPullsSucceeded : Counter::kPullsFailed);
-    owner->engine().activity().End(owner->pool->id(), Activity::kPull, [&] {
-      state->Finish(std::move(result), Transfer(state));
-    });
-  };
-  KVFERRY_RETURN_IF_ERROR(
-      engine.activity().Begin(pool.id(), Activity::kPull, [&] {
-        engine.Post([spec, state, done](Parts& parts) {
-          parts.pulling.Start(std::move(*spec), state, done);
-        });
-        return absl::OkStatus();
-      }));
+  KVFERRY_ASSIGN_OR_RETURN(auto state, state_->Pull(tickets, options));
   if (options.stream) {
-    engine.PostAfter(*pool.copier, options.stream,
-                     [id = state->id()](Parts& parts, const auto& status) {
-                       parts.pulling.OnPagesFree(id, status);
-                     });
+    state->After(options.stream,
+                 [id = state->id()](runtime::Controls& controls,
+                                    const absl::Status& status) {
+                   controls.PagesFree(id, status);
+                 });
   }
   return Transfer(std::move(state));
 }
 
 absl::Status Pool::Release(std::span<const std::string> tickets) const {
-  return state_->engine().ForEachTicket(
-      tickets, [rank = state_->pool->rank, ranks = state_->pool->ranks](
-                   Parts& parts, const core::Ticket& ticket) {
-        parts.errands.Release(ticket, rank, ranks);
-      });
+  KVFERRY_RETURN_IF_ERROR(state_->agent->birthplace().Check());
+  return state_->agent->Release(tickets, state_->pool->rank,
+                                state_->pool->ranks);
 }
 
 void Pool::Close() const { state_->Close(); }

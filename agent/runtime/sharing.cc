@@ -141,6 +141,7 @@ absl::StatusOr<std::shared_ptr<const core::Mapping>> MapMemory(
   auto mapping = std::make_shared<core::Mapping>();
   mapping->location = {geometry.memory, host ? 0 : ordinal};
   mapping->transport = Name(MappingTransport(geometry.memory));
+  mapping->memory = memory;
   std::vector<std::span<std::byte>> segments;
   for (const v1::Memory::Segment& message : memory.segments()) {
     KVFERRY_ASSIGN_OR_RETURN(Segment segment, host

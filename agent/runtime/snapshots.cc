@@ -1,6 +1,8 @@
 // Saves and loads, on the caller's thread.
 #include "absl/cleanup/cleanup.h"
-#include "agent/runtime/pool_state.h"
+#include "agent/core/pull.h"
+#include "agent/runtime/backend.h"
+#include "agent/runtime/checks.h"
 #include "agent/snapshot/snapshot.h"
 
 namespace kvferry {
@@ -17,27 +19,26 @@ auto WithSite(const runtime::PoolState& state, const Options& options,
               const Work& work)
     -> decltype(work(std::declval<snapshot::Site>())) {
   using runtime::Activity;
-  runtime::Engine& engine = state.engine();
+  runtime::AgentState& agent = *state.agent;
   const runtime::Registration& pool = *state.pool;
-  KVFERRY_RETURN_IF_ERROR(engine.birthplace().Check());
+  KVFERRY_RETURN_IF_ERROR(agent.birthplace().Check());
   KVFERRY_RETURN_IF_ERROR(plan::CheckText("tag", options.tag));
   KVFERRY_RETURN_IF_ERROR(
       runtime::CheckTokenCount("first_token", options.first_token));
   KVFERRY_RETURN_IF_ERROR(runtime::CheckTokenCount(
       "tokens", std::optional(options.tokens).value_or(0)));
   KVFERRY_RETURN_IF_ERROR(
-      engine.activity().Begin(pool.id(), Activity::kFile, absl::OkStatus));
+      agent.activity().Begin(pool.id(), Activity::kFile, absl::OkStatus));
   const absl::Cleanup end = [&] {
-    engine.activity().End(pool.id(), Activity::kFile, [] {});
+    agent.activity().End(pool.id(), Activity::kFile, [] {});
   };
-  device::Device& device = pool.copier->device();
+  const snapshot::Site site = state.site();
   if (options.stream) {
     KVFERRY_RETURN_IF_ERROR(snapshot::Await([&](device::Done done) {
-      device.After(*options.stream, std::move(done));
+      site.device.After(*options.stream, std::move(done));
     }));
   }
-  return work({pool.geometry, pool.regions, pool.eraser, device, pool.rank,
-               engine.context().settings.copy_threads});
+  return work(site);
 }
 
 }  // namespace
