@@ -1,8 +1,7 @@
 """Prefills a prompt in one process, and decodes it in another.
 
-Prefill offers Transformers' own cache as it lies: one head-major page, on one rank.
-Decode pulls it into shuffled token-major pages of 16, split over three ranks that
-share its process. The tokens must equal those of a single process.
+Prefill offers its Transformers cache in one call, and decode gets one back from the
+tickets in another. The tokens must equal those of a single process.
 
     ./dev && ./dev run python examples/real_model.py
 """
@@ -19,6 +18,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 import kvferry
+from kvferry.transformers import Ferry
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"]
 PROMPT = (
@@ -26,8 +26,6 @@ PROMPT = (
     "lemons. Halfway across the strait, the captain turned to the first mate and said,"
 )
 NEW_TOKENS = 32
-PAGE_SIZE = 16
-DECODE_RANKS = 3
 NO_MODEL = 69  # The exit status where none can be downloaded.
 
 
@@ -35,7 +33,7 @@ NO_MODEL = 69  # The exit status where none can be downloaded.
 class Request:
     """All that a router would carry from prefill to decode."""
 
-    ticket: str
+    tickets: list[str]
     prompt_tokens: int
     first_new_token: int
 
@@ -59,37 +57,14 @@ def generate(model: Any, cache: Any, first_token: int) -> list[int]:
 
 
 def decode(name: str, request: Request) -> dict[str, list[int]]:
-    """Generates from the pools as they are before the pull, and after it."""
+    """Generates from the pulled cache and, to show that it matters, from none."""
     model = load(name)
-    config = model.config
-    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
-    dim = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
-    layers, own_heads = config.num_hidden_layers, heads // DECODE_RANKS
-
-    pages = -(-request.prompt_tokens // PAGE_SIZE)
-    table = torch.randperm(2 * pages)[:pages]
-    memories = torch.zeros(DECODE_RANKS, layers, 2, 2 * pages, PAGE_SIZE, own_heads, dim)
-
-    def generate_from_pools() -> list[int]:
-        by_token = torch.cat(list(memories[:, :, :, table]), dim=-2).flatten(2, 3)
-        cache = DynamicCache()
-        for layer, (keys, values) in enumerate(by_token[:, :, : request.prompt_tokens]):
-            cache.update(keys.transpose(0, 1)[None], values.transpose(0, 1)[None], layer)
-        return generate(model, cache, request.first_new_token)
-
-    without_pull = generate_from_pools()
-    with kvferry.Agent() as agent:
-        for rank, memory in enumerate(memories):
-            pool = agent.register(
-                model=name,
-                parts={"key": list(memory[:, 0]), "value": list(memory[:, 1])},
-                shard=kvferry.Shard(first_head=rank * own_heads, total_heads=heads),
-                rank=rank,
-                ranks=DECODE_RANKS,
-            )
-            report = pool.pull([request.ticket], pages=table).wait()
-            print(f"rank {rank}: {report}", file=sys.stderr)
-    return {"with the pull": generate_from_pools(), "without the pull": without_pull}
+    with kvferry.Agent() as agent, Ferry(agent, model, name=name) as ferry:
+        cache = ferry.pull(request.tickets, request.prompt_tokens)
+    return {
+        "with the pull": generate(model, cache, request.first_new_token),
+        "without the pull": generate(model, DynamicCache(), request.first_new_token),
+    }
 
 
 def load_first(names: list[str]) -> tuple[str, Any, Any]:
@@ -113,17 +88,13 @@ def main() -> int:
     first_new_token = step(model, cache, prompt)
 
     spawn = multiprocessing.get_context("spawn")
-    with kvferry.Agent() as agent, ProcessPoolExecutor(1, spawn) as decoder:
-        # [batch, head, token, dim] is a pool of one page, with two axes swapped.
-        pool = agent.register(
-            model=name,
-            parts={
-                "key": [layer.keys.transpose(1, 2) for layer in cache.layers],
-                "value": [layer.values.transpose(1, 2) for layer in cache.layers],
-            },
-        )
-        offer = pool.offer(pages=[0], tokens=len(prompt), lease=600)
-        request = Request(offer.ticket, len(prompt), first_new_token)
+    with (
+        kvferry.Agent() as agent,
+        Ferry(agent, model, name=name) as ferry,
+        ProcessPoolExecutor(1, spawn) as decoder,
+    ):
+        offer = ferry.offer(cache, lease=600)
+        request = Request(offer.tickets, offer.tokens, first_new_token)
         results = decoder.submit(decode, name, request).result()
         print(f"the offer was {offer.wait()}", file=sys.stderr)
 
