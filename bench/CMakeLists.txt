@@ -23,6 +23,8 @@ if(KVFERRY_CUDA)
 endif()
 set_target_properties(kvferry_bench kvferry_bench_pools PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 14)
+# The tests' stand-in GPU takes the place of this file.
+set_source_files_properties(rig/gpu.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # This code only directs the measured work, and builds faster at -Og. The
 # pattern is the exception: it fills and checks every byte.
 target_compile_options(kvferry_bench PRIVATE -Og)

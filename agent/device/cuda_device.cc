@@ -30,6 +30,9 @@ using kernels::cuda::LaunchWriter;
 constexpr int kSlots = 4;                 // Launches in flight.
 constexpr size_t kSlotBytes = 2U << 20U;  // Enough for thousands of copies.
 constexpr int kWatchers = 4;
+// Made at the start. Only if more calls of After than this wait at once does
+// one of them make another.
+constexpr int kEvents = 1024;
 
 // Waiting for such an event sleeps instead of spinning.
 constexpr unsigned kEventFlags =
@@ -109,6 +112,11 @@ class CudaDevice final : public Device {
         return e;
     }
     if (auto e = MakeSlots()) return e;
+    std::vector<cudaEvent_t> events(kEvents);
+    for (cudaEvent_t& event : events) {
+      if (auto e = TakeEvent(event)) return e;
+    }
+    spare_events_ = std::move(events);
     launcher_.emplace(ordinal_);
     finisher_.emplace(ordinal_);
     for (auto& watcher : watchers_) watcher.emplace(ordinal_);

@@ -94,23 +94,33 @@ class Borrowing::Request final : public std::enable_shared_from_this<Request>,
     const v1::Grant& grant = reply.grant();
     ready_ = std::max({ready_, reply.ready_layers(), grant.ready_layers()});
     if (reply.has_grant()) {
-      auto table = core::CheckGrant(grant, *loan_.geometry);
-      absl::Status status = plan::CheckSame("tag", grant.tag(), spec_.tag);
-      status.Update(table.status());
-      if (!status.ok()) return Fail(status);
-      loan_ = {
-          loan_.geometry,      catalog().MappingFor(pool(), reader(), grant),
-          *std::move(table),   grant.serial(),
-          grant.first_token(), grant.tokens()};
-      if (loan_.mapping == nullptr) {
-        status = WhyNotInPlace();
-        status.Update(Refused(reader().kind == Location::Kind::kHost
-                                  ? "the pool is not built on kvferry.allocate"
-                                  : "the source cannot export its GPU memory"));
-        return CannotMap(status);
-      }
+      return catalog().MappingFor(
+          pool(), reader(), reply,
+          [weak = weak_from_this()](const auto& granted, const auto& mapping) {
+            if (const auto self = weak.lock()) {
+              self->OnGrant(granted.grant(), mapping);
+            }
+          });
     }
     if (loan_.mapping != nullptr && all_ready()) Finish(loan_);
+  }
+
+  void OnGrant(const v1::Grant& grant, const Catalog::MappingPtr& mapping) {
+    auto table = core::CheckGrant(grant, *loan_.geometry);
+    absl::Status status = plan::CheckSame("tag", grant.tag(), spec_.tag);
+    status.Update(table.status());
+    if (!status.ok()) return Fail(status);
+    loan_ = {loan_.geometry,      mapping,
+             *std::move(table),   grant.serial(),
+             grant.first_token(), grant.tokens()};
+    if (mapping == nullptr) {
+      status = WhyNotInPlace();
+      status.Update(Refused(reader().kind == Location::Kind::kHost
+                                ? "the pool is not built on kvferry.allocate"
+                                : "the source cannot export its GPU memory"));
+      return CannotMap(status);
+    }
+    if (all_ready()) Finish(loan_);
   }
 
   void OnLost(const absl::Status& why) override { Fail(why); }

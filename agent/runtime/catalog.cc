@@ -2,6 +2,7 @@
 
 #include "agent/base/status.h"
 #include "agent/plan/description.h"
+#include "agent/runtime/registration.h"
 #include "agent/runtime/sharing.h"
 
 namespace kvferry::runtime {
@@ -10,6 +11,20 @@ namespace {
 using telemetry::Counter;
 
 constexpr uint32_t kNoPool = 0;  // Pools count from 1.
+
+// Unmapping is slow, and may wait for a whole GPU. So the loop leaves it to the
+// background, also where a pull that outlives its session is the last owner.
+Catalog::MappingPtr UnmappedOffLoop(Catalog::MappingPtr mapping,
+                                    std::shared_ptr<Background> background,
+                                    std::thread::id loop) {
+  const core::Mapping* const pointer = mapping.get();
+  return {pointer,
+          [mapping = std::move(mapping), background = std::move(background),
+           loop](const core::Mapping*) mutable {
+            if (std::this_thread::get_id() != loop) return mapping.reset();
+            background->Run([garbage = std::move(mapping)] {});
+          }};
+}
 
 }  // namespace
 
@@ -123,7 +138,7 @@ absl::Status Catalog::WhyNotInPlace(uint32_t pool,
   const auto& tried = remote->second.by_reader;
   const auto mapped = tried.find(reader.ordinal);
   return mapped == tried.end() ? absl::OkStatus()
-                               : mapped->second.mapping.status();
+                               : mapped->second->mapping.status();
 }
 
 v1::Open Catalog::OpenInPlace(uint32_t pool, const Location& reader) const {
@@ -134,24 +149,83 @@ v1::Open Catalog::OpenInPlace(uint32_t pool, const Location& reader) const {
   return open;
 }
 
-std::shared_ptr<const core::Mapping> Catalog::MappingFor(
-    uint32_t pool, const Location& reader, const v1::Grant& grant) {
+void Catalog::MappingFor(uint32_t pool, const Location& reader,
+                         const v1::Reply& reply, Granted granted) {
   const auto remote = remotes_.find(pool);
-  if (!grant.in_place() || remote == remotes_.end()) return nullptr;
-  const auto [entry, first] =
-      remote->second.by_reader.try_emplace(reader.ordinal);
-  Mapped& mapped = entry->second;
-  if (first) {
-    mapped.mapping =
-        MapMemory(*remote->second.geometry, grant.memory(), reader.ordinal);
-    if (mapped.mapping.ok()) {
-      mapped.counted.emplace(context_.counters, Counter::kMappings);
-    } else {
-      warn_(Cat("streaming a pool that cannot be mapped: ",
-                mapped.mapping.status().message()));
-    }
+  if (!reply.grant().in_place() || remote == remotes_.end()) {
+    return granted(reply, nullptr);
   }
-  return mapped.mapping.value_or(nullptr);
+  std::shared_ptr<Mapped>& mapped = remote->second.by_reader[reader.ordinal];
+  if (mapped == nullptr) {
+    mapped = std::make_shared<Mapped>();
+    StartMapping(remote->second, reader.ordinal, reply.grant().memory());
+  }
+  if (mapped->mapping.ok() && *mapped->mapping == nullptr) {
+    mapped->waiters.emplace_back(reply, std::move(granted));
+  } else {
+    granted(reply, mapped->mapping.value_or(nullptr));
+  }
+}
+
+void Catalog::StartMapping(const Remote& remote, int ordinal,
+                           const v1::Memory& memory) {
+  const std::shared_ptr<Mapped>& mapped = remote.by_reader.at(ordinal);
+  auto map = [geometry = remote.geometry, memory, ordinal,
+              background = context_.background,
+              loop =
+                  std::this_thread::get_id()]() -> absl::StatusOr<MappingPtr> {
+    KVFERRY_ASSIGN_OR_RETURN(MappingPtr mapping,
+                             MapMemory(*geometry, memory, ordinal));
+    return UnmappedOffLoop(std::move(mapping), background, loop);
+  };
+  // The host's pages are mapped as they are touched, so this takes no time.
+  if (remote.geometry->memory == Location::Kind::kHost) {
+    return OnMapped(*mapped, map());
+  }
+  context_.background->Run([this, loop = context_.loop.get(),
+                            weak = std::weak_ptr(mapped),
+                            map = std::move(map)] {
+    if (weak.expired()) return;
+    loop->Post([this, weak, mapping = map()] {
+      if (const auto wanted = weak.lock()) OnMapped(*wanted, mapping);
+    });
+  });
+}
+
+void Catalog::OnMapped(Mapped& mapped, absl::StatusOr<MappingPtr> mapping) {
+  mapped.mapping = std::move(mapping);
+  if (mapped.mapping.ok()) {
+    mapped.counted.emplace(context_.counters, Counter::kMappings);
+  } else {
+    warn_(Cat("streaming a pool that cannot be mapped: ",
+              mapped.mapping.status().message()));
+  }
+  for (const auto& [reply, granted] : std::exchange(mapped.waiters, {})) {
+    granted(reply, mapped.mapping.value_or(nullptr));
+  }
+}
+
+v1::Open Catalog::OpenFor(uint32_t pool, const plan::Plan& plan,
+                          const core::Pool& destination) const {
+  const Location& reader = Registration::Of(destination).location;
+  if (WhyNotInPlace(pool, reader).ok()) return OpenInPlace(pool, reader);
+  if (one_sided_ == nullptr) return {};
+  return one_sided_->OpenFor(pool, plan, destination);
+}
+
+void Catalog::MappingFor(uint32_t pool, const core::Pool& destination,
+                         const v1::Open& open, const v1::Reply& reply,
+                         Granted granted) {
+  if (open.in_place()) {
+    return MappingFor(pool, Registration::Of(destination).location, reply,
+                      std::move(granted));
+  }
+  const auto remote = remotes_.find(pool);
+  if (!open.one_sided() || remote == remotes_.end()) {
+    return granted(reply, nullptr);
+  }
+  granted(reply, one_sided_->Import(pool, *remote->second.geometry, destination,
+                                    reply.grant()));
 }
 
 void Catalog::ForgetDestination(uint32_t destination) {
@@ -165,14 +239,23 @@ void Catalog::ForgetDestination(uint32_t destination) {
 }
 
 void Catalog::ForgetSource(uint32_t pool) {
-  if (one_sided_ != nullptr) one_sided_->ForgetSource(pool);
+  if (one_sided_ != nullptr) {
+    one_sided_->ForgetSource(pool, [send = send_, pool] {
+      v1::Request request;
+      request.mutable_offer()->set_pool(pool);
+      request.mutable_stop();
+      send(std::move(request));
+    });
+  }
   std::erase_if(negotiations_, [&](const auto& entry) {
     return entry.first.first == pool && entry.second.result;
   });
-  if (auto remote = remotes_.extract(pool)) {
-    for (auto& [reader, mapped] : remote.mapped().by_reader) {
-      if (mapped.mapping.ok()) context_.Dispose(*std::move(mapped.mapping));
-    }
+  const auto remote = remotes_.extract(pool);
+  if (!remote) return;
+  // They go on to hear from the source that the pool has closed.
+  for (const auto& [reader, mapped] : remote.mapped().by_reader) {
+    for (const auto& [reply, granted] : mapped->waiters)
+      granted(reply, nullptr);
   }
 }
 
@@ -180,7 +263,7 @@ void Catalog::Clear() {
   one_sided_.reset();
   negotiations_.clear();
   asked_.clear();
-  while (!remotes_.empty()) ForgetSource(remotes_.begin()->first);
+  remotes_.clear();
 }
 
 }  // namespace kvferry::runtime

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "agent/core/pull.h"
 #include "agent/runtime/handshake.h"
@@ -25,6 +26,9 @@ class Catalog {
     transport::Kind transport;
   };
   using Done = std::function<void(const absl::StatusOr<Terms>&)>;
+  using MappingPtr = std::shared_ptr<const core::Mapping>;
+  // The mapping is null where the grant has to be streamed.
+  using Granted = std::function<void(const v1::Reply&, const MappingPtr&)>;
 
   Catalog(Context& context, std::function<void(v1::Request)> send,
           std::function<void(const std::string&)> warn)
@@ -43,13 +47,18 @@ class Catalog {
   absl::Status WhyNotInPlace(uint32_t pool, const Location& reader) const;
   // An Open that asks for all that reading in place needs.
   v1::Open OpenInPlace(uint32_t pool, const Location& reader) const;
-  // Maps the pool once. Null where the grant has to be streamed.
-  std::shared_ptr<const core::Mapping> MappingFor(uint32_t pool,
-                                                  const Location& reader,
-                                                  const v1::Grant& grant);
+  // Maps the pool once, for a reply with a grant. `granted` runs before this
+  // returns, unless a GPU has yet to map it, and never if the session is lost.
+  void MappingFor(uint32_t pool, const Location& reader, const v1::Reply& reply,
+                  Granted granted);
 
-  // Null unless the link can carry gets.
-  OneSided* one_sided() const { return one_sided_.get(); }
+  // These two are the same for a pull, which may also read by gets. `open` is
+  // what OpenFor gave, or a plain one.
+  v1::Open OpenFor(uint32_t pool, const plan::Plan& plan,
+                   const core::Pool& destination) const;
+  void MappingFor(uint32_t pool, const core::Pool& destination,
+                  const v1::Open& open, const v1::Reply& reply,
+                  Granted granted);
 
   void ForgetDestination(uint32_t destination);
   void Clear();
@@ -67,17 +76,22 @@ class Catalog {
     std::optional<telemetry::Held> counted;
   };
   struct Mapped {
-    absl::StatusOr<std::shared_ptr<const core::Mapping>> mapping;
+    absl::StatusOr<MappingPtr> mapping = nullptr;  // Null until it is known.
+    std::vector<std::pair<v1::Reply, Granted>> waiters;
     std::optional<telemetry::Held> counted;
   };
   struct Remote {
     std::shared_ptr<const plan::Geometry> geometry;
-    std::map<int, Mapped> by_reader;  // By the ordinal of its device.
+    // By the ordinal of its device.
+    std::map<int, std::shared_ptr<Mapped>> by_reader;
   };
 
   void Ask(const Pair& pair);
   absl::StatusOr<Terms> Settle(uint32_t pool, const core::PoolPtr& destination,
                                const v1::Negotiated& answer);
+  void StartMapping(const Remote& remote, int ordinal,
+                    const v1::Memory& memory);
+  void OnMapped(Mapped& mapped, absl::StatusOr<MappingPtr> mapping);
   void ForgetSource(uint32_t pool);
 
   Context& context_;
@@ -88,7 +102,7 @@ class Catalog {
   std::map<uint64_t, Pair> asked_;  // By request id.
   uint64_t requests_ = 0;
   std::map<uint32_t, Remote> remotes_;
-  std::unique_ptr<OneSided> one_sided_;
+  std::unique_ptr<OneSided> one_sided_;  // Null unless the link carries gets.
 };
 
 }  // namespace kvferry::runtime

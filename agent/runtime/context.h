@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "agent/base/background.h"
 #include "agent/base/loop.h"
 #include "agent/base/random.h"
 #include "agent/control/control_plane.h"
@@ -28,17 +29,14 @@ struct Context {
 
   Time Now() const { return loop->clock().Now(); }
 
-  // Drops something slow to destroy, such as a mapping, off the loop's thread.
-  void Dispose(std::shared_ptr<const void> garbage) const {
-    host_device->Submit({}, kernels::Stores::kCached,
-                        [garbage = std::move(garbage)](const std::string&) {});
-  }
-
   const Settings settings;
   const transport::Host host = transport::Host::This();
   const uint64_t incarnation = Random<uint64_t>();
   telemetry::Counters counters;
   const std::unique_ptr<Loop> loop;
+  // Maps and unmaps memory. A borrow's mapping may outlive the agent.
+  const std::shared_ptr<Background> background =
+      std::make_shared<Background>("kvferry-map");
   core::Ledger ledger;
   // These three are gone once the agent has closed.
   std::shared_ptr<device::Device> host_device;

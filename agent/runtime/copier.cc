@@ -7,6 +7,19 @@ namespace kvferry::runtime {
 
 using telemetry::Counter;
 
+absl::Status Copier::Reserve() {
+  const std::lock_guard lock(mutex_);
+  if (host_accessible_ || ring_) return absl::OkStatus();
+  staging_ = device_->AllocateStaging(kStagingBytes);
+  if (staging_ == nullptr) {
+    return Exhausted("cannot allocate the ", kStagingBytes >> 20,
+                     " MiB of pinned host memory that each GPU needs");
+  }
+  counted_.emplace(context_.counters, Counter::kStagingBytes, kStagingBytes);
+  ring_.emplace(std::span(staging_.get(), kStagingBytes));
+  return absl::OkStatus();
+}
+
 void Copier::RunNow(std::span<const kernels::Copy> copies,
                     kernels::Stores stores) {
   Count(copies);
@@ -24,31 +37,34 @@ void Copier::After(uintptr_t stream, Done done) {
   if (device_ != nullptr) device_->After(stream, OnLoop(std::move(done)));
 }
 
-absl::StatusOr<std::shared_ptr<std::byte>> Copier::TakeStaging() {
-  std::shared_ptr<std::byte> buffer;
-  if (!spare_.empty()) {
-    buffer = std::move(spare_.back());
-    spare_.pop_back();
-    return buffer;
-  }
-  buffer = device_->AllocateStaging(kStagingBytes);
-  if (buffer == nullptr) {
-    return Exhausted("cannot allocate ", kStagingBytes,
-                     " bytes of pinned memory for staging");
-  }
-  context_.counters.Add(Counter::kStagingBytes, kStagingBytes);
-  return buffer;
+std::byte* Copier::TakeStaging(size_t bytes) {
+  return waiters_.empty() ? ring_->Take(bytes) : nullptr;
 }
 
-void Copier::ReturnStaging(std::shared_ptr<std::byte> buffer) {
-  spare_.push_back(std::move(buffer));
+void Copier::WithStaging(size_t bytes, Staged staged) {
+  if (std::byte* staging = TakeStaging(bytes)) return staged(staging);
+  waiters_.push_back({bytes, std::move(staged)});
+}
+
+void Copier::ReturnStaging(const std::byte* staging) {
+  ring_->Return(staging);
+  // A waiter may give its staging straight back.
+  if (std::exchange(resuming_, true)) return;
+  while (!waiters_.empty()) {
+    std::byte* taken = ring_->Take(waiters_.front().bytes);
+    if (taken == nullptr) break;
+    const Staged staged = std::move(waiters_.front().staged);
+    waiters_.pop_front();
+    staged(taken);
+  }
+  resuming_ = false;
 }
 
 void Copier::Close() {
   const std::lock_guard lock(mutex_);
-  context_.counters.Add(Counter::kStagingBytes, -spare_.size() * kStagingBytes);
-  spare_.clear();
   device_.reset();
+  staging_.reset();
+  counted_.reset();
 }
 
 void Copier::Count(std::span<const kernels::Copy> copies) {

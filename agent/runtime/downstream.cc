@@ -2,6 +2,7 @@
 
 #include "agent/base/status.h"
 #include "agent/core/wire.h"
+#include "agent/runtime/one_sided.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -36,6 +37,15 @@ transport::Link& Downstream::link() const {
   return *channel_;
 }
 
+bool Downstream::GrantGets(const core::Pool& pool, const v1::Open& open,
+                           v1::Grant& grant) {
+  if (!rdma_ || ucx_ == nullptr) return false;
+  auto reader = runtime::GrantGets(pool, *ucx_, open, grant);
+  if (reader == nullptr) return false;
+  read_pools_[pool.id()] = std::move(reader);
+  return true;
+}
+
 void Downstream::Reply(v1::Reply reply) {
   transport::Link& to = reply.has_negotiated() ? *channel_ : link();
   if (reply.has_negotiated()) {
@@ -58,14 +68,9 @@ void Downstream::OnFrame(const v1::Frame& frame, transport::Link& from) {
     }
     Send(from, std::move(reply));
   } else if (request.has_attach() && control && greeted_ && !in_use_) {
-    auto attached = Attach(request.attach());
-    v1::Reply reply = core::ReplyOf(request.id(), attached.status());
-    if (attached.ok()) {
-      *reply.mutable_attach() = *std::move(attached);
-    } else {
-      DropLink();
-    }
-    Send(from, std::move(reply));
+    Attach(request);
+  } else if (request.has_stop() && request.id() == 0 && request.has_offer()) {
+    read_pools_.erase(request.offer().pool());
   } else if (request.has_ping()) {
     Send(from, core::ReplyOf(request.id(), absl::OkStatus()));
   } else if (request.has_fetch() && !streams_) {
@@ -77,7 +82,8 @@ void Downstream::OnFrame(const v1::Frame& frame, transport::Link& from) {
   } else if (attached_ ||
              (greeted_ && (request.has_release() || request.has_renew()))) {
     // A puller that gave up on its last link speaks here instead.
-    if (control && !in_use_ && !request.has_negotiate() && ucx_ != nullptr) {
+    if (control && !in_use_ && !request.has_negotiate() &&
+        ucx_inlet_ != nullptr) {
       DropLink();
     }
     in_use_ = true;
@@ -109,35 +115,48 @@ absl::Status Downstream::Greet(const v1::Hello& hello) {
   return status;
 }
 
-absl::StatusOr<v1::Attach> Downstream::Attach(const v1::Attach& attach) {
+void Downstream::Attach(const v1::Request& request) {
   DropLink();
-  const auto kind = transport::FindKind(attach.transport());
+  const auto kind = transport::FindKind(request.attach().transport());
   if (!kind || !context_.settings.Allows(*kind)) {
-    return Refused("the source does not allow this transport");
+    return Send(
+        *channel_,
+        core::ReplyOf(request.id(),
+                      Refused("the source does not allow this transport")));
   }
-  transport::Endpoint local;
-  streams_ = *kind != transport::Kind::kCudaIpc;
-  rdma_ = *kind == transport::Kind::kRdma;
-  if (UsesUcx(*kind)) {
-    ucx_inlet_.emplace(
-        *context_.loop,
-        Inlet::Handlers{
-            .frame = [this](const auto& frame) { OnFrame(frame, *ucx_); },
-            // Until a link has worked, the puller can still try another.
-            .broken =
-                [this](const absl::Status&) { in_use_ ? End() : DropLink(); },
-            .writable = handlers_.writable});
-    KVFERRY_ASSIGN_OR_RETURN(
-        ucx_, context_.ucx->Open(*kind, channel_->peer().value_or(Ip()),
-                                 *ucx_inlet_, transport::Side::kSource));
-    KVFERRY_RETURN_IF_ERROR(ucx_->Connect(EndpointOf(attach)));
-    local = ucx_->local();
+  if (!UsesUcx(*kind)) return AnswerAttach(request, *kind, absl::OkStatus());
+  ucx_inlet_ = std::make_shared<Inlet>(
+      *context_.loop,
+      Inlet::Handlers{
+          .frame = [this](const auto& frame) { OnFrame(frame, *ucx_); },
+          // Until a link has worked, the puller can still try another.
+          .broken =
+              [this](const absl::Status&) { in_use_ ? End() : DropLink(); },
+          .writable = handlers_.writable});
+  context_.ucx->Open(*kind, channel_->peer().value_or(Ip()), ucx_inlet_,
+                     transport::Side::kSource,
+                     [this, request, kind = *kind](const auto& link) {
+                       ucx_ = link.value_or(nullptr);
+                       AnswerAttach(request, kind, link.status());
+                     });
+}
+
+void Downstream::AnswerAttach(const v1::Request& request, transport::Kind kind,
+                              absl::Status status) {
+  if (ucx_ != nullptr) status = ucx_->Connect(EndpointOf(request.attach()));
+  v1::Reply reply = core::ReplyOf(request.id(), status);
+  if (status.ok()) {
+    streams_ = kind != transport::Kind::kCudaIpc;
+    rdma_ = kind == transport::Kind::kRdma;
+    attached_ = true;
+    handlers_.attached(link().flow());
+    *reply.mutable_attach() =
+        AttachOf(kind, ucx_ != nullptr ? ucx_->local() : transport::Endpoint());
+    reply.mutable_attach()->set_window(link().flow().window);
+  } else {
+    DropLink();
   }
-  attached_ = true;
-  handlers_.attached(link().flow());
-  v1::Attach answer = AttachOf(*kind, local);
-  answer.set_window(link().flow().window);
-  return answer;
+  Send(*channel_, std::move(reply));
 }
 
 void Downstream::Send(transport::Link& link, v1::Reply reply) {

@@ -3,10 +3,12 @@
 #define KVFERRY_AGENT_RUNTIME_DOWNSTREAM_H_
 
 #include <functional>
+#include <map>
 #include <memory>
-#include <optional>
 
+#include "agent/core/pool.h"
 #include "agent/runtime/inlet.h"
+#include "agent/transport/pins.h"
 
 namespace kvferry::runtime {
 
@@ -27,16 +29,18 @@ class Downstream {
 
   // Where chunks go.
   transport::Link& link() const;
-  // Null on any other transport.
-  const transport::UcxLink* rdma() const {
-    return rdma_ ? ucx_.get() : nullptr;
-  }
+  // Whether the puller can read the pool by gets. It may add to the grant.
+  bool GrantGets(const core::Pool& pool, const v1::Open& open,
+                 v1::Grant& grant);
   void Reply(v1::Reply reply);
 
  private:
   void OnFrame(const v1::Frame& frame, transport::Link& from);
   absl::Status Greet(const v1::Hello& hello);
-  absl::StatusOr<v1::Attach> Attach(const v1::Attach& attach);
+  void Attach(const v1::Request& request);
+  // `status` is that of opening the link, if the transport has one.
+  void AnswerAttach(const v1::Request& request, transport::Kind kind,
+                    absl::Status status);
   void Send(transport::Link& link, v1::Reply reply);
   void DropLink();
   void End() const;
@@ -53,8 +57,10 @@ class Downstream {
   bool in_use_ = false;  // A request has come that is not part of setting up.
   Inlet channel_inlet_;
   std::unique_ptr<control::Channel> channel_;
-  std::optional<Inlet> ucx_inlet_;
-  std::unique_ptr<transport::UcxLink> ucx_;
+  std::shared_ptr<Inlet> ucx_inlet_;  // Also while the link opens.
+  std::shared_ptr<transport::UcxLink> ucx_;
+  // The pools that the puller may be reading by gets.
+  std::map<uint32_t, transport::Pins::Reader> read_pools_;
 };
 
 }  // namespace kvferry::runtime

@@ -55,6 +55,7 @@ void Engine::Close() {
     // Calls end through the loop, so it stops after them.
     context_.control.reset();
     context_.loop->Stop();
+    context_.background->Stop();
     const std::lock_guard lock(copiers_mutex_);
     copiers_closed_ = true;
     for (auto& [location, copier] : copiers_) copier.Close();
@@ -92,6 +93,7 @@ absl::StatusOr<Copier*> Engine::CopierFor(const Location& location) {
   if (copiers_closed_) return AgentClosed();
   const std::pair key(location.kind, location.ordinal);
   if (const auto found = copiers_.find(key); found != copiers_.end()) {
+    KVFERRY_RETURN_IF_ERROR(found->second.Reserve());
     return &found->second;
   }
   std::shared_ptr<device::Device> device = context_.host_device;
@@ -100,7 +102,10 @@ absl::StatusOr<Copier*> Engine::CopierFor(const Location& location) {
     if (!gpu.ok()) return Refused("cannot use GPU memory: ", gpu.error);
     device = std::move(gpu.value);
   }
-  return &copiers_.try_emplace(key, context_, std::move(device)).first->second;
+  Copier& copier =
+      copiers_.try_emplace(key, context_, std::move(device)).first->second;
+  KVFERRY_RETURN_IF_ERROR(copier.Reserve());
+  return &copier;
 }
 
 }  // namespace kvferry::runtime

@@ -13,6 +13,7 @@ namespace {
 using transport::Kind;
 
 constexpr uint64_t kControlPingId = Handshake::kHandshakeIds - 1;
+constexpr uint64_t kOpeningPingId = Handshake::kHandshakeIds - 2;
 // A link has failed when the source answers this many pings on the control
 // connection and none on it. A clock alone would blame it for a busy source.
 constexpr int kControlPongsToGiveUp = 6;
@@ -59,6 +60,7 @@ void Handshake::OnReply(const v1::Reply& reply) {
       outcome_.fallback = absl::StrJoin(failures_, "; ");
       if (outcome_.kind == Kind::kRdma) outcome_.rdma = ucx_;
       return Finish(outcome_);
+    case State::kOpening:
     case State::kDone:
       return;
   }
@@ -116,14 +118,18 @@ void Handshake::TryNext() {
   }
   outcome_.kind = candidates_.front();
   candidates_.pop_front();
-  if (UsesUcx(outcome_.kind)) {
-    inlet_.emplace(*context_.loop, handlers_);
-    auto link =
-        context_.ucx->Open(outcome_.kind, channel_.peer().value_or(Ip()),
-                           *inlet_, transport::Side::kPuller);
-    if (!link.ok()) return GiveUpLink(link.status());
-    ucx_ = *std::move(link);
-  }
+  if (!UsesUcx(outcome_.kind)) return SendAttach();
+  state_ = State::kOpening;
+  inlet_ = std::make_shared<Inlet>(*context_.loop, handlers_);
+  context_.ucx->Open(outcome_.kind, channel_.peer().value_or(Ip()), inlet_,
+                     transport::Side::kPuller, [this](auto link) {
+                       if (!link.ok()) return GiveUpLink(link.status());
+                       ucx_ = *std::move(link);
+                       SendAttach();
+                     });
+}
+
+void Handshake::SendAttach() {
   state_ = State::kAttaching;
   v1::Request request;
   *request.mutable_attach() = AttachOf(
@@ -151,9 +157,14 @@ absl::Status Handshake::OnAttach(const v1::Reply& reply) {
 void Handshake::OnLinkBroken(const absl::Status& why) { GiveUpLink(why); }
 
 void Handshake::Tick() {
-  if (state_ != State::kProbing || ucx_ == nullptr) return;
+  // NICs are slow to open, on either side, and that is no silence of the
+  // source.
+  const bool opening =
+      outcome_.kind == Kind::kRdma &&
+      (state_ == State::kOpening || state_ == State::kAttaching);
+  if (!opening && (state_ != State::kProbing || ucx_ == nullptr)) return;
   v1::Frame frame;
-  frame.mutable_request()->set_id(kControlPingId);
+  frame.mutable_request()->set_id(opening ? kOpeningPingId : kControlPingId);
   frame.mutable_request()->mutable_ping();
   SendFrame(context_, channel_, frame);
 }

@@ -5,7 +5,6 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,11 +45,12 @@ class Handshake {
   transport::Link& link() const;
 
  private:
-  enum class State { kGreeting, kAttaching, kProbing, kDone };
+  enum class State { kGreeting, kOpening, kAttaching, kProbing, kDone };
 
   void OnHello(const v1::Reply& reply);
   absl::Status OnAttach(const v1::Reply& reply);
   void TryNext();
+  void SendAttach();
   void GiveUpLink(const absl::Status& why);
   void Finish(absl::StatusOr<Outcome> outcome);
   void Send(transport::Link& link, v1::Request request);
@@ -67,7 +67,7 @@ class Handshake {
   std::vector<std::string> failures_;
   bool lacks_rdma_ = false;  // It was allowed, but this host has no device.
   int control_pongs_ = 0;
-  std::optional<Inlet> inlet_;
+  std::shared_ptr<Inlet> inlet_;
   std::shared_ptr<transport::UcxLink> ucx_;
 };
 

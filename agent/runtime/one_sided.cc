@@ -37,24 +37,51 @@ std::shared_ptr<transport::Pins> MakePins(const core::Pool& pool) {
       pool.geometry->memory != Location::Kind::kHost);
 }
 
-bool GrantGets(const core::Pool& pool, const transport::UcxLink& link,
-               const v1::Open& open, v1::Grant& grant) {
+transport::Pins::Reader GrantGets(const core::Pool& pool,
+                                  const transport::UcxLink& link,
+                                  const v1::Open& open, v1::Grant& grant) {
   const auto* pinned = PinnedFor(pool, link.context()).value_or(nullptr);
-  if (pinned == nullptr) return false;
-  if (!open.describe_memory()) return true;
-  for (const transport::SpanKey& key : pinned->keys) {
-    v1::RemoteKey& added = *grant.add_keys();
-    added.set_address(key.address);
-    added.set_packed(key.packed);
+  if (pinned == nullptr) return nullptr;
+  if (open.describe_memory()) {
+    for (const transport::SpanKey& key : pinned->keys) {
+      v1::RemoteKey& added = *grant.add_keys();
+      added.set_address(key.address);
+      added.set_packed(key.packed);
+    }
   }
-  return true;
+  return Registration::Of(pool).pins->AddReader();
+}
+
+const RemotePool* RemotePool::Of(const core::Mapping& mapping) {
+  if (mapping.transport != Name(transport::Kind::kRdma)) return nullptr;
+  return static_cast<const RemotePool*>(&mapping);
+}
+
+RemotePool::RemotePool(std::shared_ptr<transport::Getter> getter,
+                       std::shared_ptr<const transport::Getter::Keys> keys)
+    : getter_(std::move(getter)), keys_(std::move(keys)) {
+  transport = Name(transport::Kind::kRdma);
 }
 
 void RemotePool::Read(const plan::Copies& copies, const core::Pool& destination,
                       std::function<bool()> wanted,
                       std::function<void(const absl::Status&)> done) const {
-  getter->Read(keys, **PinnedFor(destination, getter->context()),
-               GetsFor(copies), std::move(wanted), std::move(done));
+  ++reads_;
+  getter_->Read(
+      keys_, **PinnedFor(destination, getter_->context()), GetsFor(copies),
+      [this, wanted = std::move(wanted)] { return !closed_ && wanted(); },
+      [this, done = std::move(done)](const absl::Status& status) {
+        if (--reads_ == 0 && stopped_) std::exchange(stopped_, nullptr)();
+        done(closed_ ? absl::AbortedError("the offer's pool has been closed; "
+                                          "ask for a new offer")
+                     : status);
+      });
+}
+
+void RemotePool::Close(std::function<void()> stopped) {
+  closed_ = true;
+  if (reads_ == 0) return stopped();
+  stopped_ = std::move(stopped);
 }
 
 std::unique_ptr<OneSided> OneSided::Create(
@@ -84,13 +111,13 @@ v1::Open OneSided::OpenFor(uint32_t pool, const plan::Plan& plan,
 }
 
 std::shared_ptr<const RemotePool> OneSided::Import(
-    uint32_t pool, const plan::Plan& plan, const core::Pool& destination,
-    const v1::Grant& grant) {
+    uint32_t pool, const plan::Geometry& geometry,
+    const core::Pool& destination, const v1::Grant& grant) {
   if (!grant.in_place()) return nullptr;
   const auto [entry, first] = pools_.try_emplace(pool);
   Imported& imported = entry->second;
   if (first) {
-    auto unpacked = Unpack(*plan.source, grant);
+    auto unpacked = Unpack(geometry, grant);
     if (unpacked.ok()) {
       imported.pool = *std::move(unpacked);
       imported.counted.emplace(context_.counters,
@@ -108,11 +135,17 @@ std::shared_ptr<const RemotePool> OneSided::Import(
   return nullptr;
 }
 
-absl::StatusOr<std::shared_ptr<const RemotePool>> OneSided::Unpack(
+void OneSided::ForgetSource(uint32_t pool, std::function<void()> stopped) {
+  const auto known = pools_.extract(pool);
+  if (!known || known.mapped().pool == nullptr) return stopped();
+  known.mapped().pool->Close(std::move(stopped));
+}
+
+absl::StatusOr<std::shared_ptr<RemotePool>> OneSided::Unpack(
     const plan::Geometry& geometry, const v1::Grant& grant) const {
   absl::Status misfit = Refused("its keys do not fit its geometry");
   if (grant.keys_size() != geometry.region_bytes.size()) return misfit;
-  auto remote = std::make_shared<RemotePool>();
+  std::vector<std::byte*> regions;
   std::vector<transport::SpanKey> keys;
   uint64_t floor = 1;
   for (const plan::Extent& used : UsedExtents(geometry)) {
@@ -123,12 +156,11 @@ absl::StatusOr<std::shared_ptr<const RemotePool>> OneSided::Unpack(
     floor = key.address() + (used.end - used.begin);
     keys.push_back({key.address(), key.packed()});
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced.
-    auto* region = reinterpret_cast<std::byte*>(key.address() - used.begin);
-    remote->regions.push_back(region);
+    regions.push_back(reinterpret_cast<std::byte*>(key.address() - used.begin));
   }
-  KVFERRY_ASSIGN_OR_RETURN(remote->keys, getter_->Import(std::move(keys)));
-  remote->getter = getter_;
-  remote->transport = Name(transport::Kind::kRdma);
+  KVFERRY_ASSIGN_OR_RETURN(auto unpacked, getter_->Import(std::move(keys)));
+  auto remote = std::make_shared<RemotePool>(getter_, std::move(unpacked));
+  remote->regions = std::move(regions);
   return remote;
 }
 

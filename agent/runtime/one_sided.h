@@ -17,20 +17,36 @@ namespace kvferry::runtime {
 // Nothing is registered until a link asks.
 std::shared_ptr<transport::Pins> MakePins(const core::Pool& pool);
 
-// The source's half: false while the pool is not registered with the link's
-// NICs. Otherwise it adds the keys to the grant, if the Open asks for them.
-bool GrantGets(const core::Pool& pool, const transport::UcxLink& link,
-               const v1::Open& open, v1::Grant& grant);
+// The source's half: null while the pool is not registered with the link's
+// NICs. Otherwise it adds the keys to the grant, if the Open asks for them. The
+// caller keeps the result for as long as the puller may read.
+transport::Pins::Reader GrantGets(const core::Pool& pool,
+                                  const transport::UcxLink& link,
+                                  const v1::Open& open, v1::Grant& grant);
 
 // A mapping whose regions are addresses at the source, so only Read can use it.
-struct RemotePool : core::Mapping {
-  // As Getter::Read. `destination` is the one that Import was given.
+class RemotePool : public core::Mapping {
+ public:
+  // Null for any other mapping.
+  static const RemotePool* Of(const core::Mapping& mapping);
+
+  RemotePool(std::shared_ptr<transport::Getter> getter,
+             std::shared_ptr<const transport::Getter::Keys> keys);
+
+  // As Getter::Read. `destination` is the one that Import was given. This
+  // object must live until `done`.
   void Read(const plan::Copies& copies, const core::Pool& destination,
             std::function<bool()> wanted,
             std::function<void(const absl::Status&)> done) const;
+  // Starts no get again, and calls `stopped` once none is under way.
+  void Close(std::function<void()> stopped);
 
-  std::shared_ptr<transport::Getter> getter;
-  std::shared_ptr<const transport::Getter::Keys> keys;
+ private:
+  const std::shared_ptr<transport::Getter> getter_;
+  const std::shared_ptr<const transport::Getter::Keys> keys_;
+  bool closed_ = false;
+  mutable int reads_ = 0;
+  mutable std::function<void()> stopped_;
 };
 
 // The puller's half, for one session. Pulls stream until both pools are
@@ -53,18 +69,19 @@ class OneSided {
                    const core::Pool& destination) const;
   // Unpacks the pool's keys once. Null where the grant has to be streamed.
   std::shared_ptr<const RemotePool> Import(uint32_t pool,
-                                           const plan::Plan& plan,
+                                           const plan::Geometry& geometry,
                                            const core::Pool& destination,
                                            const v1::Grant& grant);
-  void ForgetSource(uint32_t pool) { pools_.erase(pool); }
+  // Calls `stopped` once no get reads the pool any more.
+  void ForgetSource(uint32_t pool, std::function<void()> stopped);
 
  private:
   struct Imported {
-    std::shared_ptr<const RemotePool> pool;  // Null where that failed.
+    std::shared_ptr<RemotePool> pool;  // Null where that failed.
     std::optional<telemetry::Held> counted;
   };
 
-  absl::StatusOr<std::shared_ptr<const RemotePool>> Unpack(
+  absl::StatusOr<std::shared_ptr<RemotePool>> Unpack(
       const plan::Geometry& geometry, const v1::Grant& grant) const;
 
   Context& context_;

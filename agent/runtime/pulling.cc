@@ -1,8 +1,9 @@
 #include "agent/runtime/pulling.h"
 
-#include <cstring>
+#include <algorithm>
 #include <deque>
 #include <optional>
+#include <vector>
 
 #include "agent/base/status.h"
 #include "agent/runtime/copier.h"
@@ -43,6 +44,17 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
   }
 
  private:
+  // Makes a callback do nothing once the pull is gone, or `connections` has
+  // risen.
+  template <typename Callback>
+  auto WhileConnected(const int& connections, Callback callback) {
+    return [weak = weak_from_this(), &connections, connection = connections,
+            callback](const auto&... arguments) {
+      const auto self = weak.lock();
+      if (self != nullptr && connection == connections) callback(arguments...);
+    };
+  }
+
   struct Source final : Upstream::Client {
     Source(Run& run, int index)
         : run(run), index(index), redial(*run.owner_.context_.loop, [this] {
@@ -55,18 +67,17 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     }
 
     void OnReply(const v1::Reply& reply) override {
-      run.pull_.OnReply(
-          index, reply,
-          reply.has_grant() ? MappingFor(reply.grant()) : nullptr);
-    }
-    std::shared_ptr<const core::Mapping> MappingFor(const v1::Grant& grant) {
-      if (in_place) return catalog().MappingFor(pool(), run.location(), grant);
+      if (!reply.has_grant()) return run.pull_.OnReply(index, reply, nullptr);
       // The pull keeps to its first grant. Once it stops, its pool may close.
-      if (std::exchange(one_sided, false) && !run.pull_.stopping()) {
-        remote = catalog().one_sided()->Import(pool(), *plan,
-                                               *run.pull_.spec().pool, grant);
-      }
-      return remote;
+      const std::optional<v1::Open> open = std::exchange(asked, std::nullopt);
+      if (!open || run.pull_.stopping()) return;
+      catalog().MappingFor(
+          pool(), *run.pull_.spec().pool, *open, reply,
+          run.WhileConnected(connections,
+                             [this](const auto& grant, const auto& mapped) {
+                               mapping = mapped;
+                               run.pull_.OnReply(index, grant, mapped);
+                             }));
     }
     bool OnChunk(uint64_t id, const core::Chunk& chunk) override {
       return run.OnChunk(*this, id, chunk);
@@ -86,40 +97,32 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     const int index;
     Loop::Timer redial;
     int connections = 0;
-    bool in_place = false;  // What the Open asked for.
-    bool one_sided = false;
+    std::optional<v1::Open> asked;  // Until it is granted.
     plan::PlanPtr plan;
-    std::shared_ptr<const RemotePool> remote;  // Where it is read by gets.
+    std::shared_ptr<const core::Mapping> mapping;
     std::optional<Upstream::Seat> seat;
   };
 
   // A chunk that waits in staging for the device.
   struct Staged {
-    std::shared_ptr<std::byte> buffer;
-    Source* from = nullptr;
+    const std::byte* buffer = nullptr;
+    std::shared_ptr<Upstream> from;
   };
-
-  const Location& location() const {
-    return Registration::Of(*pull_.spec().pool).location;
-  }
 
   void Connect(Source& source) {
     const core::Ticket& ticket = pull_.spec().tickets[source.index];
     source.seat.reset();
-    source.one_sided = false;
-    source.remote = nullptr;
+    source.asked.reset();
+    source.mapping = nullptr;
+    ++source.connections;
     auto session = owner_.peers_.Get(ticket.origin);
     if (!session.ok()) return pull_.OnLost(source.index, session.status());
     source.seat.emplace(*std::move(session), source);
     source.catalog().Negotiate(
         ticket, pull_.spec().pool,
-        [weak = weak_from_this(), &source,
-         connection = ++source.connections](const auto& terms) {
-          const auto self = weak.lock();
-          if (self != nullptr && connection == source.connections) {
-            self->OnTerms(source.index, terms);
-          }
-        });
+        WhileConnected(source.connections, [this, &source](const auto& terms) {
+          OnTerms(source.index, terms);
+        }));
   }
 
   void OnTerms(int source, const absl::StatusOr<Catalog::Terms>& terms) {
@@ -135,42 +138,59 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
       pull_.OnChunk(source.index, id, chunk);
       return true;
     }
-    if (pull_.final()) return true;
-    auto buffer = copier_.TakeStaging();
-    if (!buffer.ok()) {
-      pull_.Fail(buffer.status());
-      return true;
-    }
+    if (pull_.stopping()) return true;
     // A longer chunk fails the pull's check of its length.
-    const size_t bytes = std::min(chunk.payload.size(), Copier::kStagingBytes);
-    std::memcpy(buffer->get(), chunk.payload.data(), bytes);
-    chunk.payload = {buffer->get(), bytes};
-    staged_ = {*std::move(buffer), &source};
-    pull_.OnChunk(source.index, id, chunk);
-    if (staged_.buffer == nullptr) return false;
-    copier_.ReturnStaging(std::exchange(staged_, {}).buffer);
-    return true;
+    const size_t bytes =
+        std::min(chunk.payload.size(), Copier::kMaxStagedBytes);
+    chunk.payload = chunk.payload.first(bytes);
+    auto from = source.seat->session().shared_from_this();
+    if (std::byte* staging = copier_.TakeStaging(bytes)) {
+      Unpack(source.index, id, chunk, staging, std::move(from));
+      return false;
+    }
+    // The link cannot keep it. No credit is given for it meanwhile.
+    copier_.WithStaging(
+        bytes,
+        [weak = weak_from_this(), &copier = copier_, index = source.index, id,
+         header = chunk.header, from = std::move(from),
+         kept = std::vector(chunk.payload.begin(), chunk.payload.end())](
+            std::byte* staging) {
+          if (const auto self = weak.lock()) {
+            return self->Unpack(index, id, {header, kept}, staging, from);
+          }
+          GiveBack(copier, {staging, from});
+        });
+    return false;
+  }
+
+  void Unpack(int source, uint64_t id, core::Chunk chunk, std::byte* staging,
+              std::shared_ptr<Upstream> from) {
+    std::ranges::copy(chunk.payload, staging);
+    chunk.payload = {staging, chunk.payload.size()};
+    staged_ = {staging, std::move(from)};
+    pull_.OnChunk(source, id, chunk);
+    GiveBack(copier_, std::exchange(staged_, {}));  // Unless Copy has taken it.
+  }
+
+  static void GiveBack(Copier& copier, const Staged& staged) {
+    if (staged.buffer == nullptr) return;
+    staged.from->Consumed();
+    copier.ReturnStaging(staged.buffer);
   }
 
   void Send(int index, v1::Request request) override {
     Source& source = sources_[index];
     if (request.open().in_place()) {
-      const Catalog& catalog = source.catalog();
-      source.in_place = catalog.WhyNotInPlace(source.pool(), location()).ok();
-      *request.mutable_open() =
-          source.in_place ? catalog.OpenInPlace(source.pool(), location())
-                          : v1::Open();
-      if (!source.in_place && catalog.one_sided() != nullptr) {
-        *request.mutable_open() = catalog.one_sided()->OpenFor(
-            source.pool(), *source.plan, *pull_.spec().pool);
-        source.one_sided = request.open().one_sided();
-      }
+      *request.mutable_open() = source.catalog().OpenFor(
+          source.pool(), *source.plan, *pull_.spec().pool);
     }
+    if (request.has_open()) source.asked = request.open();
     source.seat->Send(std::move(request));
   }
 
-  void Get(const plan::Copies& copies, const core::Write& write) {
-    sources_[write.source].remote->Read(
+  void Get(const RemotePool& remote, const plan::Copies& copies,
+           const core::Write& write) {
+    remote.Read(
         copies, *pull_.spec().pool, [this] { return !pull_.stopping(); },
         [self = shared_from_this(), write](const absl::Status& status) {
           // It is that source's failure, and another may stand in for it.
@@ -180,10 +200,12 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
   }
 
   bool Copy(const plan::Copies& copies, const core::Write& write) override {
-    if (write.from == core::Write::From::kMapping &&
-        sources_[write.source].remote != nullptr) {
-      Get(copies, write);
-      return false;
+    if (write.from == core::Write::From::kMapping) {
+      if (const auto* remote =
+              RemotePool::Of(*sources_[write.source].mapping)) {
+        Get(*remote, copies, write);
+        return false;
+      }
     }
     const bool chunk = write.from == core::Write::From::kChunk;
     // A small pull's pages may well be read while they are still in the cache.
@@ -198,10 +220,7 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
                    [self = shared_from_this(), write,
                     staged = chunk ? std::exchange(staged_, {})
                                    : Staged()](const absl::Status& status) {
-                     if (staged.buffer != nullptr) {
-                       self->copier_.ReturnStaging(staged.buffer);
-                       staged.from->seat->session().Consumed();
-                     }
+                     GiveBack(self->copier_, staged);
                      self->pull_.OnWritten(write, status);
                    });
     return false;

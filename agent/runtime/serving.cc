@@ -4,7 +4,6 @@
 
 #include "agent/base/status.h"
 #include "agent/runtime/copier.h"
-#include "agent/runtime/one_sided.h"
 #include "agent/runtime/registration.h"
 
 namespace kvferry::runtime {
@@ -113,26 +112,21 @@ bool Serving::Send(const core::Parcel& parcel) {
 
 void Serving::SendFromDevice(const core::Parcel& parcel) {
   Copier* copier = Registration::Of(*parcel.pool).copier;
-  auto staging = copier->TakeStaging();
-  if (!staging.ok()) {
-    context_.loop->Post([this, parcel, why = staging.status()] {
-      source().OnPacked(parcel, why);
-    });
-    return;
-  }
-  copies_.clear();
-  parcel.Pack(staging->get(), copies_);
-  copier->Submit(
-      copies_, kernels::Stores::kCached,
-      [this, parcel, copier, staged = *staging](const absl::Status& status) {
-        if (status.ok() && sessions_.contains(parcel.reader->peer)) {
-          SendChunk(parcel, [&](std::byte* payload) {
-            std::memcpy(payload, staged.get(), parcel.bytes);
-          });
-        }
-        copier->ReturnStaging(staged);
-        source().OnPacked(parcel, status);
-      });
+  copier->WithStaging(parcel.bytes, [this, parcel, copier](std::byte* staging) {
+    copies_.clear();
+    parcel.Pack(staging, copies_);
+    copier->Submit(
+        copies_, kernels::Stores::kCached,
+        [this, parcel, copier, staging](const absl::Status& status) {
+          if (status.ok() && sessions_.contains(parcel.reader->peer)) {
+            SendChunk(parcel, [&](std::byte* payload) {
+              std::memcpy(payload, staging, parcel.bytes);
+            });
+          }
+          copier->ReturnStaging(staging);
+          source().OnPacked(parcel, status);
+        });
+  });
 }
 
 void Serving::SendChunk(const core::Parcel& parcel,
@@ -149,8 +143,7 @@ void Serving::SendChunk(const core::Parcel& parcel,
 
 bool Serving::GrantOneSided(core::PeerId peer, const core::Pool& pool,
                             const v1::Open& open, v1::Grant& grant) {
-  const transport::UcxLink* link = sessions_.at(peer)->rdma();
-  return link != nullptr && GrantGets(pool, *link, open, grant);
+  return sessions_.at(peer)->GrantGets(pool, open, grant);
 }
 
 void Serving::OnFinal(uint64_t serial, OfferEnd end) {

@@ -15,6 +15,9 @@
 namespace kvferry::transport {
 namespace {
 
+// As long as a puller waits for its gets.
+constexpr std::chrono::seconds kReadersTime{4};
+
 bool KnowsCuda(ucp_context_h context) {
   ucp_context_attr_t attributes = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
   return ucp_context_query(context, &attributes) == UCS_OK &&
@@ -113,7 +116,22 @@ absl::StatusOr<const Pinned*> Pins::For(
   return attempt.result->get();
 }
 
+Pins::Reader Pins::AddReader() {
+  const std::lock_guard lock(mutex_);
+  ++readers_;
+  loop_ = std::this_thread::get_id();
+  return {this, [self = shared_from_this()](const void*) {
+            const std::lock_guard lock(self->mutex_);
+            --self->readers_;
+            self->reader_left_.notify_all();
+          }};
+}
+
 void Pins::Close() {
+  // It is the loop that hears of their going.
+  if (std::unique_lock lock(mutex_); std::this_thread::get_id() != loop_) {
+    reader_left_.wait_for(lock, kReadersTime, [this] { return readers_ == 0; });
+  }
   for (auto& [context, attempt] : attempts_) attempt.thread.join();
   attempts_.clear();
 }

@@ -3,10 +3,12 @@
 #define KVFERRY_AGENT_TRANSPORT_PINS_H_
 
 #include <atomic>
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <thread>
@@ -49,8 +51,11 @@ absl::Status CheckRoomForWorker(const std::shared_ptr<UcxContext>& context);
 
 // Registers a pool when a link first has a use for that. It takes seconds for a
 // large one, so it runs on a thread of its own.
-class Pins {
+class Pins : public std::enable_shared_from_this<Pins> {
  public:
+  // Stands for a peer that may be reading, until it is dropped.
+  using Reader = std::shared_ptr<const void>;
+
   // The spans are apart, and in order of address. `name` is for the warning.
   Pins(std::string name, std::vector<std::span<std::byte>> spans, bool gpu)
       : name_(std::move(name)), spans_(std::move(spans)), gpu_(gpu) {}
@@ -60,8 +65,12 @@ class Pins {
   // failure is logged as a warning.
   absl::StatusOr<const Pinned*> For(const std::shared_ptr<UcxContext>& context);
 
+  // For the loop's thread.
+  Reader AddReader();
+
   // Blocks until nothing is registered. Call it, on any thread, once the pool
-  // has no offer and no pull left.
+  // has no offer and no pull left. A get of memory that is no longer registered
+  // breaks its link, so it first gives the readers a few seconds to go.
   void Close();
 
  private:
@@ -76,6 +85,11 @@ class Pins {
   const bool gpu_;
   std::atomic<bool> warned_ = false;
   std::map<std::shared_ptr<UcxContext>, Attempt> attempts_;
+
+  std::mutex mutex_;  // Guards the members of this group.
+  std::condition_variable reader_left_;
+  int readers_ = 0;
+  std::thread::id loop_;
 };
 
 }  // namespace kvferry::transport

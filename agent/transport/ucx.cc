@@ -35,18 +35,27 @@ constexpr size_t kSendOverhead = 128;
 class WorkerLink final : public UcxLink, private Loop::Poller {
  public:
   WorkerLink(std::shared_ptr<UcxContext> context, Loop& loop,
-             telemetry::Counters& counters, Receiver& receiver)
-      : context_(std::move(context)),
-        loop_(loop),
-        counters_(counters),
-        receiver_(&receiver) {}
+             telemetry::Counters& counters)
+      : context_(std::move(context)), loop_(loop), counters_(counters) {}
 
+  // On any thread, once it has left the loop.
   ~WorkerLink() override {
-    receiver_ = nullptr;
-    if (fd_ >= 0) loop_.Remove(this, fd_);
+    LeaveLoop();
     if (worker_ != nullptr) ucp_worker_destroy(worker_);
   }
 
+  void JoinLoop(Receiver& receiver) {
+    receiver_ = &receiver;
+    on_loop_ = true;
+    loop_.Add(this, fd_);
+  }
+
+  void LeaveLoop() {
+    receiver_ = nullptr;
+    if (std::exchange(on_loop_, false)) loop_.Remove(this, fd_);
+  }
+
+  // On any thread.
   absl::Status Start() {
     const ucp_worker_params_t params = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -71,7 +80,6 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
 
     status = ucp_worker_get_efd(worker_, &fd_);
     if (status != UCS_OK) return UcxError("give a descriptor", status);
-    loop_.Add(this, fd_);
     return absl::OkStatus();
   }
 
@@ -265,7 +273,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   // The receiver hears of it from Poll, outside any call of its own.
   void Break(const absl::Status& why) {
     broken_.Update(why);
-    if (receiver_ != nullptr && fd_ >= 0) loop_.Wake(this);
+    if (receiver_ != nullptr) loop_.Wake(this);
   }
 
   bool Poll() override {
@@ -288,7 +296,8 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   const std::shared_ptr<UcxContext> context_;
   Loop& loop_;
   telemetry::Counters& counters_;
-  Receiver* receiver_;
+  Receiver* receiver_ = nullptr;
+  bool on_loop_ = false;
   ucp_worker_h worker_ = nullptr;
   ucp_ep_h endpoint_ = nullptr;
   int fd_ = -1;
@@ -301,17 +310,34 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   std::vector<std::unique_ptr<Staging>> spare_;
 };
 
+// The background thread will destroy it.
+absl::StatusOr<std::shared_ptr<WorkerLink>> StartRdmaLink(
+    absl::StatusOr<std::shared_ptr<UcxContext>> context, Loop& loop,
+    telemetry::Counters& counters, std::shared_ptr<Background> background) {
+  KVFERRY_RETURN_IF_ERROR(context.status());
+  KVFERRY_RETURN_IF_ERROR(CheckRoomForWorker(*context));
+  auto link = std::make_unique<WorkerLink>(*std::move(context), loop, counters);
+  KVFERRY_RETURN_IF_ERROR(link->Start());
+  return std::shared_ptr<WorkerLink>(
+      link.release(), [background = std::move(background)](WorkerLink* ended) {
+        ended->LeaveLoop();
+        background->Run([ended] { delete ended; });
+      });
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<UcxLink>> Ucx::Open(Kind kind, const Ip& peer,
-                                                   Link::Receiver& receiver,
-                                                   Side side) {
+void Ucx::Open(Kind kind, const Ip& peer,
+               const std::shared_ptr<Link::Receiver>& receiver, Side side,
+               Opened opened) {
   CaptureUcxLog();
-  if (kind == Kind::kRdma) {
-    KVFERRY_ASSIGN_OR_RETURN(auto context, RdmaContext(side));
-    KVFERRY_RETURN_IF_ERROR(CheckRoomForWorker(context));
-    return StartLink(std::move(context), receiver);
-  }
+  if (kind != Kind::kRdma) return opened(OpenNow(kind, peer, *receiver));
+  if (!HasRdmaDevice()) return opened(Unavailable(kNoRdmaDevice));
+  OpenRdma(receiver, side, std::move(opened));
+}
+
+absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenNow(
+    Kind kind, const Ip& peer, Link::Receiver& receiver) {
   std::string interface;
   if (kind == Kind::kTcp) {
     KVFERRY_ASSIGN_OR_RETURN(interface, InterfaceToward(peer));
@@ -324,29 +350,40 @@ absl::StatusOr<std::unique_ptr<UcxLink>> Ucx::Open(Kind kind, const Ip& peer,
   if (context == nullptr) {
     KVFERRY_ASSIGN_OR_RETURN(context, UcxContext::Create(kind, interface, v4));
   }
-  return StartLink(context, receiver);
-}
-
-absl::StatusOr<std::unique_ptr<UcxLink>> Ucx::StartLink(
-    std::shared_ptr<UcxContext> context, Link::Receiver& receiver) {
-  auto link = std::make_unique<WorkerLink>(std::move(context), loop_, counters_,
-                                           receiver);
+  const auto link = std::make_shared<WorkerLink>(context, loop_, counters_);
   KVFERRY_RETURN_IF_ERROR(link->Start());
+  link->JoinLoop(receiver);
   return link;
 }
 
-absl::StatusOr<std::shared_ptr<UcxContext>> Ucx::RdmaContext(Side side) {
-  if (!HasRdmaDevice()) return Unavailable(kNoRdmaDevice);
-  const char* wanted = std::getenv("UCX_NET_DEVICES");
-  KVFERRY_ASSIGN_OR_RETURN(const auto nics,
-                           ChooseNics(gpus_, wanted != nullptr ? wanted : ""));
+void Ucx::OpenRdma(std::weak_ptr<Link::Receiver> receiver, Side side,
+                   Opened opened) {
+  const char* nics = std::getenv("UCX_NET_DEVICES");
+  background_->Run([this, receiver = std::move(receiver), side, gpus = gpus_,
+                    wanted = std::string(nics != nullptr ? nics : ""),
+                    opened = std::move(opened)] {
+    if (receiver.expired()) return;
+    CaptureUcxLog();
+    loop_.Post([receiver, opened,
+                link = StartRdmaLink(RdmaContext(side, gpus, wanted), loop_,
+                                     counters_, background_)] {
+      const auto waiting = receiver.lock();
+      if (waiting == nullptr) return;
+      if (link.ok()) (*link)->JoinLoop(*waiting);
+      opened(link);
+    });
+  });
+}
+
+absl::StatusOr<std::shared_ptr<UcxContext>> Ucx::RdmaContext(
+    Side side, const std::set<std::string>& gpus, const std::string& wanted) {
+  KVFERRY_ASSIGN_OR_RETURN(const auto nics, ChooseNics(gpus, wanted));
   const std::string devices = absl::StrJoin(nics, ",");
-  std::shared_ptr<UcxContext>& context =
-      contexts_[{Kind::kRdma, Cat(devices, "/", static_cast<int>(side),
-                                  gpus_.empty() ? "" : "/gpu")}];
+  std::shared_ptr<UcxContext>& context = rdma_contexts_[Cat(
+      devices, "/", static_cast<int>(side), gpus.empty() ? "" : "/gpu")];
   if (context == nullptr) {
     KVFERRY_ASSIGN_OR_RETURN(
-        context, UcxContext::CreateRdma(devices, side, !gpus_.empty()));
+        context, UcxContext::CreateRdma(devices, side, !gpus.empty()));
   }
   return context;
 }

@@ -3,6 +3,7 @@
 #define KVFERRY_AGENT_TRANSPORT_UCX_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -11,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "agent/base/address.h"
+#include "agent/base/background.h"
 #include "agent/base/loop.h"
 #include "agent/telemetry/counters.h"
 #include "agent/transport/kind.h"
@@ -51,27 +53,42 @@ class UcxLink : public Link {
 // For the loop's thread only. It opens nothing until the first link.
 class Ucx {
  public:
+  using Opened = std::function<void(absl::StatusOr<std::shared_ptr<UcxLink>>)>;
+
   Ucx(Loop& loop, telemetry::Counters& counters)
       : loop_(loop), counters_(counters) {}
+  Ucx(const Ucx&) = delete;
+  ~Ucx() { background_->Stop(); }
 
-  // A tcp link uses only the interface that leads to `peer`.
-  absl::StatusOr<std::unique_ptr<UcxLink>> Open(Kind kind, const Ip& peer,
-                                                Link::Receiver& receiver,
-                                                Side side);
+  // Calls `opened` before it returns, except for rdma. Opening NICs is slow, so
+  // those links are made and destroyed on another thread, and `opened` runs
+  // later, on the loop, unless the receiver is gone by then. A tcp link uses
+  // only the interface that leads to `peer`.
+  void Open(Kind kind, const Ip& peer,
+            const std::shared_ptr<Link::Receiver>& receiver, Side side,
+            Opened opened);
 
   // Later rdma links use the NICs nearest to the GPUs named here. The address
   // is empty where it is unknown.
   void AddGpu(std::string pci_address) { gpus_.insert(std::move(pci_address)); }
 
  private:
-  absl::StatusOr<std::unique_ptr<UcxLink>> StartLink(
-      std::shared_ptr<UcxContext> context, Link::Receiver& receiver);
-  absl::StatusOr<std::shared_ptr<UcxContext>> RdmaContext(Side side);
+  absl::StatusOr<std::shared_ptr<UcxLink>> OpenNow(Kind kind, const Ip& peer,
+                                                   Link::Receiver& receiver);
+  void OpenRdma(std::weak_ptr<Link::Receiver> receiver, Side side,
+                Opened opened);
+  // For the background thread.
+  absl::StatusOr<std::shared_ptr<UcxContext>> RdmaContext(
+      Side side, const std::set<std::string>& gpus, const std::string& wanted);
 
   Loop& loop_;
   telemetry::Counters& counters_;
   std::map<std::pair<Kind, std::string>, std::shared_ptr<UcxContext>> contexts_;
   std::set<std::string> gpus_;
+  std::map<std::string, std::shared_ptr<UcxContext>> rdma_contexts_;
+  // A link may outlive this object.
+  const std::shared_ptr<Background> background_ =
+      std::make_shared<Background>("kvferry-rdma");
 };
 
 }  // namespace kvferry::transport

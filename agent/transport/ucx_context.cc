@@ -102,9 +102,10 @@ Settings RdmaSettings(const std::string& nics, Side side, bool gpus) {
       // fit in the first buffers. Later ones might pass the memlock limit.
       {"IB_TX_BUFS_GROW", "64"},
       {"RC_TX_CQ_MODERATION", "8"}};
-  // A cache keeps a closed pool registered, and its keys valid.
+  // With UCP's cache, 1.13 never frees a worker's 2 MiB pool of headers.
+  settings.push_back({"RCACHE_ENABLE", "n"});
+  // The NIC's own cache keeps a closed pool registered, and its keys valid.
   if (modern || side == Side::kSource) {
-    settings.push_back({"RCACHE_ENABLE", "n"});
     settings.push_back({"REG_METHODS", "direct", /*optional=*/true});
   }
   return settings;

@@ -4,12 +4,14 @@
 
 #include "agent/base/status.h"
 #include "agent/plan/geometry.h"
+#include "agent/runtime/gets.h"
 #include "bench/rig/buffer.h"
 
 namespace kvferry::bench {
 namespace {
 
 constexpr int64_t kMaxRequestsInTurn = 4096;
+constexpr double kRegistrationSeconds = 10;
 
 }  // namespace
 
@@ -124,12 +126,21 @@ absl::StatusOr<Flight> Flow::Start(bool unready, std::optional<int> only_peer) {
   return flight;
 }
 
+int64_t Flow::UnpackedBytes() const {
+  if (link_.path().transport != "rdma") return 0;
+  Stats stats = link_.agent().GetStats();
+  return stats["byte_copy_bytes"] + stats["relayout_bytes"] +
+         stats["cast_bytes"];
+}
+
 absl::StatusOr<Round> Flow::Run() {
+  const int64_t unpacked = UnpackedBytes();
   KVFERRY_ASSIGN_OR_RETURN(const double before, link_.CpuSeconds());
   KVFERRY_ASSIGN_OR_RETURN(Flight flight, Start());
   KVFERRY_ASSIGN_OR_RETURN(Round round, flight.Wait());
   KVFERRY_ASSIGN_OR_RETURN(const double after, link_.CpuSeconds());
   round.cpu_seconds = after - before;
+  round.streamed = UnpackedBytes() > unpacked;
   return round;
 }
 
@@ -151,7 +162,21 @@ absl::StatusOr<double> Flow::Borrow(bool check) {
   return seconds;
 }
 
+// Pulls stream until the NICs have registered both pools, which may be never.
+absl::Status Flow::AwaitGets() {
+  if (link_.path().transport != "rdma" ||
+      prepared_.route.piece_bytes < runtime::kMinGetPieceBytes) {
+    return absl::OkStatus();
+  }
+  for (const double end = Now() + kRegistrationSeconds; Now() < end;) {
+    KVFERRY_ASSIGN_OR_RETURN(const Round round, Run());
+    if (!round.streamed || round.report.mode != "relocate") break;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Flow::WarmUp() {
+  KVFERRY_RETURN_IF_ERROR(AwaitGets());
   for (int64_t i = 0; i < requests_per_peer_; i += workload_.concurrency) {
     KVFERRY_RETURN_IF_ERROR(Run().status());
   }

@@ -44,6 +44,7 @@ struct Round {
   double cpu_seconds = 0;    // Of all the processes.
   int64_t bytes = 0;         // On the wire.
   int64_t tokens = 0;
+  bool streamed = false;  // Over rdma: whether any bytes did not come by gets.
   std::vector<double> latencies;  // Of each pull.
   Report report;                  // Of the last.
 };
@@ -99,6 +100,9 @@ class Flow {
 
  private:
   Flow(const Link& link, Workload workload, Prepared prepared);
+
+  int64_t UnpackedBytes() const;
+  absl::Status AwaitGets();
 
   const Link& link_;
   Workload workload_;

@@ -19,6 +19,13 @@ double Target(const Path& path, int64_t piece) {
   return targets[piece >= 32 << 10 ? 2 : piece >= 4 << 10 ? 1 : 0];
 }
 
+std::string WayOf(const Series& series) {
+  const size_t streamed =
+      std::ranges::count_if(series.rounds, &Round::streamed);
+  if (streamed == 0) return "gets";
+  return streamed == series.rounds.size() ? "stream" : "mixed";
+}
+
 absl::Status Measure(const Settings& settings, const Point& point,
                      const Path& path, Row& row) {
   const Workload& workload = point.workload;
@@ -41,8 +48,9 @@ absl::Status Measure(const Settings& settings, const Point& point,
   const double best = Percentile(series.Each(&Round::seconds), 0);
   row.Add("source", "", prepared.source.Summary())
       .Add("destination", "", prepared.destination.Summary())
-      .Add("outcome", "", series.last().report.mode)
-      .Add("tokens", "", prepared.tokens, kCount)
+      .Add("outcome", "", series.last().report.mode);
+  if (path.transport == "rdma") row.Add("way", "way", WayOf(series));
+  row.Add("tokens", "", prepared.tokens, kCount)
       .Add("concurrency", "", workload.concurrency, kCount)
       .Add("peers", "", point.peers, kCount)
       .Add("rounds", "", rounds, kCount)

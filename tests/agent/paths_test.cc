@@ -4,6 +4,7 @@
 #include <deque>
 #include <filesystem>
 
+#include "agent/runtime/staging_ring.h"
 #include "tests/agent/rig.h"
 
 namespace kvferry::test {
@@ -68,6 +69,14 @@ TEST_P(EveryPath, RandomPoolsArriveExactly) {
       return prefill.GetStats()[held] + decode.GetStats()[held] == 0;
     })) << held;
   }
+}
+
+TEST_P(EveryPath, OnlyRegistrationAllocatesStaging) {
+  const TestPool from(prefill, path.source, kLarge);
+  const TestPool to(decode, path.destination, kLarge);
+  const int64_t allocations = StagingAllocations();
+  Must(to.Pull({from.ComputeAndOffer(kLargeTokens).ticket()}).Wait());
+  EXPECT_EQ(StagingAllocations(), allocations);
 }
 
 TEST_P(EveryPath, NothingIsWrittenAfterACancel) {
@@ -225,6 +234,60 @@ TEST_F(OnGpus, AFailedKernelFailsThePull) {
   }
 }
 
+TEST_F(OnGpus, ASlowMappingHoldsUpNothingElse) {
+  const Offer offer = from.ComputeAndOffer(48);
+  const TestPool streamed(decode, Home::kGpu);
+  std::optional<MapPause> pause(std::in_place);
+  const Transfer cancelled = to.Pull({offer.ticket()}, {.keep = true});
+  MapPause::AwaitCall();
+  const Transfer waiting = to.Pull({offer.ticket()}, {.keep = true});
+  Must(streamed.Pull({offer.ticket()}, {.verify = true, .keep = true}).Wait());
+  cancelled.Cancel();
+  EXPECT_TRUE(absl::IsCancelled(cancelled.Wait().status()));
+  EXPECT_FALSE(waiting.Done());
+  pause.reset();
+  EXPECT_EQ(Must(waiting.Wait()).transport, "cuda-ipc");
+  EXPECT_EQ(to.Contents(), to.Expected(0, 48));
+  EXPECT_EQ(decode.GetStats()["mappings"], 1);
+  offer.Revoke();
+}
+
+TEST_F(OnGpus, APoolThatClosesWhileItIsMappedFailsThePull) {
+  const MapPause pause;
+  const Transfer transfer = to.Pull({from.ComputeAndOffer(48).ticket()});
+  MapPause::AwaitCall();
+  from.pool.Close();
+  EXPECT_TRUE(absl::IsAborted(transfer.Wait().status()));
+  EXPECT_EQ(decode.GetStats()["mappings"], 0);
+}
+
+TEST_F(OnGpus, AMappingOutlivesItsSourceUntilTheKernelsHaveEnded) {
+  Must(to.Pull({from.ComputeAndOffer(48).ticket()}).Wait());
+  std::optional<GpuPause> pause(std::in_place);
+  const Transfer transfer = to.Pull({from.ComputeAndOffer(48).ticket()});
+  GpuPause::AwaitWork();
+  prefill.Close();
+  EXPECT_TRUE(Eventually([&] { return decode.GetStats()["peers"] == 0; }));
+  pause.reset();
+  const absl::Status status = transfer.Wait().status();
+  EXPECT_TRUE(absl::IsUnavailable(status) || absl::IsAborted(status)) << status;
+}
+
+TEST_F(OnGpus, MemoryThatCannotBeSharedStreamsWithAWarningThatSaysWhy) {
+  testing::internal::CaptureStderr();
+  const TestPool unexportable(prefill, Home::kPrivateGpu);
+  {
+    const MapPause failing(/*fail=*/true);
+  }
+  for (const TestPool* source : {&unexportable, &from}) {
+    const Offer offer = source->ComputeAndOffer(48);
+    EXPECT_EQ(Must(to.Pull({offer.ticket()}).Wait()).transport, "shm");
+  }
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::AllOf(HasSubstr("expandable segment"),
+                             HasSubstr("peer access is not supported")));
+}
+
 TEST_F(OnGpus, ABorrowNamesTheGpuThatHoldsThePool) {
   const Offer offer = from.ComputeAndOffer(20);
   const Borrowed loan = Must(decode.Borrow(offer.ticket(), {.model = "model"}));
@@ -243,6 +306,74 @@ TEST_F(OnGpus, ASnapshotGoesThroughStaging) {
   EXPECT_EQ(Must(to.pool.Load({&path, 1}, {to.table})).tokens, 40);
   EXPECT_EQ(to.Contents(), to.Expected(0, 40));
   EXPECT_EQ(std::remove(path.c_str()), 0);
+}
+
+// Six windows of 4 MiB, for one GPU's 16 MiB of staging.
+TEST(Staging, PeersTakeTurnsWhenItRunsOut) {
+  constexpr int kPeers = 6;
+  const Path tcp = {.transports = {"tcp"}};
+  for (const bool gpu_sends : {true, false}) {
+    SCOPED_TRACE(gpu_sends);
+    const Agent crowded = AgentFor(tcp);
+    std::deque<TestPool> on_gpu;
+    std::deque<TestPool> on_host;
+    for (int i = 0; i < kPeers; ++i) {
+      on_gpu.emplace_back(crowded, Home::kGpu, kLarge);
+      on_host.emplace_back(AgentFor(tcp), Home::kHeap, kLarge);
+    }
+    const auto& from = gpu_sends ? on_gpu : on_host;
+    const auto& to = gpu_sends ? on_host : on_gpu;
+    const int64_t allocations = StagingAllocations();
+    std::optional<GpuPause> pause(std::in_place);
+    std::vector<Offer> offers;
+    std::vector<Transfer> transfers;
+    for (int i = 0; i < kPeers; ++i) {
+      offers.push_back(from[i].ComputeAndOffer(1024));
+      transfers.push_back(to[i].Pull({offers[i].ticket()}));
+    }
+    GpuPause::AwaitWork(32);
+    EXPECT_FALSE(transfers.back().WaitFor(absl::Milliseconds(100)));
+    transfers.back().Cancel();
+    pause.reset();
+    EXPECT_TRUE(absl::IsCancelled(transfers.back().Wait().status()));
+    const std::vector expected = to[0].Expected(0, 1024);
+    for (int i = 0; i + 1 < kPeers; ++i) {
+      Must(transfers[i].Wait());
+      EXPECT_TRUE(to[i].Contents() == expected);
+    }
+    for (const Offer& offer : offers) {
+      EXPECT_EQ(offer.Wait(), OfferEnd::kReleased);
+    }
+    EXPECT_EQ(StagingAllocations(), allocations);
+  }
+}
+
+TEST(Staging, NoByteIsLentTwiceAndAllComesBack) {
+  std::vector<std::byte> memory(16 << 10);
+  runtime::StagingRing ring(memory);
+  std::vector<std::span<std::byte>> lent;
+  std::mt19937 random(1);
+  int refusals = 0;
+  for (int step = 0; step < 5000; ++step) {
+    const size_t bytes = 1 + random() % 4096;
+    if (std::byte* const part = ring.Take(bytes)) {
+      ASSERT_LE(part + bytes, memory.data() + memory.size());
+      for (const std::span<std::byte> other : lent) {
+        ASSERT_TRUE(part + bytes <= other.data() ||
+                    other.data() + other.size() <= part);
+      }
+      lent.emplace_back(part, bytes);
+    } else {
+      ++refusals;
+      ASSERT_FALSE(lent.empty());
+      std::swap(lent[random() % lent.size()], lent.back());
+      ring.Return(lent.back().data());
+      lent.pop_back();
+    }
+  }
+  EXPECT_GT(refusals, 1000);
+  for (const std::span<std::byte> part : lent) ring.Return(part.data());
+  EXPECT_EQ(ring.Take(memory.size()), memory.data());
 }
 
 TEST(WithoutRdmaDevices, RdmaIsSkippedQuietlyUnlessItIsRequired) {

@@ -1,14 +1,22 @@
 #include "tests/agent/test_gpu.h"
 
+#include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include <array>
 #include <condition_variable>
+#include <cstdio>
 #include <cstdlib>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <random>
+#include <sstream>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "agent/runtime/devices.h"
@@ -21,19 +29,26 @@ using device::Done;
 
 constexpr size_t kLead = 512;  // Before the bytes that a pool gets.
 
+// An allocation, or another process's.
 struct Block {
-  std::shared_ptr<std::vector<std::byte>> bytes;
-  bool exportable = true;
+  std::byte* host = nullptr;
+  size_t size = 0;
+  std::string handle;  // Empty where it cannot be exported.
 };
 
 struct World {
   std::mutex mutex;
   std::condition_variable changed;
   std::map<const std::byte*, Block> blocks;  // By device address.
+  std::map<const std::byte*, size_t> staging;
+  int64_t staging_allocations = 0;
   std::map<uintptr_t, std::vector<Done>> busy_streams;
   bool paused = false;
   bool failing = false;
   int waiting = 0;
+  bool maps_paused = false;
+  bool maps_failing = false;
+  int maps_waiting = 0;
 };
 
 World& TheWorld() {
@@ -41,18 +56,41 @@ World& TheWorld() {
   return *world;
 }
 
-// Gives the block a new range of addresses that cannot be touched.
-std::shared_ptr<std::byte> MapBlock(const Block& block) {
-  const size_t length = block.bytes->size() + kLead;
-  auto* room = static_cast<std::byte*>(
-      mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+void Require(bool condition, const char* otherwise) {
+  if (condition) return;
+  std::fprintf(stderr, "test GPU: %s\n", otherwise);
+  std::abort();
+}
+
+void RequireOffLoop(const char* otherwise) {
+  std::array<char, 16> name = {};
+  pthread_getname_np(pthread_self(), name.data(), name.size());
+  Require(std::string_view(name.data()) != "kvferry-loop", otherwise);
+}
+
+// Maps a file's bytes, and gives them a range of addresses that cannot be
+// touched.
+std::shared_ptr<std::byte> MapBlock(int fd, size_t size, std::string handle) {
+  void* host = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  void* room = mmap(nullptr, kLead + size, PROT_NONE,
+                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  Require(host != MAP_FAILED && room != MAP_FAILED, "out of memory");
+  std::byte* const start = static_cast<std::byte*>(room) + kLead;
   const std::lock_guard lock(TheWorld().mutex);
-  TheWorld().blocks[room + kLead] = block;
-  return {room + kLead, [room, length](std::byte* start) {
+  TheWorld().blocks[start] = {static_cast<std::byte*>(host), size,
+                              std::move(handle)};
+  return {start, [host, room, size](std::byte* mapped) {
             const std::lock_guard lock(TheWorld().mutex);
-            TheWorld().blocks.erase(start);
-            munmap(room, length);
+            TheWorld().blocks.erase(mapped);
+            munmap(room, kLead + size);
+            munmap(host, size);
           }};
+}
+
+// Tells a file from a later one with the same descriptor.
+uint64_t InodeOf(int fd) {
+  struct stat status = {};
+  return fstat(fd, &status) == 0 ? status.st_ino : 0;
 }
 
 // The block that holds the address, and where it starts.
@@ -61,7 +99,7 @@ std::pair<const std::byte*, Block> FindBlock(const std::byte* address) {
   auto found = TheWorld().blocks.upper_bound(address);
   if (found == TheWorld().blocks.begin()) return {};
   --found;
-  if (address >= found->first + found->second.bytes->size()) return {};
+  if (address >= found->first + found->second.size) return {};
   return *found;
 }
 
@@ -81,11 +119,18 @@ class TestGpu final : public device::Device {
   bool host_accessible() const override { return false; }
 
   std::shared_ptr<std::byte> AllocateStaging(size_t bytes) override {
+    RequireOffLoop("the loop allocates staging");
     auto* buffer =
         static_cast<std::byte*>(std::aligned_alloc(64, (bytes + 63) / 64 * 64));
     const std::lock_guard lock(TheWorld().mutex);
-    staging_[buffer] = bytes;
-    return {buffer, std::free};
+    TheWorld().staging[buffer] = bytes;
+    ++TheWorld().staging_allocations;
+    return {buffer, [](std::byte* freed) {
+              RequireOffLoop("the loop frees staging");
+              const std::lock_guard lock(TheWorld().mutex);
+              TheWorld().staging.erase(freed);
+              std::free(freed);
+            }};
   }
 
   void Submit(std::span<const kernels::Copy> copies, kernels::Stores,
@@ -113,19 +158,19 @@ class TestGpu final : public device::Device {
   };
 
   // A GPU reaches its own memory and staging, and nothing else.
-  bool Translate(std::byte*& address) {
+  static bool Translate(std::byte*& address) {
     if (address == nullptr) return true;
-    if (const auto [start, block] = FindBlock(address); start != nullptr) {
-      address = block.bytes->data() + (address - start);
+    if (std::byte* alias = HostAliasOf(address)) {
+      address = alias;
       return true;
     }
     const std::lock_guard lock(TheWorld().mutex);
-    const auto after = staging_.upper_bound(address);
-    return after != staging_.begin() &&
+    const auto after = TheWorld().staging.upper_bound(address);
+    return after != TheWorld().staging.begin() &&
            address < std::prev(after)->first + std::prev(after)->second;
   }
 
-  std::string Run(std::vector<kernels::Copy>& copies) {
+  static std::string Run(std::vector<kernels::Copy>& copies) {
     for (kernels::Copy& copy : copies) {
       if (!Translate(copy.source.base) || !Translate(copy.destination.base)) {
         return "an illegal memory access";
@@ -157,13 +202,13 @@ class TestGpu final : public device::Device {
   }
 
   std::deque<Submission> queue_;
-  std::map<const std::byte*, size_t> staging_;
   bool stopping_ = false;
   std::thread thread_;
 };
 
 CudaResult<std::unique_ptr<device::Device>> Create(int,
                                                    const device::CudaOptions&) {
+  RequireOffLoop("the loop sets up a GPU");
   return {std::make_unique<TestGpu>()};
 }
 
@@ -174,36 +219,79 @@ CudaResult<std::string> Uuid(int ordinal) {
 
 CudaResult<device::CudaExport> Share(int, const void* pointer) {
   const auto [start, block] = FindBlock(static_cast<const std::byte*>(pointer));
-  if (start == nullptr || !block.exportable) {
-    return {.error = "it is an expandable segment"};
-  }
-  return {{std::to_string(reinterpret_cast<uintptr_t>(start)), start,
-           block.bytes->size()}};
+  if (block.handle.empty()) return {.error = "it is an expandable segment"};
+  return {{block.handle, start, block.size}};
+}
+
+bool MapMayGoOn() {
+  World& world = TheWorld();
+  std::unique_lock lock(world.mutex);
+  ++world.maps_waiting;
+  world.changed.notify_all();
+  world.changed.wait(lock, [&] { return !world.maps_paused; });
+  --world.maps_waiting;
+  return !std::exchange(world.maps_failing, false);
 }
 
 CudaResult<std::shared_ptr<std::byte>> Map(int, std::string_view handle,
                                            uint64_t size) {
-  const auto [start, block] = FindBlock(
-      reinterpret_cast<const std::byte*>(std::stoull(std::string(handle))));
-  if (start == nullptr || size > block.bytes->size()) {
-    return {.error = "an invalid handle"};
-  }
-  return {MapBlock(block)};
+  RequireOffLoop("the loop maps memory");
+  if (!MapMayGoOn()) return {.error = "peer access is not supported"};
+  std::string path;
+  uint64_t inode = 0;
+  uint64_t bytes = 0;
+  std::istringstream(std::string(handle)) >> path >> inode >> bytes;
+  const int fd = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  if (fd < 0) return {.error = "an invalid handle"};
+  std::shared_ptr<std::byte> mapped;
+  if (InodeOf(fd) == inode && size <= bytes) mapped = MapBlock(fd, bytes, "");
+  close(fd);
+  if (mapped == nullptr) return {.error = "an invalid handle"};
+  return {{mapped.get(), [mapped](std::byte*) mutable {
+             RequireOffLoop("the loop unmaps memory");
+             mapped.reset();
+           }}};
 }
+
+CudaResult<std::string> Pci(int) { return {.error = "it is on no bus"}; }
 
 }  // namespace
 
 void InstallTestGpu() {
   static std::once_flag once;
-  std::call_once(once,
-                 [] { runtime::Gpus::Get() = {Create, Uuid, Share, Map}; });
+  std::call_once(once, [] {
+    runtime::Gpus& gpus = runtime::Gpus::Get();
+    gpus.create = Create;
+    gpus.uuid = Uuid;
+    gpus.share = Share;
+    gpus.map = Map;
+    gpus.pci = Pci;
+  });
 }
 
 GpuMemory AllocateOnGpu(size_t bytes, bool exportable) {
-  const Block block{std::make_shared<std::vector<std::byte>>(kLead + bytes),
-                    exportable};
-  const std::shared_ptr<std::byte> start = MapBlock(block);
-  return {start.get() + kLead, block.bytes->data() + kLead, start};
+  const size_t size = kLead + bytes;
+  const int fd = memfd_create("test-gpu", MFD_CLOEXEC);
+  Require(ftruncate(fd, static_cast<off_t>(size)) == 0, "out of descriptors");
+  std::ostringstream handle;
+  if (exportable) {
+    handle << "/proc/" << getpid() << "/fd/" << fd << ' ' << InodeOf(fd) << ' '
+           << size;
+  }
+  const std::shared_ptr<std::byte> start = MapBlock(fd, size, handle.str());
+  return {start.get() + kLead,
+          HostAliasOf(start.get()) + kLead,
+          {start.get(), [start, fd](const void*) { close(fd); }}};
+}
+
+std::byte* HostAliasOf(const std::byte* device) {
+  const auto [start, block] = FindBlock(device);
+  return start == nullptr ? nullptr : block.host + (device - start);
+}
+
+int64_t StagingAllocations() {
+  const std::lock_guard lock(TheWorld().mutex);
+  return TheWorld().staging_allocations;
 }
 
 TestStream::TestStream() {
@@ -233,9 +321,27 @@ GpuPause::~GpuPause() {
   TheWorld().changed.notify_all();
 }
 
-void GpuPause::AwaitWork() {
+void GpuPause::AwaitWork(int submissions) {
   std::unique_lock lock(TheWorld().mutex);
-  TheWorld().changed.wait(lock, [] { return TheWorld().waiting > 0; });
+  TheWorld().changed.wait(lock,
+                          [&] { return TheWorld().waiting >= submissions; });
+}
+
+MapPause::MapPause(bool fail) {
+  const std::lock_guard lock(TheWorld().mutex);
+  TheWorld().maps_paused = true;
+  TheWorld().maps_failing = fail;
+}
+
+MapPause::~MapPause() {
+  const std::lock_guard lock(TheWorld().mutex);
+  TheWorld().maps_paused = false;
+  TheWorld().changed.notify_all();
+}
+
+void MapPause::AwaitCall() {
+  std::unique_lock lock(TheWorld().mutex);
+  TheWorld().changed.wait(lock, [] { return TheWorld().maps_waiting > 0; });
 }
 
 }  // namespace kvferry::test

@@ -1,5 +1,7 @@
 // Stands in for CUDA. Its memory faults when the host touches it, and its work
-// ends late and out of order.
+// ends late and out of order. Its IPC works between processes. It aborts where
+// an agent's loop allocates, frees, maps or unmaps, since in CUDA each of those
+// may wait for the whole GPU.
 #ifndef KVFERRY_TESTS_AGENT_TEST_GPU_H_
 #define KVFERRY_TESTS_AGENT_TEST_GPU_H_
 
@@ -21,6 +23,12 @@ struct GpuMemory {
 // It starts inside a larger allocation, and off a page, as PyTorch's does.
 GpuMemory AllocateOnGpu(size_t bytes, bool exportable = true);
 
+// Where the test reaches the byte at a device address. Null for any other.
+std::byte* HostAliasOf(const std::byte* device);
+
+// How often this process has allocated staging.
+int64_t StagingAllocations();
+
 // A stream whose earlier work lasts until Finish.
 class TestStream {
  public:
@@ -37,8 +45,18 @@ class GpuPause {
   explicit GpuPause(bool fail = false);
   ~GpuPause();
 
-  // Blocks until some work is waiting.
-  static void AwaitWork();
+  // Blocks until this many submissions are waiting.
+  static void AwaitWork(int submissions = 1);
+};
+
+// While it lives, mapping another process's memory waits; with `fail`, it then
+// ends in an error.
+class MapPause {
+ public:
+  explicit MapPause(bool fail = false);
+  ~MapPause();
+
+  static void AwaitCall();
 };
 
 }  // namespace kvferry::test

@@ -144,11 +144,12 @@ def test_tls_admits_only_its_own(tmp_path):
 
 
 @pytest.mark.parametrize("transport", ["cuda-ipc", "shm", "tcp"])
-def test_gpu_memory(transport):
+def test_gpu_memory(transport, monkeypatch):
     arguments = "--piece", "4KiB", "--memory", "cuda", "--transport", transport
     if not Path("/dev/nvidiactl").exists():
-        done = subprocess.run([PROGRAM, "bench", *arguments], capture_output=True, text=True)
-        assert done.returncode != 0
-        assert "cannot use GPU memory" in done.stderr
-        pytest.skip("there is no GPU, which the command says")
+        assert "cannot use GPU memory" in error_of("bench", *arguments, status=1)
+        stand_in = Path(PROGRAM).parents[1] / "stand-in/bin/kvferry"
+        if not stand_in.exists():
+            pytest.skip("there is no GPU, and the target stand_in has not been built")
+        monkeypatch.setattr("command.PROGRAM", stand_in)
     assert columns(bench(*arguments), "memory", "wire_bytes") == [("cuda", 2 << 20)]

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "absl/strings/escaping.h"
 #include "agent/base/status.h"
 #include "google/protobuf/text_format.h"
@@ -30,6 +32,38 @@ TEST(V1, MessagesKeepTheirMeaning) {
         google::protobuf::TextFormat::ParseFromString(record[0], &meant));
     EXPECT_EQ(absl::BytesToHexString(meant.SerializeAsString()), record.at(1))
         << record[0];
+  }
+}
+
+void ListFields(const google::protobuf::Message& message,
+                std::set<const google::protobuf::FieldDescriptor*>& seen) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const auto* field : fields) {
+    seen.insert(field);
+    if (field->message_type() == nullptr) continue;
+    ListFields(field->is_repeated()
+                   ? reflection.GetRepeatedMessage(message, field, 0)
+                   : reflection.GetMessage(message, field),
+               seen);
+  }
+}
+
+TEST(V1, EveryFieldOfAFrameIsRecorded) {
+  std::set<const google::protobuf::FieldDescriptor*> seen;
+  for (const auto& record : ReadRecords("messages")) {
+    v1::Frame frame;
+    ASSERT_TRUE(frame.ParseFromString(absl::HexStringToBytes(record.at(1))));
+    ListFields(frame, seen);
+  }
+  std::set types = {v1::Frame::descriptor()};
+  for (const auto* field : seen) types.insert(field->message_type());
+  types.erase(nullptr);
+  for (const google::protobuf::Descriptor* type : types) {
+    for (int i = 0; i < type->field_count(); ++i) {
+      EXPECT_TRUE(seen.contains(type->field(i))) << type->field(i)->full_name();
+    }
   }
 }
 

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <cctype>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -232,6 +234,12 @@ void RunTests(int ordinal) {
   printf("CUDA device %d, %s\n", ordinal, uuid.c_str());
   Require(uuid.size() == 40 && uuid.starts_with("GPU-") && uuid[12] == '-',
           uuid);
+  // CUDA's own spelling may be in capitals, which sysfs does not use.
+  const std::string pci = Value(device::CudaPciAddress(ordinal));
+  std::array<char, 32> expected = {};
+  Ok(cudaDeviceGetPCIBusId(expected.data(), expected.size(), ordinal));
+  for (char& c : expected) c = static_cast<char>(tolower(c));
+  Require(pci == expected.data(), pci + " is not " + expected.data());
   const std::pair<const char*, void (*)(int)> tests[] = {
       {"kernels", KernelsMatchTheOracle},
       {"backlog", TheDestructorWaitsForABacklog},

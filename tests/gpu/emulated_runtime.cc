@@ -1,6 +1,7 @@
 // A model of the CUDA runtime's documented behaviour, with two GPUs. Streams
 // run late and on other threads, and the kernel's own code runs on the CPU. It
-// aborts on the default stream, and on a launch from the wrong GPU's context.
+// aborts on the default stream, on a launch from the wrong GPU's context, and
+// on an event that is made while an engine captures a graph.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <fcntl.h>
@@ -10,6 +11,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <functional>
 #include <future>
@@ -50,6 +52,7 @@ struct Allocation {
 std::mutex mutex;  // Guards `allocations`, and all streams and events.
 std::map<uintptr_t, Allocation> allocations;
 std::atomic<bool> capture_intact = false;
+std::atomic<bool> capture_under_way = false;
 thread_local intptr_t context = 0;  // The device's ordinal plus one, or zero.
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
@@ -161,6 +164,12 @@ cudaError_t cudaSetDevice(int device) { return Give(&context, device + 1); }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   memset(&properties->uuid, 0xa0 + device, sizeof properties->uuid);
+  properties->pciBusID = 0x1a + device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* text, int size, int device) {
+  snprintf(text, size, "0000:%s:00.0", device == 0 ? "1A" : "1B");
   return cudaSuccess;
 }
 
@@ -245,6 +254,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   Require((flags & cudaEventBlockingSync) != 0,
           "waiting for an event would spin");
+  Require(!capture_under_way, "an event was made on the hot path");
   return Give(event, new CUevent_st);
 }
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
@@ -264,7 +274,7 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   return Give(mode, std::exchange(capture_mode, *mode));
 }
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
-  capture_intact = true;
+  capture_intact = capture_under_way = true;
   return Give(&stream->capturing, true);
 }
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
@@ -273,7 +283,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
                                         : cudaStreamCaptureStatusNone);
 }
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t*) {
-  stream->capturing = false;
+  capture_under_way = stream->capturing = false;
   return capture_intact ? cudaSuccess : cudaErrorStreamCaptureInvalidated;
 }
 cudaError_t cudaGraphDestroy(cudaGraph_t) { return cudaSuccess; }

@@ -79,6 +79,7 @@ inline int ServePrefill() {
   const Pool& handle = pool.pool;
   pool.Compute(kTokens);
   std::optional<Offer> offer;
+  std::optional<TestPool> other;
   for (std::string command; std::cin >> command; std::cout << '\n'
                                                            << std::flush) {
     int number = 0;
@@ -88,6 +89,10 @@ inline int ServePrefill() {
                                  .tokens = kTokens,
                                  .lease = absl::Minutes(10),
                                  .ready_layers = number}));
+      std::cout << offer->ticket();
+    } else if (command == "other") {
+      other.emplace(agent, Home::kHeap, Spec{.shape = {2, 2, 1, 16, 4, 256}});
+      offer = other->ComputeAndOffer(1);
       std::cout << offer->ticket();
     } else if (command == "revoke" && offer) {
       offer->Revoke();

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <ucp/api/ucp.h>
 
+#include <cstdio>
 #include <filesystem>
 
 #include "tests/rdma/prefill.h"
@@ -112,6 +113,18 @@ TEST_F(Verbs, AllElseStreams) {
   EXPECT_EQ(log.Count("GPUDirect"), 1);
 }
 
+TEST_F(Verbs, AGpuWithoutGpuDirectStreamsToEitherKindOfPool) {
+  const Spec spec = {.shape = {2, 2, 9, 16, 4, 256}};
+  const TestPool from(AgentFor({.transports = {"rdma"}}), Home::kGpu, spec);
+  for (const Home home : {Home::kHeap, Home::kGpu}) {
+    const TestPool pool(decode, home, spec);
+    const Offer offer = from.ComputeAndOffer(100);
+    EXPECT_EQ(Must(pool.Pull({offer.ticket()}).Wait()).transport, "rdma");
+    EXPECT_TRUE(pool.Contents() == pool.Expected(0, 100));
+    EXPECT_EQ(offer.Wait(), OfferEnd::kReleased);
+  }
+}
+
 TEST_F(Verbs, NothingIsWrittenAfterACancel) {
   const Transfer transfer = StartGets(/*ready_layers=*/1);
   transfer.Cancel();
@@ -176,12 +189,43 @@ TEST_F(Verbs, ClosingThePullerWaitsForItsGets) {
   EXPECT_EQ(PinnedKib(getpid()), 0);
 }
 
-TEST_F(Verbs, ClosingTheSourcesPoolUnderGetsDeregistersIt) {
+TEST_F(Verbs, ClosingTheSourcesPoolUnderGetsDeregistersItAndSparesTheLink) {
+  const std::string other = prefill.Tell("other");
+  Must(to.Pull({other}, {.verify = true, .keep = true}).Wait());
   const Transfer transfer = StartGets();
+  const int64_t negotiations = decode.GetStats()["negotiations"];
   const int64_t before = PinnedKib(prefill.pid());
   prefill.Tell("close");
   EXPECT_LE(PinnedKib(prefill.pid()), before - kPoolKib * 3 / 4);
-  EXPECT_FALSE(transfer.Wait().ok());
+  const absl::Status status = transfer.Wait().status();
+  EXPECT_TRUE(absl::IsAborted(status)) << status;
+  // A new session would have to negotiate again.
+  Must(to.Pull({other}, {.verify = true}).Wait());
+  EXPECT_EQ(decode.GetStats()["negotiations"], negotiations);
+}
+
+TEST_F(Verbs, ASilentPullerCannotKeepASourcesPoolRegistered) {
+  AwaitGets(to);
+  const int64_t before = PinnedKib(prefill.pid());
+  const Cut cut;
+  prefill.Tell("close");
+  EXPECT_LE(PinnedKib(prefill.pid()), before - kPoolKib * 3 / 4);
+}
+
+TEST_F(Verbs, PeersThatLeaveTakeTheirLinksMemoryWithThem) {
+  std::vector<int64_t> pinned;
+  for (int peer = 0; peer < 4; ++peer) {
+    // Links are destroyed and opened in order, so the last one's is gone then.
+    ASSERT_TRUE(Eventually([&] { return decode.GetStats()["peers"] == 0; }));
+    const TestPool from(AgentFor({.transports = {"rdma"}}), Home::kHeap,
+                        {.shape = {2, 2, 1, 16, 4, 256}});
+    const Offer offer = from.ComputeAndOffer(1);
+    Must(to.Pull({offer.ticket()}, {.verify = true}).Wait());
+    offer.Wait();
+    pinned.push_back(PinnedKib(getpid()));
+  }
+  EXPECT_LT(pinned.back() - pinned.front(), 1 << 10)
+      << testing::PrintToString(pinned);
 }
 
 TEST_F(Verbs, APoolPastTheMemlockLimitStreamsWithOneWarning) {
@@ -260,6 +304,32 @@ TEST_F(TwoRails, CarryGets) {
   constexpr int64_t kPackets = kPoolKib / 4;
   EXPECT_GT(PacketsFor("rxe0") - before[0], kPackets / 4);
   EXPECT_GT(PacketsFor("rxe1") - before[1], kPackets / 4);
+}
+
+// The table of `kvferry bench`, which checks every byte that it pulls.
+std::string Bench(const std::string& program, const std::string& options) {
+  setenv("UCX_NET_DEVICES", "all", 1);
+  const std::string command =
+      "'" KVFERRY_BUILD_DIR "/" + program +
+      "' bench --transport rdma --size 1MiB --rounds 2 " + options;
+  FILE* output = popen(command.c_str(), "r");
+  std::string table;
+  for (int c = 0; (c = std::fgetc(output)) != EOF;)
+    table += static_cast<char>(c);
+  EXPECT_EQ(pclose(output), 0);
+  std::cout << table;
+  return table;
+}
+
+TEST(Bench, SaysWhichWayHostPagesCame) {
+  EXPECT_THAT(Bench("bin/kvferry", "--piece 256,32KiB"),
+              testing::AllOf(testing::ContainsRegex("256 B pieces +stream"),
+                             testing::ContainsRegex("32 KiB pieces +gets")));
+}
+
+TEST(Bench, TakesGpuMemory) {
+  EXPECT_THAT(Bench("stand-in/bin/kvferry", "--piece 4KiB --memory cuda"),
+              testing::ContainsRegex("4 KiB pieces +stream"));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 import contextlib
 
 import kvferry
+from support import gpu
 from support.memory import Spec
 from support.ranks import Destination, Source
 from support.relay import Relay
@@ -29,7 +30,8 @@ class Cluster(contextlib.ExitStack):
         return worker
 
     def agent(self, worker=None, **options):
-        options.setdefault("transports", [self.transport])
+        ipc = ["cuda-ipc"] if self.path == "mapped" and gpu.SIDES else []
+        options.setdefault("transports", [*ipc, self.transport])
         if worker is None:
             return self.enter_context(kvferry.Agent(**options))
         return worker.call(kvferry.Agent, **options)
@@ -47,9 +49,11 @@ class Cluster(contextlib.ExitStack):
 
     def source(self, *specs, agent=None, **options):
         options.setdefault("shared", self.path == "mapped")
+        options.setdefault("on_gpu", "source" in gpu.SIDES)
         return _make(Source, agent or self.prefill_agent(), specs, options)
 
     def destination(self, *specs, agent=None, **options):
+        options.setdefault("on_gpu", "destination" in gpu.SIDES)
         return _make(Destination, agent or self.agent(), specs, options)
 
     def pair(self, *specs):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import kvferry
-from support import oracle
+from support import gpu, oracle
 from support.memory import NAN, SENTINEL
 from support.workers import DEADLINE, Resident
 
@@ -37,10 +37,14 @@ def _registered_scales(spec, part):
 class Rank(Resident):
     """A pool made of the parts of all `specs`, each spec in a buffer of its own."""
 
-    def __init__(self, agent, specs, *, model=MODEL, shared=False, fill=SENTINEL, buffers=None):
+    def __init__(
+        self, agent, specs, *, model=MODEL, shared=False, on_gpu=False, fill=SENTINEL, buffers=None
+    ):
         self.agent = agent
         self.specs = tuple(specs)
         self.buffers = buffers or [spec.allocate(shared) for spec in specs]
+        if on_gpu:
+            self.buffers = [gpu.allocate(len(buffer)) for buffer in self.buffers]
         if fill is not None:
             self.fill(fill)
         self.parts, shard, dtype, scales = {}, {}, {}, {}
@@ -57,7 +61,7 @@ class Rank(Resident):
                     scales[part] = _registered_scales(spec, part)
         self.pool = agent.register(
             model=model,
-            parts=self.parts,
+            parts=gpu.device_arrays(self.parts) if on_gpu else self.parts,
             shard=shard,
             rank=specs[0].rank,
             ranks=specs[0].ranks,
