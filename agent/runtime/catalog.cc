@@ -1,5 +1,7 @@
 #include "agent/runtime/catalog.h"
 
+#include <algorithm>
+
 #include "agent/base/status.h"
 #include "agent/plan/description.h"
 #include "agent/runtime/registration.h"
@@ -226,6 +228,24 @@ void Catalog::MappingFor(uint32_t pool, const core::Pool& destination,
   }
   granted(reply, one_sided_->Import(pool, *remote->second.geometry, destination,
                                     reply.grant()));
+}
+
+void Catalog::ForEachPlan(
+    absl::FunctionRef<void(uint32_t, uint32_t, const absl::StatusOr<Terms>&)>
+        visit) const {
+  for (const auto& [pair, negotiation] : negotiations_) {
+    if (negotiation.result && pair.second != kNoPool) {
+      visit(pair.first, pair.second, *negotiation.result);
+    }
+  }
+}
+
+bool Catalog::mapped(uint32_t pool) const {
+  const auto remote = remotes_.find(pool);
+  return remote != remotes_.end() &&
+         std::ranges::any_of(remote->second.by_reader, [](const auto& entry) {
+           return entry.second->counted.has_value();
+         });
 }
 
 void Catalog::ForgetDestination(uint32_t destination) {

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "agent/core/pull.h"
 #include "agent/runtime/handshake.h"
 #include "agent/runtime/one_sided.h"
@@ -59,6 +60,12 @@ class Catalog {
   void MappingFor(uint32_t pool, const core::Pool& destination,
                   const v1::Open& open, const v1::Reply& reply,
                   Granted granted);
+
+  // The settled negotiations of pulls.
+  void ForEachPlan(absl::FunctionRef<void(uint32_t source, uint32_t destination,
+                                          const absl::StatusOr<Terms>&)>
+                       visit) const;
+  bool mapped(uint32_t pool) const;
 
   void ForgetDestination(uint32_t destination);
   void Clear();

@@ -39,7 +39,7 @@ transport::Link& Downstream::link() const {
 
 bool Downstream::GrantGets(const core::Pool& pool, const v1::Open& open,
                            v1::Grant& grant) {
-  if (!rdma_ || ucx_ == nullptr) return false;
+  if (kind_ != transport::Kind::kRdma) return false;
   auto reader = runtime::GrantGets(pool, *ucx_, open, grant);
   if (reader == nullptr) return false;
   read_pools_[pool.id()] = std::move(reader);
@@ -73,7 +73,7 @@ void Downstream::OnFrame(const v1::Frame& frame, transport::Link& from) {
     read_pools_.erase(request.offer().pool());
   } else if (request.has_ping()) {
     Send(from, core::ReplyOf(request.id(), absl::OkStatus()));
-  } else if (request.has_fetch() && !streams_) {
+  } else if (request.has_fetch() && kind_ == transport::Kind::kCudaIpc) {
     Send(from,
          core::ReplyOf(
              request.id(),
@@ -146,8 +146,7 @@ void Downstream::AnswerAttach(const v1::Request& request, transport::Kind kind,
   if (ucx_ != nullptr) status = ucx_->Connect(EndpointOf(request.attach()));
   v1::Reply reply = core::ReplyOf(request.id(), status);
   if (status.ok()) {
-    streams_ = kind != transport::Kind::kCudaIpc;
-    rdma_ = kind == transport::Kind::kRdma;
+    kind_ = kind;
     attached_ = true;
     handlers_.attached(link().flow());
     *reply.mutable_attach() =
@@ -167,6 +166,7 @@ void Downstream::Send(transport::Link& link, v1::Reply reply) {
 
 void Downstream::DropLink() {
   attached_ = false;
+  kind_ = transport::Kind::kGrpc;
   ucx_.reset();
   ucx_inlet_.reset();
 }

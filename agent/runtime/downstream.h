@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "agent/core/pool.h"
 #include "agent/runtime/inlet.h"
@@ -29,6 +30,9 @@ class Downstream {
 
   // Where chunks go.
   transport::Link& link() const;
+  // It is grpc until a transport is attached.
+  transport::Kind kind() const { return kind_; }
+  std::optional<Ip> peer() const { return channel_->peer(); }
   // Whether the puller can read the pool by gets. It may add to the grant.
   bool GrantGets(const core::Pool& pool, const v1::Open& open,
                  v1::Grant& grant);
@@ -52,8 +56,7 @@ class Downstream {
   Loop::Timer handshake_deadline_;
   bool greeted_ = false;
   bool attached_ = false;
-  bool streams_ = true;
-  bool rdma_ = false;
+  transport::Kind kind_ = transport::Kind::kGrpc;
   bool in_use_ = false;  // A request has come that is not part of setting up.
   Inlet channel_inlet_;
   std::unique_ptr<control::Channel> channel_;

@@ -283,4 +283,11 @@ void Pulling::CancelPool(uint32_t pool) {
   }
 }
 
+void Pulling::ForEach(
+    absl::FunctionRef<bool(uint64_t id, const core::Pull&)> visit) const {
+  for (const auto& [id, run] : runs_) {
+    if (!visit(id, run->pull())) return;
+  }
+}
+
 }  // namespace kvferry::runtime

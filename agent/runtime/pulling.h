@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "agent/core/pull.h"
 #include "agent/runtime/errands.h"
 
@@ -29,6 +30,10 @@ class Pulling {
   void OnPagesFree(uint64_t id, const absl::Status& status);
   void Cancel(uint64_t id);
   void CancelPool(uint32_t pool);
+
+  // In order of id, until `visit` gives false.
+  void ForEach(
+      absl::FunctionRef<bool(uint64_t id, const core::Pull&)> visit) const;
 
  private:
   class Run;
