@@ -10,6 +10,8 @@
 #include <memory>
 
 #include "agent/base/status.h"
+#include "bench/pools/catalog.h"
+#include "bench/pools/memory.h"
 #include "bench/rig/worker.h"
 #include "bench/suites/sweep.h"
 #include "bench/text.h"
@@ -286,6 +288,13 @@ Examples:
             &a->connect}},
       .run = [a] { return Run(*a); }};
   a->security.AddOptions(command.options);
+  command.Suggest("SUITE",
+                  {"transfer", "convert", "pages", "scale", "submit", "latency",
+                   "overlap", "borrow", "outcomes", "control", "all"});
+  command.Suggest("--model", bench::ModelNames());
+  command.Suggest("--layout", bench::LayoutNames());
+  command.Suggest("--memory", bench::MemoryKindNames());
+  command.Suggest("--transport", {"shm", "cuda-ipc", "rdma", "tcp", "grpc"});
   return command;
 }
 

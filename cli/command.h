@@ -31,6 +31,10 @@ struct Option {
       target;
   bool required = false;
   std::string implied;  // If not empty, the value where none follows.
+  // What a shell offers as the value. It offers files too where `files` is set,
+  // or where the help calls the value FILE or PATH. Neither limits the value.
+  std::vector<std::string> choices;
+  bool files = false;
 };
 
 struct Command {
@@ -41,6 +45,16 @@ struct Command {
   // Owns the options' targets, and gives the exit status. An error is printed:
   // kInvalidArgument and kNotFound exit with kBadInput, others with kFailure.
   std::function<absl::StatusOr<int>()> run;
+
+  // Sets what a shell offers for the option of that name.
+  void Suggest(const std::string& option_name,
+               const std::vector<std::string>& choices, bool files = false) {
+    for (Option& option : options) {
+      if (option.name != option_name) continue;
+      option.choices = choices;
+      option.files = files;
+    }
+  }
 };
 
 // Defining one of these, outside any function, adds its command to the program.

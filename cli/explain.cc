@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "agent/base/status.h"
 #include "agent/plan/geometry.h"
+#include "bench/pools/catalog.h"
 #include "bench/pools/route.h"
 #include "bench/text.h"
 #include "cli/command.h"
@@ -163,7 +164,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
 
 Command ExplainCommand() {
   const auto a = std::make_shared<Arguments>();
-  return {
+  Command command{
       .name = "explain",
       .summary = "Show what would happen between two pools, and why",
       .footer =
@@ -185,6 +186,11 @@ Examples:
                    "Ask to read the source in place, not to pull", &a->borrow},
                   {"--json", "", "Print JSON", &a->json}},
       .run = [a] { return Run(*a); }};
+  std::vector<std::string> presets = bench::ModelNames();
+  for (const std::string& name : bench::LayoutNames()) presets.push_back(name);
+  command.Suggest("SOURCE", presets, /*files=*/true);
+  command.Suggest("DESTINATION", presets, /*files=*/true);
+  return command;
 }
 
 const Subcommand kExplain(ExplainCommand);

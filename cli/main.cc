@@ -11,6 +11,7 @@
 #include "agent/base/status.h"
 #include "bench/text.h"
 #include "cli/command.h"
+#include "cli/completion.h"
 
 namespace kvferry::cli {
 namespace {
@@ -77,12 +78,18 @@ absl::Status Unexpected(const CLI::App& app, const std::string& word) {
 }
 
 absl::StatusOr<int> Run(int argc, char** argv) {
+  const std::vector<Command> commands = Commands();
+  // Half-typed words must not meet the parser.
+  if (argc > 1 && argv[1] == kCompleteCommand) {
+    std::cout << Complete(commands,
+                          std::vector<std::string>(argv + 2, argv + argc));
+    return kSuccess;
+  }
   CLI::App app("Moves LLM KV caches from prefill to decode workers.",
                "kvferry");
   app.set_version_flag("--version", "kvferry " KVFERRY_VERSION);
   app.require_subcommand(0, 1);
   app.footer("Start with `kvferry demo`. Each command has its own --help.");
-  const std::vector<Command> commands = Commands();
   for (const Command& command : commands) Add(app, command);
   try {
     app.parse(argc, argv);

@@ -1,3 +1,3 @@
 add_executable(example_transfer transfer.cc)
-target_link_libraries(example_transfer PRIVATE kvferry_agent)
+target_link_libraries(example_transfer PRIVATE kvferry::kvferry)
 add_test(NAME Example.Transfer COMMAND example_transfer)

@@ -27,6 +27,7 @@ add_subdirectory(agent)
 add_subdirectory(rdma)
 
 add_subdirectory(cli)
+add_subdirectory(packages)
 
 add_subdirectory(core)
 add_subdirectory(fuzz)

@@ -89,19 +89,21 @@ need_requirements() {
   done
 }
 
+# Warnings are errors only with the compiler that CI uses, so that a newer one
+# cannot stop a user's first build.
+warnings_are_errors() {
+  if [[ $(${CXX:-c++} --version) == *"(Debian 12."* ]]; then echo ON; else echo OFF; fi
+}
+
 # Makes sure that $build is configured with these -DNAME=VALUE settings. Others
 # keep their values, so that switching between verbs rebuilds nothing.
 configure() {
   local cache=$build/CMakeCache.txt setting
   if ! grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$cache" ||
     [[ ! -e $build/build.ninja ]]; then
-    # Warnings are errors only with the compiler that CI uses, so that a newer
-    # one cannot stop a user's first build.
-    local werror=OFF
-    if [[ $(${CXX:-c++} --version) == *"(Debian 12."* ]]; then werror=ON; fi
     say "configuring $build"
     cmake --fresh -S "$root" -B "$build" -G Ninja --log-level=WARNING \
-      -DCMAKE_BUILD_TYPE=Release -DKVFERRY_WERROR=$werror \
+      -DCMAKE_BUILD_TYPE=Release -DKVFERRY_WERROR="$(warnings_are_errors)" \
       -DKVFERRY_TESTS=OFF -DKVFERRY_PYTHON=OFF "$@"
     return
   fi

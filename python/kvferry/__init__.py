@@ -4,7 +4,12 @@ Each process makes one `Agent` and registers its KV memory as a `Pool`. Prefill
 offers a request's pages and passes the ticket on; decode pulls them.
 """
 
-from kvferry import _core, hurray
+from _kvferry_native import ucx as _ucx
+
+with _ucx.chosen():
+    from kvferry import _core
+
+from kvferry import hurray
 from kvferry._agent import Agent, Limits, Tls
 from kvferry._arrays import allocate
 from kvferry._borrow import Borrowed

@@ -1,15 +1,18 @@
 """The package as others import it."""
 
 import ast
+import os
 import pickle
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from nanobind.stubgen import StubGen
 
 import kvferry
-from support.programs import ROOT, run_quietly
+from support.programs import ROOT, python, run_quietly
 
 USE_TORCH = """
     import torch
@@ -98,6 +101,38 @@ def test_the_stubs_match_the_module():
 def test_the_version_is_the_projects():
     declared = re.search(r"project\(kvferry VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())
     assert kvferry.__version__ == declared[1]
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [("sytsem", "'sytsem', but it must be auto, system, bundled"), ("Bundled", "only a wheel")],
+)
+def test_a_ucx_that_this_build_cannot_use_fails_the_import(setting, words):
+    result = python("-c", "import kvferry", env={**os.environ, "KVFERRY_UCX": setting})
+    assert result.returncode == 1
+    assert words in result.stderr.splitlines()[-1]
+
+
+def failed_configure(folder, *options, **variables):
+    command = [shutil.which("cmake"), "-S", ROOT, "-B", folder, *options]
+    done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **variables})
+    assert done.returncode == 1
+    return done.stderr
+
+
+def test_a_build_names_all_the_packages_that_are_missing(tmp_path):
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("hwy", "Python")]
+    error = failed_configure(
+        tmp_path, "-DKVFERRY_PYTHON=ON", *hidden, PKG_CONFIG_LIBDIR=tmp_path, PKG_CONFIG_PATH=""
+    )
+    named = set(re.search("apt-get install (.*)", error)[1].split())
+    assert named >= {"libucx-dev", "libgrpc++-dev", "libhwy-dev", "python3-dev"}
+    assert "libabsl-dev" not in named
+
+
+def test_a_build_names_the_compiler_if_that_is_missing(tmp_path, monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
+    assert "apt-get install g++" in failed_configure(tmp_path, PATH="")
 
 
 def test_errors_survive_pickling():

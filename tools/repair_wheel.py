@@ -1,0 +1,170 @@
+"""Turns a wheel that needs this machine's libraries into one that carries them.
+
+auditwheel copies the libraries in. This then makes the bundled UCX replaceable, as
+python/_kvferry_native/ucx.py describes, and adds everyone's licences.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+UCP = "libucp.kvferry.so"
+# UCX looks for modules whose names end as libucs's does. With this ending it finds
+# none of the system's, which belong to another copy.
+UCS = "libucs.kvferry.so"
+COMMON_LICENCES = Path("/usr/share/common-licenses")
+
+
+class Licence(NamedTuple):
+    name: str
+    version: str
+    text: bytes
+
+
+def run(*command: str | Path) -> str:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def only(folder: Path, pattern: str) -> Path:
+    (path,) = folder.glob(pattern)
+    return path
+
+
+def make_ucx_replaceable(tree: Path) -> None:
+    libraries, native = tree / "kvferry.libs", tree / "_kvferry_native"
+    renames = []
+    for pattern, name in ("libucp-*", UCP), ("libucs-*", UCS):
+        old = only(libraries, pattern)
+        run("patchelf", "--set-soname", name, old.rename(libraries / name))
+        renames += ["--replace-needed", old.name, name]
+    for library in libraries.glob("libuc[pt][-.]*"):
+        run("patchelf", *renames, library)
+
+    for binary in native / "bin/kvferry", only(tree, "kvferry/_core.*.so"):
+        # They reach the rest of UCX through libucp, whichever that is.
+        for needed in run("patchelf", "--print-needed", binary).split():
+            if re.match(r"libuc[mst]-", needed):
+                run("patchelf", "--remove-needed", needed, binary)
+        run("patchelf", *renames, binary)
+        # This makes auditwheel's RPATH a RUNPATH, which LD_LIBRARY_PATH comes before.
+        search = f"$ORIGIN/{os.path.relpath(libraries, binary.parent)}"
+        run("patchelf", "--set-rpath", search, binary)
+
+    adapter = native / "system" / UCP
+    adapter.parent.mkdir()
+    link = ["-shared", "-nostdlib", f"-Wl,-soname,{UCP},-z,noexecstack", "-o", str(adapter)]
+    run("cc", *link, "-x", "c", os.devnull)
+    run("patchelf", "--add-needed", "libucp.so.0", adapter)
+    (native / "ucx-version.txt").write_text(run("pkg-config", "--modversion", "ucx"))
+
+
+def owner(pattern: str) -> str | None:
+    """The Debian package that installed a file."""
+    found = subprocess.run(["dpkg-query", "--search", pattern], capture_output=True, text=True)
+    return re.split("[:,]", found.stdout)[0] or None
+
+
+def debian_licence(package: str) -> Licence:
+    version = run("dpkg-query", "--show", "--showformat=${Version}\n", package).split()[0]
+    return Licence(package, version, Path("/usr/share/doc", package, "copyright").read_bytes())
+
+
+def cuda_licence(build: Path) -> Iterator[Licence]:
+    cache = dict(re.findall(r"^(\w+):\w+=(.*)$", (build / "CMakeCache.txt").read_text(), re.M))
+    if cache["KVFERRY_CUDA"].upper() not in ("ON", "TRUE", "YES", "1"):
+        return
+    runtime = Path(cache["CUDA_cudart_static_LIBRARY"]).resolve()
+    if package := owner(str(runtime)):
+        yield debian_licence(package)
+        return
+    release = re.findall(r", V(\S+)", run(cache["CUDAToolkit_NVCC_EXECUTABLE"], "--version"))[0]
+    toolkit = Path(cache["CUDAToolkit_NVCC_EXECUTABLE"]).resolve().parents[1]
+    for pattern in "EULA.txt", "LICENSE*", "**/nvidia_cuda_runtime*/licenses/*":
+        for path in toolkit.glob(pattern):
+            yield Licence("cuda-runtime", release, path.read_bytes())
+            return
+    sys.exit(f"the CUDA runtime goes into the wheel, but {toolkit} has no EULA.txt")
+
+
+def nanobind_licences() -> Iterator[Licence]:
+    nanobind = importlib.metadata.distribution("nanobind")
+    files = {file.name: file for file in nanobind.files or []}
+    yield Licence("nanobind", nanobind.version, files["LICENSE"].read_binary())
+    notice = files["robin_map.h"].read_binary().partition(b"#ifndef")[0]
+    yield Licence("nanobind-robin-map", nanobind.version, notice)
+
+
+def licences(tree: Path, build: Path, build_packages: list[str]) -> list[Licence]:
+    """Those of all that the wheel holds code of."""
+    # Headers and static libraries leave code in the binaries too.
+    packages = {name for name in build_packages if name.endswith("-dev")}
+    for library in (tree / "kvferry.libs").iterdir():
+        original = re.sub(r"-[0-9a-f]{8}(?=\.)", "", library.name)
+        package = owner(f"*/{original}")
+        if package is None:
+            sys.exit(
+                f"no Debian package has {original}, so its licence is unknown. "
+                "Build the wheel from Debian's or Ubuntu's libraries, or use `pip install .`"
+            )
+        packages.add(package)
+    return [*map(debian_licence, sorted(packages)), *cuda_licence(build), *nanobind_licences()]
+
+
+def add_licences(folder: Path, entries: list[Licence]) -> None:
+    (folder / "common-licenses").mkdir(parents=True)
+    for name, _, text in entries:
+        (folder / f"{name}.txt").write_bytes(text)
+        # Debian's files only point to the usual licences.
+        for common in COMMON_LICENCES.iterdir():
+            if bytes(common) in text:
+                shutil.copyfile(common, folder / "common-licenses" / common.name)
+    system = re.findall(r'^PRETTY_NAME="(.*)"', Path("/etc/os-release").read_text(), re.M)[0]
+    (folder / "README.txt").write_text(
+        f"This wheel was built on {system}, whose archive has the source of its\n"
+        "packages. It may hold code of the following. Each has its licence in this folder.\n\n"
+        + "".join(f"{name} {version}\n" for name, version, _ in entries)
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheel", type=Path)
+    parser.add_argument("--build", type=Path, required=True, help="the wheel's CMake build")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for the result")
+    parser.add_argument("--build-packages", nargs="+", required=True, help="Debian's names")
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        run("auditwheel", "repair", "--wheel-dir", work, arguments.wheel)
+        repaired = only(work, "*.whl")
+        run("wheel", "unpack", "--dest", work / "unpacked", repaired)
+        tree = only(work, "unpacked/*")
+        add_licences(
+            only(tree, "*.dist-info") / "licenses/third-party",
+            licences(tree, arguments.build, arguments.build_packages),
+        )
+        make_ucx_replaceable(tree)
+        repaired.unlink()
+        run("wheel", "pack", "--dest-dir", work, tree)
+        packed = only(work, "*.whl")
+        arguments.out.mkdir(exist_ok=True)
+        # An older wheel for this Python would make dist/kvferry-*.whl ambiguous.
+        for old in arguments.out.glob(f"kvferry-*-{packed.name.split('-')[2]}-*.whl"):
+            old.unlink()
+        print(shutil.move(packed, arguments.out))
+
+
+if __name__ == "__main__":
+    main()
