@@ -22,7 +22,7 @@ from aiohttp import web
 from kvferry.proxy import create_app
 
 WORKER = Path(__file__).with_name("serve_worker.py")
-REQUEST = {"prompt": "The ferry left the harbour at dawn, and", "max_tokens": 32, "stream": True}
+REQUEST = {"prompt": "The ferry left the harbour at dawn, and", "max_tokens": 16, "stream": True}
 
 
 @contextlib.asynccontextmanager

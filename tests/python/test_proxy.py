@@ -44,6 +44,9 @@ class Call(BaseHTTPRequestHandler):
         self.do_POST()
 
     def do_POST(self):
+        if self.server.frozen:
+            self.server.frozen.wait(DEADLINE)
+            return self.drop()
         self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
         self.server.calls.append(self)
         self.server.script(self)
@@ -90,6 +93,7 @@ class Server(ThreadingHTTPServer):
 
     def reset(self):
         self.script, self.calls, self.hangups, self.health = self.default, [], 0, 200
+        self.frozen = None
 
     def start(self):
         self.server_activate()
@@ -396,6 +400,15 @@ def test_bad_requests_reach_no_server(rig):
     assert rig.ask(b'\xef\xbb\xbf{"prompt":\r\n"a"}'.ljust(100_000)) == (200, ANSWER)
 
 
+def test_no_depth_of_nesting_and_no_header_breaks_the_proxy(rig):
+    rig.prefill.script = lambda call: call.reply({}, 422)
+    for depth in range(900, 1010, 3):
+        assert rig.ask(b'{"a": %s%s}' % (b"[" * depth, b"]" * depth))[0] in (400, 422)
+    assert rig.ask(Authorization="Bearer \xff")[0] in (400, 422)
+    assert rig.ask(b"not gzip", Content_Encoding="gzip")[0] == 400
+    assert rig.send(b"", Content_Length=SECRET).getresponse().status == 400
+
+
 def test_concurrent_requests_each_get_their_own_parameters(rig):
     clients = 110  # More than aiohttp's usual limit on connections.
     together = threading.Barrier(clients, timeout=DEADLINE)
@@ -472,7 +485,12 @@ def test_a_silent_server_times_out():
     with Rig("--timeout", "0.2") as rig:
         rig.prefill.script = Call.wait_for_hangup
         assert rig.failure() == (504, "the prefill server fell silent")
-        eventually(lambda: rig.prefill.hangups == 1)
+        eventually(lambda: rig.prefill.hangups == len(rig.prefill.calls))
+
+        # With more than the sockets' buffers hold, it is the sending that stalls.
+        rig.prefill.frozen = threading.Event()
+        assert rig.failure({"prompt": "a" * 20_000_000})[0] == 504
+        rig.prefill.frozen.set()
 
 
 @pytest.mark.parametrize("grace", [DEADLINE, 0])

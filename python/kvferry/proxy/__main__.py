@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from kvferry.proxy import _app
 from kvferry.proxy._servers import log
@@ -57,6 +58,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _shorten_bad_http(record: logging.LogRecord) -> bool:
+    """aiohttp would log a traceback that quotes the client's bytes."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, HttpProcessingError | web.RequestPayloadError):
+        log.info("a client sent malformed HTTP: %s", type(error).__name__)
+        return False
+    return True
+
+
 async def _serve(app: web.Application, host: str, port: int, grace: float) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
@@ -98,6 +108,7 @@ def main() -> int:
     except ValueError as error:
         parser.error(str(error))
     logging.basicConfig(level=arguments.log.upper(), format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("aiohttp.server").addFilter(_shorten_bad_http)
     host, port = arguments.listen
     try:
         asyncio.run(_serve(app, host, port, arguments.grace))

@@ -113,13 +113,15 @@ class Side:
             server.active += 1
             response = None
             try:
-                response = await session.request(
+                request = session.request(
                     "GET" if body is None else "POST",
                     server.url + path,
                     data=body,
                     headers=headers,
                     allow_redirects=False,
                 )
+                # aiohttp's own timer starts only once a server has taken the whole body.
+                response = await asyncio.wait_for(request, session.timeout.sock_read)
                 server.reachable = True
                 if response.status in (429, 502, 503) and repeatable and untried:
                     repeatable = False

@@ -7,11 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import transformers
 from transformers import cache_utils
 from transformers.cache_utils import Cache, DynamicCache, StaticCache
 
 from kvferry._arguments import wrong_type
 from kvferry._errors import invalid
+
+if tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27):
+    raise ImportError(
+        f"kvferry.transformers needs Transformers 5.27 or later, not {transformers.__version__}: "
+        "pip install 'kvferry[transformers]'"
+    )
 
 PARTS = ("key", "value")
 _DYNAMIC = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
@@ -106,7 +113,10 @@ def survey(model: Any) -> list[Layer]:
         ids = torch.zeros((1, _PROBE_TOKENS), dtype=torch.long, device=model.device)
         cache = getattr(model(input_ids=ids, use_cache=True), "cache", None)
     if cache is None:
-        raise invalid("the model returns no cache; pass a causal language model, in eval mode")
+        raise invalid(
+            "the model returns no cache; pass a causal language model "
+            "that keeps a Cache, in eval mode"
+        )
 
     layers = []
     for number, layer in _attention_layers("the model's cache", cache).items():
