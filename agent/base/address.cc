@@ -23,6 +23,19 @@ bool IsDnsName(const std::string& host) {
          inet_aton(host.c_str(), &ignored) == 0;
 }
 
+// -1 for anything but a port.
+int ParsePort(std::string_view text) {
+  int port = -1;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, port);
+  return error == std::errc() && stop == end && port <= 65535 ? port : -1;
+}
+
+std::string_view Trimmed(std::string_view text) {
+  const auto trimmed = absl::StripAsciiWhitespace(ForAbsl(text));
+  return {trimmed.data(), trimmed.size()};
+}
+
 }  // namespace
 
 std::optional<Ip> Ip::Parse(std::string_view text) {
@@ -70,10 +83,7 @@ absl::StatusOr<Address> Address::Parse(std::string_view text,
   if (colon != std::string_view::npos && !text.ends_with(']') &&
       !Ip::Parse(text)) {
     host = text.substr(0, colon);
-    const char* end = text.data() + text.size();
-    const auto [stop, error] =
-        std::from_chars(text.data() + colon + 1, end, address.port);
-    if (error != std::errc() || stop != end) address.port = -1;
+    address.port = ParsePort(text.substr(colon + 1));
   }
   if (address.port < 0 || address.port > 65535) {
     return invalid("has no port from 0 to 65535");
@@ -97,6 +107,41 @@ bool Address::loopback() const {
 std::string Address::ToString() const {
   return host.find(':') == std::string::npos ? Cat(host, ":", port)
                                              : Cat("[", host, "]:", port);
+}
+
+absl::StatusOr<PortRange> PortRange::Parse(std::string_view text) {
+  const size_t dash = text.find('-');
+  const int first = ParsePort(Trimmed(text.substr(0, dash)));
+  if (dash == std::string_view::npos && first >= 0) {
+    return PortRange{first, first};
+  }
+  const int last = ParsePort(Trimmed(text.substr(dash + 1)));
+  if (first > 0 && first <= last) return PortRange{first, last};
+  return Invalid("\"", Printable(text.substr(0, 300)),
+                 "\" is not a range of ports from 1 to 65535; write it like "
+                 "7400-7407, with the lower port first");
+}
+
+std::string PortRange::ToString() const {
+  return first == last ? Cat(first) : Cat(first, "-", last);
+}
+
+absl::StatusOr<AddressRange> AddressRange::Parse(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  const size_t dash = text.find('-', colon);
+  std::optional<PortRange> ports;
+  if (dash != std::string_view::npos && dash > colon + 1) {
+    KVFERRY_ASSIGN_OR_RETURN(ports, PortRange::Parse(text.substr(colon + 1)));
+    text = Trimmed(text.substr(0, dash));
+  }
+  KVFERRY_ASSIGN_OR_RETURN(const Address address, Address::Parse(text));
+  return AddressRange{address.host,
+                      ports.value_or(PortRange{address.port, address.port})};
+}
+
+std::string AddressRange::ToString() const {
+  return ports.first == ports.last ? first().ToString()
+                                   : Cat(first().ToString(), "-", ports.last);
 }
 
 }  // namespace kvferry

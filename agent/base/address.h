@@ -39,6 +39,28 @@ struct Address {
   int port = 0;
 };
 
+struct PortRange {
+  // Takes "7400-7407", or one port. Only a single port may be 0.
+  static absl::StatusOr<PortRange> Parse(std::string_view text);
+
+  std::string ToString() const;
+
+  int first = 0;
+  int last = 0;
+};
+
+// Where to listen: on the first of the ports that is free.
+struct AddressRange {
+  // Takes what Address does, and "host:7400-7407".
+  static absl::StatusOr<AddressRange> Parse(std::string_view text);
+
+  Address first() const { return {host, ports.first}; }
+  std::string ToString() const;
+
+  std::string host;
+  PortRange ports;
+};
+
 }  // namespace kvferry
 
 #endif  // KVFERRY_AGENT_BASE_ADDRESS_H_

@@ -28,7 +28,11 @@ size_t PrintableLength(std::string_view text) {
 
 absl::Status Annotate(std::string_view context, const absl::Status& status) {
   if (status.ok()) return status;
-  return {status.code(), Cat(context, ": ", status.message())};
+  absl::Status annotated(status.code(), Cat(context, ": ", status.message()));
+  status.ForEachPayload([&](absl::string_view key, const absl::Cord& value) {
+    annotated.SetPayload(key, value);
+  });
+  return annotated;
 }
 
 std::string Printable(std::string_view text) {

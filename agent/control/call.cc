@@ -11,8 +11,6 @@ namespace {
 
 using transport::Link;
 
-constexpr const char* kMethod = "/kvferry.v1.Agent/Connect";
-
 // A chunk is a Frame with only field 3, written here by hand so that its bytes
 // are not copied again.
 constexpr uint8_t kChunkTag = 3 << 3 | 2;
@@ -162,7 +160,7 @@ class Outgoing final : public Call {
  private:
   void Begin() override {
     begun_ = true;
-    stream_ = stub_.PrepareCall(&context_, kMethod, environment_.queue);
+    stream_ = stub_.PrepareCall(&context_, kConnectMethod, environment_.queue);
     stream_->StartCall(Tag([this](bool ok) { ok ? Open() : End(); }));
   }
   void Read(grpc::ByteBuffer* message, void* tag) override {
@@ -200,24 +198,10 @@ class Outgoing final : public Call {
 
 class Incoming final : public Call {
  public:
-  using Call::Call;
+  explicit Incoming(std::shared_ptr<Arrival> arrival)
+      : Call(arrival->environment), arrival_(std::move(arrival)) {}
 
-  std::string Peer() const override { return context_.peer(); }
-
-  void Await(grpc::AsyncGenericService& service,
-             std::function<void(std::shared_ptr<Call>)> arrived) {
-    service.RequestCall(
-        &context_, &stream_, environment_.queue, environment_.queue,
-        Tag([this, &service, arrived = std::move(arrived)](bool ok) {
-          if (ok && context_.method() != kMethod) {
-            stream_.Finish({grpc::StatusCode::UNIMPLEMENTED, ""},
-                           Tag([](bool) {}));
-            return std::make_shared<Incoming>(environment_)
-                ->Await(service, arrived);
-          }
-          arrived(ok ? shared_from_this() : nullptr);
-        }));
-  }
+  std::string Peer() const override { return arrival_->context.peer(); }
 
  private:
   void Begin() override {
@@ -225,19 +209,18 @@ class Incoming final : public Call {
     Open();
   }
   void Read(grpc::ByteBuffer* message, void* tag) override {
-    stream_.Read(message, tag);
+    arrival_->stream.Read(message, tag);
   }
   void Write(const grpc::ByteBuffer& message, void* tag) override {
-    stream_.Write(message, tag);
+    arrival_->stream.Write(message, tag);
   }
-  void Cancel() override { context_.TryCancel(); }
+  void Cancel() override { arrival_->context.TryCancel(); }
   void Conclude() override {
     Report(Unavailable("the connection ended"));
-    stream_.Finish(grpc::Status::OK, Tag([](bool) {}));
+    arrival_->stream.Finish(grpc::Status::OK, Tag([](bool) {}));
   }
 
-  grpc::GenericServerContext context_;
-  grpc::GenericServerAsyncReaderWriter stream_{&context_};
+  const std::shared_ptr<Arrival> arrival_;
 };
 
 class Handle final : public Channel {
@@ -298,15 +281,32 @@ std::unique_ptr<Channel> StartCall(const CallEnvironment& environment,
       std::make_shared<Outgoing>(environment, std::move(channel)));
 }
 
+Arrival::Arrival(const CallEnvironment& environment)
+    : environment(environment),
+      counted_(environment.census, [](Census* census) { census->Leave(); }) {
+  counted_->Enter();
+}
+
+std::unique_ptr<Channel> ChannelOf(std::shared_ptr<Arrival> arrival) {
+  return std::make_unique<Handle>(
+      std::make_shared<Incoming>(std::move(arrival)));
+}
+
 void AwaitCall(const CallEnvironment& environment,
                grpc::AsyncGenericService& service,
-               std::function<void(std::unique_ptr<Channel>)> arrived) {
-  std::make_shared<Incoming>(environment)
-      ->Await(service, [arrived =
-                            std::move(arrived)](std::shared_ptr<Call> call) {
-        arrived(call == nullptr ? nullptr
-                                : std::make_unique<Handle>(std::move(call)));
-      });
+               std::function<void(std::shared_ptr<Arrival>)> arrived) {
+  const auto arrival = std::make_shared<Arrival>(environment);
+  auto* over = new Completion([arrival](bool) {
+    if (const auto call = std::exchange(arrival->over, nullptr)) call();
+  });
+  arrival->context.AsyncNotifyWhenDone(over);
+  service.RequestCall(
+      &arrival->context, &arrival->stream, environment.queue, environment.queue,
+      new Completion([arrival, over, arrived = std::move(arrived)](bool ok) {
+        // gRPC never returns that tag for a call that did not start.
+        if (!ok) delete over;
+        arrived(ok ? arrival : nullptr);
+      }));
 }
 
 }  // namespace kvferry::control

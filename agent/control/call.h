@@ -54,6 +54,29 @@ struct CallEnvironment {
   Census* census;
 };
 
+inline constexpr char kConnectMethod[] = "/kvferry.v1.Agent/Connect";
+
+// A call that has come in, of any method. It lives at least until it is over.
+class Arrival {
+ public:
+  explicit Arrival(const CallEnvironment& environment);
+
+  const CallEnvironment environment;
+
+ private:
+  // Before gRPC's objects, so that it leaves the census after they are gone.
+  const std::unique_ptr<Census, void (*)(Census*)> counted_;
+
+ public:
+  grpc::GenericServerContext context;
+  grpc::GenericServerAsyncReaderWriter stream{&context};
+  // Runs on the queue's thread once the call is finished or cancelled.
+  std::function<void()> over;
+};
+
+// Takes up a Connect call.
+std::unique_ptr<Channel> ChannelOf(std::shared_ptr<Arrival> arrival);
+
 std::unique_ptr<Channel> StartCall(const CallEnvironment& environment,
                                    std::shared_ptr<grpc::Channel> channel);
 
@@ -61,7 +84,7 @@ std::unique_ptr<Channel> StartCall(const CallEnvironment& environment,
 // null once the server is shutting down.
 void AwaitCall(const CallEnvironment& environment,
                grpc::AsyncGenericService& service,
-               std::function<void(std::unique_ptr<Channel>)> arrived);
+               std::function<void(std::shared_ptr<Arrival>)> arrived);
 
 }  // namespace kvferry::control
 

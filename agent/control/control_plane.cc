@@ -10,10 +10,13 @@
 #include <array>
 #include <utility>
 
+#include "agent/base/listener.h"
 #include "agent/base/status.h"
 #include "agent/base/thread.h"
 #include "agent/control/call.h"
 #include "agent/control/credentials.h"
+#include "agent/control/grpc_log.h"
+#include "agent/control/services.h"
 #include "agent/telemetry/log.h"
 
 namespace kvferry::control {
@@ -56,10 +59,29 @@ std::string TargetOf(const Address& address) {
              address.ToString());
 }
 
+// `pem` is read only with `tls`.
+std::shared_ptr<grpc::Channel> ChannelTo(const Address& address,
+                                         const std::optional<Tls>& tls,
+                                         const Credentials& pem) {
+  grpc::ChannelArguments arguments;
+  for (const auto& [name, value] : kArguments) arguments.SetInt(name, value);
+  if (tls && !tls->server_name.empty()) {
+    arguments.SetSslTargetNameOverride(tls->server_name);
+  }
+  return grpc::CreateCustomChannel(
+      TargetOf(address),
+      tls ? grpc::SslCredentials({pem.ca, pem.key, pem.cert})
+          : grpc::InsecureChannelCredentials(),
+      arguments);
+}
+
 class GrpcPlane final : public ControlPlane {
  public:
-  GrpcPlane(std::optional<Tls> tls, Loop& loop, Accept accept)
-      : tls_(std::move(tls)), loop_(loop), accept_(std::move(accept)) {}
+  GrpcPlane(std::optional<Tls> tls, Loop& loop, const Handlers& handlers)
+      : tls_(std::move(tls)),
+        loop_(loop),
+        connect_(handlers.connect),
+        services_(handlers) {}
 
   ~GrpcPlane() override {
     if (queue_ == nullptr) return;
@@ -87,9 +109,11 @@ class GrpcPlane final : public ControlPlane {
     server_ = builder.BuildAndStart();
     thread_ = StartThread("kvferry-grpc", [this] { Drain(); });
     if (server_ == nullptr) {
-      return Unavailable("cannot listen on ", listen.ToString(),
-                         ": the port is in use, or the address is not this "
-                         "host's; port 0 picks a free one");
+      return listen.port != 0
+                 ? absl::AlreadyExistsError("it was just taken")
+                 : Unavailable(
+                       "cannot listen on ", listen.ToString(),
+                       ": the address is not this host's, or no port is free");
     }
     AcceptNext();
     return absl::OkStatus();
@@ -98,21 +122,16 @@ class GrpcPlane final : public ControlPlane {
   int port() const override { return port_; }
 
   std::unique_ptr<Channel> Dial(const Address& address) override {
-    grpc::ChannelArguments arguments;
-    for (const auto& [name, value] : kArguments) arguments.SetInt(name, value);
-    if (tls_ && !tls_->server_name.empty()) {
-      arguments.SetSslTargetNameOverride(tls_->server_name);
-    }
-    return StartCall(environment(),
-                     grpc::CreateCustomChannel(TargetOf(address),
-                                               ClientCredentials(), arguments));
+    if (tls_) RefreshCredentials();
+    return StartCall(environment(), ChannelTo(address, tls_, credentials_));
   }
+
+  void OnReadinessChanged() override { services_.OnReadinessChanged(); }
 
  private:
   CallEnvironment environment() { return {queue_.get(), &loop_, &census_}; }
 
-  std::shared_ptr<grpc::ChannelCredentials> ClientCredentials() {
-    if (!tls_) return grpc::InsecureChannelCredentials();
+  void RefreshCredentials() {
     // Halfway through a rotation, the files may not match each other.
     if (auto fresh = ReadCredentials(*tls_); fresh.ok()) {
       credentials_ = *std::move(fresh);
@@ -120,15 +139,16 @@ class GrpcPlane final : public ControlPlane {
       telemetry::Log(telemetry::Level::kWarning, fresh.status().message(),
                      "; using the last good certificate");
     }
-    return grpc::SslCredentials(
-        {credentials_.ca, credentials_.key, credentials_.cert});
   }
 
   void AcceptNext() {
-    AwaitCall(environment(), service_, [this](std::unique_ptr<Channel> call) {
+    AwaitCall(environment(), service_, [this](std::shared_ptr<Arrival> call) {
       if (call == nullptr) return;
-      auto shared = std::make_shared<std::unique_ptr<Channel>>(std::move(call));
-      loop_.Post([accept = accept_, shared] { accept(std::move(*shared)); });
+      if (call->context.method() == kConnectMethod) {
+        loop_.Post([this, call] { connect_(ChannelOf(call)); });
+      } else {
+        services_.Serve(std::move(call));
+      }
       AcceptNext();
     });
   }
@@ -143,7 +163,8 @@ class GrpcPlane final : public ControlPlane {
 
   const std::optional<Tls> tls_;
   Loop& loop_;
-  const Accept accept_;
+  const decltype(Handlers::connect) connect_;
+  Services services_;
   Credentials credentials_;
   Census census_;
   grpc::AsyncGenericService service_;
@@ -156,11 +177,49 @@ class GrpcPlane final : public ControlPlane {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ControlPlane>> ControlPlane::Create(
-    const Address& listen, const std::optional<Tls>& tls, Loop& loop,
-    Accept accept) {
-  auto plane = std::make_unique<GrpcPlane>(tls, loop, std::move(accept));
-  KVFERRY_RETURN_IF_ERROR(plane->Start(listen));
+    const AddressRange& listen, const std::optional<Tls>& tls, Loop& loop,
+    const Handlers& handlers) {
+  CaptureGrpcLog();
+  std::unique_ptr<GrpcPlane> plane;
+  KVFERRY_RETURN_IF_ERROR(
+      TakeFirstFreePort(listen, [&](const Address& address) {
+        // gRPC would log each port that is taken, and not tell us why it
+        // failed.
+        if (address.port != 0) {
+          KVFERRY_RETURN_IF_ERROR(Listener::Open(address).status());
+        }
+        plane = std::make_unique<GrpcPlane>(tls, loop, handlers);
+        return plane->Start(address);
+      }));
   return plane;
+}
+
+absl::StatusOr<std::string> Query(const Address& address,
+                                  const std::optional<Tls>& tls,
+                                  const std::string& method, Duration timeout) {
+  CaptureGrpcLog();
+  Credentials pem;
+  if (tls) {
+    KVFERRY_ASSIGN_OR_RETURN(pem, ReadCredentials(*tls));
+  }
+  grpc::GenericStub stub(ChannelTo(address, tls, pem));
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + timeout);
+  grpc::Slice slice;
+  grpc::ByteBuffer response;
+  grpc::Status status;
+  const auto call = stub.PrepareUnaryCall(&context, method,
+                                          grpc::ByteBuffer(&slice, 1), &queue);
+  call->StartCall();
+  call->Finish(&response, &status, &status);
+  void* tag = nullptr;
+  bool ok = false;
+  while (queue.Next(&tag, &ok)) queue.Shutdown();
+  if (status.ok()) status = response.DumpToSingleSlice(&slice);
+  if (status.ok()) return std::string(slice.begin(), slice.end());
+  return absl::Status(static_cast<absl::StatusCode>(status.error_code()),
+                      Printable(status.error_message().substr(0, 1024)));
 }
 
 bool GrpcIsRunning() { return grpc_is_initialized() != 0; }

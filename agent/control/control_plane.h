@@ -3,8 +3,10 @@
 #define KVFERRY_AGENT_CONTROL_CONTROL_PLANE_H_
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "agent/base/address.h"
@@ -24,14 +26,23 @@ class Channel : public transport::Link {
   virtual std::optional<Ip> peer() const = 0;
 };
 
+inline constexpr char kGetStatusMethod[] = "/kvferry.v1.Monitor/GetStatus";
+inline constexpr char kGetHostMethod[] = "/kvferry.v1.Monitor/GetHost";
+
+// What the agent does with calls that come in. All of these run on the loop.
+struct Handlers {
+  std::function<void(std::unique_ptr<Channel>)> connect;
+  // For gRPC's health service.
+  std::function<bool()> ready;
+  // By method: calls that take no argument, and give one serialized message.
+  std::map<std::string, std::function<absl::StatusOr<std::string>()>> queries;
+};
+
 class ControlPlane {
  public:
-  // Runs on the loop, for each call that comes in.
-  using Accept = std::function<void(std::unique_ptr<Channel>)>;
-
   static absl::StatusOr<std::unique_ptr<ControlPlane>> Create(
-      const Address& listen, const std::optional<Tls>& tls, Loop& loop,
-      Accept accept);
+      const AddressRange& listen, const std::optional<Tls>& tls, Loop& loop,
+      const Handlers& handlers);
 
   // Not on the loop's thread, and only once every channel has been destroyed.
   virtual ~ControlPlane() = default;
@@ -41,7 +52,16 @@ class ControlPlane {
   // On the loop's thread. Every call makes a connection of its own, so that no
   // backoff from an earlier failure delays it. Failures come as OnBroken.
   virtual std::unique_ptr<Channel> Dial(const Address& address) = 0;
+
+  // On the loop's thread: Handlers::ready has another answer.
+  virtual void OnReadinessChanged() = 0;
 };
+
+// Makes one of an agent's Handlers::queries, and blocks. It needs no agent
+// here.
+absl::StatusOr<std::string> Query(const Address& address,
+                                  const std::optional<Tls>& tls,
+                                  const std::string& method, Duration timeout);
 
 // Whether gRPC is running in this process, for anyone.
 bool GrpcIsRunning();

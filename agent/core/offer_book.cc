@@ -38,6 +38,10 @@ void OfferBook::Add(OfferSpec spec) {
   Entry& entry = found->second;
   entry.state = State::kLive;
   entry.spec = std::move(spec);
+  std::shared_ptr<HeldPages>& held = held_[entry.spec.pool->id()];
+  if (held == nullptr) held = std::make_shared<HeldPages>();
+  entry.held = held;
+  pages_held_ += held->Count(entry.spec.table, 1);
   SetDeadline(key, entry, entry.spec.made + entry.spec.lease);
   if (entry.released_by_all) {
     End(key, entry, OfferEnd::kReleased);
@@ -62,6 +66,7 @@ void OfferBook::RevokePool(uint32_t pool) {
   }
   std::sort(offers.begin(), offers.end());
   for (const auto& [serial, key] : offers) Revoke(key, serial);
+  held_.erase(pool);
 }
 
 void OfferBook::MarkReady(const Key& key, uint64_t serial, int layers) {
@@ -154,6 +159,23 @@ std::optional<Time> OfferBook::NextDeadline() const {
   return deadlines_.begin()->first;
 }
 
+void OfferBook::ForEach(
+    absl::FunctionRef<bool(const OfferSpec&, const Standing&)> visit) const {
+  for (const auto& [deadline, key] : deadlines_) {
+    const Entry& entry = entries_.at(key);
+    const uint32_t released = entry.released.size();
+    if (entry.state == State::kLive &&
+        !visit(entry.spec, {deadline, released, entry.ranks})) {
+      return;
+    }
+  }
+}
+
+const HeldPages* OfferBook::held(uint32_t pool) const {
+  const auto found = held_.find(pool);
+  return found == held_.end() ? nullptr : found->second.get();
+}
+
 OfferBook::Entry* OfferBook::Live(const Key& key) {
   return Find(key) == nullptr ? nullptr : &entries_.at(key);
 }
@@ -178,6 +200,7 @@ void OfferBook::FinishIfUnpinned(const Key& key) {
   if (entry.state != State::kEnding || entry.pins > 0) return;
   const uint64_t serial = entry.spec.serial;
   const OfferEnd end = entry.end;
+  pages_held_ += entry.held->Count(entry.spec.table, -1);
   ledger_.End(key, entry.spec.named, end);
   entries_.erase(found);
   listener_.OnFinal(serial, end);

@@ -9,6 +9,8 @@
 #define KVFERRY_AGENT_CORE_OFFER_BOOK_H_
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -17,7 +19,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "agent/base/clock.h"
+#include "agent/core/held_pages.h"
 #include "agent/core/ledger.h"
 #include "agent/core/pool.h"
 
@@ -51,6 +55,12 @@ class OfferBook {
     virtual void OnFinal(uint64_t serial, OfferEnd end) = 0;
   };
 
+  struct Standing {
+    Time deadline;
+    uint32_t released = 0;  // Ranks.
+    uint32_t ranks = 0;     // Zero until one has released.
+  };
+
   OfferBook(const Clock& clock, Ledger& ledger, Listener& listener,
             int64_t max_awaited);
 
@@ -77,6 +87,14 @@ class OfferBook {
   void Tick();
   std::optional<Time> NextDeadline() const;
 
+  // Visits live offers, the first to expire first, while `visit` gives true.
+  void ForEach(
+      absl::FunctionRef<bool(const OfferSpec&, const Standing&)> visit) const;
+  // Of all pools.
+  int64_t pages_held() const { return pages_held_; }
+  // Null for a pool that has made no offer.
+  const HeldPages* held(uint32_t pool) const;
+
   bool empty() const {
     return entries_.empty() && deadlines_.empty() && awaited_ == 0;
   }
@@ -86,6 +104,7 @@ class OfferBook {
   struct Entry {
     State state = State::kAwaited;
     OfferSpec spec;
+    std::shared_ptr<HeldPages> held;  // Its pool's.
     Time deadline;
     std::vector<uint32_t> released;  // Ranks, of `ranks`.
     uint32_t ranks = 0;
@@ -104,6 +123,8 @@ class OfferBook {
   Listener& listener_;
   const int64_t max_awaited_;
   int64_t awaited_ = 0;
+  int64_t pages_held_ = 0;
+  std::map<uint32_t, std::shared_ptr<HeldPages>> held_;  // By pool.
   absl::node_hash_map<Key, Entry> entries_;
   std::set<std::pair<Time, Key>> deadlines_;
 };

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 #include "agent/plan/table.h"
 
 namespace kvferry::core {
@@ -202,14 +202,15 @@ absl::Status Pull::ChooseTokens() {
 absl::Status Pull::CheckTokens(const Source& source) const {
   if (begin_ >= end_) return absl::OkStatus();
   if (source.first_token > begin_) {
-    return Refused("the offer has first_token ", source.first_token,
-                   ", but the pull wants the tokens from ", begin_,
-                   " on; pass the same first_token");
+    return RefusedFor(Refusal::kTokens, "the offer has first_token ",
+                      source.first_token,
+                      ", but the pull wants the tokens from ", begin_,
+                      " on; pass the same first_token");
   }
   if (source.tokens < end_) {
-    return Refused("the offer has ", source.tokens, " tokens, but ",
-                   spec_.tokens ? "the pull wants " : "another rank's has ",
-                   end_);
+    return RefusedFor(
+        Refusal::kTokens, "the offer has ", source.tokens, " tokens, but ",
+        spec_.tokens ? "the pull wants " : "another rank's has ", end_);
   }
   return absl::OkStatus();
 }

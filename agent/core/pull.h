@@ -14,6 +14,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "agent/base/clock.h"
@@ -86,12 +87,20 @@ class Pull {
     virtual void Release(int source) = 0;
   };
 
+  struct Standing {
+    std::string_view state;  // "waiting", "moving" or "stopping".
+    // On the wire. Both are zero until it moves.
+    int64_t bytes = 0;
+    int64_t bytes_done = 0;
+  };
+
   Pull(PullSpec spec, const Clock& clock, Effects& effects);
 
   const PullSpec& spec() const { return spec_; }
   bool final() const { return state_ == State::kFinal; }
   // The result is settled, so a write may leave its copies undone.
   bool stopping() const { return state_ >= State::kStopping; }
+  Standing standing() const;
 
   void OnNegotiated(int source, plan::PlanPtr plan, std::string transport);
   // `mapping` comes with a grant that can be read in place.

@@ -173,7 +173,10 @@ void Pull::Drive(int index) {
   }
   job.state = Job::State::kConfirming;
   v1::Request request = RequestTo(job.source, index + 1);
-  request.mutable_confirm()->set_serial(source.serial);
+  v1::Confirm& confirm = *request.mutable_confirm();
+  confirm.set_serial(source.serial);
+  confirm.set_bytes(job.walk.Bytes({0, job.walk.size()}));
+  confirm.set_transport(source.mapping->transport);
   effects_.Send(job.source, std::move(request));
 }
 
@@ -207,6 +210,18 @@ void Pull::PublishLayers() {
                       job.walk.DestinationLayersBefore(job.written.prefix()));
   }
   if (layers > layers_) effects_.OnLayers(layers_ = layers);
+}
+
+Pull::Standing Pull::standing() const {
+  Standing standing{state_ == State::kGathering ? "waiting"
+                    : state_ == State::kMoving  ? "moving"
+                                                : "stopping"};
+  for (const Job& job : jobs_) {
+    if (job.state == Job::State::kReplaced) continue;
+    standing.bytes += job.walk.Bytes({0, job.walk.size()});
+    standing.bytes_done += job.walk.Bytes({0, job.written.prefix()});
+  }
+  return standing;
 }
 
 Report Pull::MakeReport() const {

@@ -27,12 +27,15 @@ Source::Source(const Clock& clock, Ledger& ledger, Effects& effects,
 
 void Source::AddPool(PoolPtr pool) {
   const uint32_t id = pool->id();
+  pool_pages_ += pool->geometry->pages;
   pools_[id] = std::move(pool);
 }
 
 void Source::RemovePool(uint32_t pool) {
   offers_.RevokePool(pool);
-  pools_.erase(pool);
+  if (const auto removed = pools_.extract(pool)) {
+    pool_pages_ -= removed.mapped()->geometry->pages;
+  }
   for (auto& [id, peer] : peers_) {
     plans_ -= std::erase_if(
         peer.plans, [&](const auto& plan) { return plan.first.first == pool; });
@@ -149,7 +152,10 @@ absl::Status Source::OnTicketed(PeerId id, const v1::Request& request) {
       return AddReader(std::move(reader));
     }
     case v1::Request::kConfirm:
-      return FindSerial(claim, request.confirm().serial()).status();
+      KVFERRY_RETURN_IF_ERROR(
+          FindSerial(claim, request.confirm().serial()).status());
+      effects_.OnConfirmed(request.confirm());
+      return absl::OkStatus();
     case v1::Request::kRelease:
       return offers_.Release(claim.key, claim.named, request.release().rank(),
                              request.release().ranks());
@@ -213,6 +219,11 @@ absl::StatusOr<plan::Walk> Source::WalkOf(Peer& peer, const Claim& claim,
   }
   if (plan->steps.empty()) return Invalid("the fetch asks for nothing");
   return plan::Walk(std::move(plan), fetch.begin(), fetch.end());
+}
+
+const Source::Plans* Source::PlansOf(PeerId peer) const {
+  const auto found = peers_.find(peer);
+  return found == peers_.end() ? nullptr : &found->second.plans;
 }
 
 bool Source::idle() const {

@@ -72,6 +72,8 @@ class Source : private OfferBook::Listener {
     // True if the pages have been read on return. Otherwise OnPacked follows.
     virtual bool Send(const Parcel& parcel) = 0;
     virtual void OnFinal(uint64_t serial, OfferEnd end) = 0;
+    // A puller has read in place, and its offer held.
+    virtual void OnConfirmed(const v1::Confirm& /*confirm*/) {}
     // Whether the peer can read the pool one-sided. It may add to the grant.
     virtual bool GrantOneSided(PeerId /*peer*/, const Pool& /*pool*/,
                                const v1::Open& /*open*/, v1::Grant& /*grant*/) {
@@ -88,7 +90,14 @@ class Source : private OfferBook::Listener {
   Source(const Clock& clock, Ledger& ledger, Effects& effects,
          int64_t max_early);
 
+  // By source and destination pool.
+  using Plans = std::map<std::pair<uint32_t, uint32_t>, plan::PlanPtr>;
+
   OfferBook& offers() { return offers_; }
+  const OfferBook& offers() const { return offers_; }
+  const std::map<uint32_t, PoolPtr>& pools() const { return pools_; }
+  // Null for a peer that has not been added.
+  const Plans* PlansOf(PeerId peer) const;
 
   void AddPool(PoolPtr pool);
   // Revokes its offers, and tells the peers that know it.
@@ -107,6 +116,7 @@ class Source : private OfferBook::Listener {
   bool Pump();
 
   int64_t plans() const { return plans_; }
+  int64_t pool_pages() const { return pool_pages_; }
   // Whether it holds nothing of any offer or reader.
   bool idle() const;
 
@@ -115,8 +125,7 @@ class Source : private OfferBook::Listener {
     Flow flow;
     uint64_t sent = 0;  // Chunks.
     uint64_t credited = 0;
-    // By source and destination pool.
-    std::map<std::pair<uint32_t, uint32_t>, plan::PlanPtr> plans;
+    Plans plans;
     std::set<uint32_t> known_pools;
     std::map<uint64_t, std::shared_ptr<Reader>> readers;
     std::list<std::shared_ptr<Reader>> turns;
@@ -156,6 +165,7 @@ class Source : private OfferBook::Listener {
   const int64_t max_early_;
   int64_t early_ = 0;
   int64_t plans_ = 0;
+  int64_t pool_pages_ = 0;
   std::map<uint32_t, PoolPtr> pools_;
   std::map<PeerId, Peer> peers_;
   std::set<PeerId> sending_;  // Peers that have turns.

@@ -1,6 +1,6 @@
 #include "agent/plan/cover.h"
 
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 
 namespace kvferry::plan {
 
@@ -24,11 +24,11 @@ absl::StatusOr<std::vector<PlanPtr>> Cover(const Geometry& destination,
         best.push_back(i);
       }
       if (best.empty()) {
-        return Refused("no ", source, " covers head ", head, " of ",
-                       destination.Name(destination.planes[plane]),
-                       "; pass the ", source,
-                       " of every prefill rank, for this "
-                       "pool's cache group");
+        return RefusedFor(
+            Refusal::kCoverage, "no ", source, " covers head ", head, " of ",
+            destination.Name(destination.planes[plane]), "; pass the ", source,
+            " of every prefill rank, for this "
+            "pool's cache group");
       }
       Selection& share = shares[best[rank % best.size()]];
       share.resize(wanted.size());

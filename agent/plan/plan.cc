@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 #include "agent/plan/match.h"
 #include "agent/plan/steps.h"
 #include "kernels/precision.h"
@@ -37,22 +37,24 @@ bool Castable(const Plane& from, const Plane& to) {
 
 absl::Status CheckCompatible(const Geometry& destination, const Plane& from,
                              const Plane& to) {
-  const auto differs = [&](std::string_view field, const auto& a, const auto& b,
-                           std::string_view fix) {
-    return Refused(field, " differs in ", destination.Name(to),
-                   ": the source has ", a, " and the destination ", b, "; ",
-                   fix);
+  const auto differs = [&](Refusal reason, std::string_view field,
+                           const auto& a, const auto& b, std::string_view fix) {
+    return RefusedFor(reason, field, " differs in ", destination.Name(to),
+                      ": the source has ", a, " and the destination ", b, "; ",
+                      fix);
   };
   if (from.element != to.element && !Castable(from, to)) {
-    return differs("the type", from.element.name, to.element.name,
+    return differs(Refusal::kType, "the type", from.element.name,
+                   to.element.name,
                    "no cast joins these, so use one type on both sides");
   }
   if (from.dim() != to.dim()) {
-    return differs("dim", from.dim(), to.dim(),
+    return differs(Refusal::kShape, "dim", from.dim(), to.dim(),
                    "the axes of a view are [page, slot, head, dim]");
   }
   if (from.total_heads != to.total_heads) {
-    return differs("total_heads", from.total_heads, to.total_heads,
+    return differs(Refusal::kShape, "total_heads", from.total_heads,
+                   to.total_heads,
                    "a pool with only some of the model's heads needs a shard");
   }
   return absl::OkStatus();
@@ -78,15 +80,17 @@ class LossFinder {
       };
       if (!Castable(from, to)) {
         if (a == b) continue;
-        return Refused(change(), ", but no cast rescales this type; use the ",
-                       "same scales on both sides");
+        return RefusedFor(Refusal::kType, change(),
+                          ", but no cast rescales this type; use the ",
+                          "same scales on both sides");
       }
       const kernels::Type x = from.element.kernel_type;
       const kernels::Type y = to.element.kernel_type;
       if (plan_.loss.ok() && seen_.emplace(x, a, y, b).second &&
           !kernels::IsLossless(x, a, y, b)) {
-        plan_.loss = Refused(change(), ", which is lossy; pass lossy=True to ",
-                             "allow it");
+        plan_.loss =
+            RefusedFor(Refusal::kLossy, change(),
+                       ", which is lossy; pass lossy=True to ", "allow it");
       }
     }
     return absl::OkStatus();
@@ -180,8 +184,9 @@ absl::StatusOr<PlanPtr> MakePlan(std::shared_ptr<const Geometry> source,
       CheckSame("model", source->model, destination->model));
   if (!source->planes.empty() && !destination->planes.empty() &&
       source->parts != destination->parts) {
-    return Refused("the parts differ: the source has ", PartList(*source),
-                   " and the destination ", PartList(*destination));
+    return RefusedFor(Refusal::kParts, "the parts differ: the source has ",
+                      PartList(*source), " and the destination ",
+                      PartList(*destination));
   }
   const Selection all = Everything(*destination);
   return Build(std::move(source), std::move(destination), all);
@@ -201,8 +206,9 @@ absl::StatusOr<PlanPtr> Restrict(const PlanPtr& plan,
 absl::Status CheckSame(std::string_view field, std::string_view source,
                        std::string_view destination) {
   if (source == destination) return absl::OkStatus();
-  return Refused("the ", field, " differs: the source has ", Quote(source),
-                 " and the destination ", Quote(destination));
+  return RefusedFor(field == "tag" ? Refusal::kTag : Refusal::kModel, "the ",
+                    field, " differs: the source has ", Quote(source),
+                    " and the destination ", Quote(destination));
 }
 
 }  // namespace kvferry::plan

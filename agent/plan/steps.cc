@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 #include "kernels/precision.h"
 
 namespace kvferry::plan {
@@ -104,8 +104,9 @@ absl::Status StepWriter::AddStep(std::span<const Match> parts, const Box& box) {
                              box.dims};
   step.form = FindForm(shape, from, to, match.scaled);
   if (step.form == nullptr) {
-    return Refused("no kernel moves ", match.source.plane->element.name, " to ",
-                   match.destination.plane->element.name);
+    return RefusedFor(Refusal::kType, "no kernel moves ",
+                      match.source.plane->element.name, " to ",
+                      match.destination.plane->element.name);
   }
   if (match.scaled) {
     step.first_scale = plan_.scales.size();

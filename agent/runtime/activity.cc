@@ -1,6 +1,6 @@
 #include "agent/runtime/activity.h"
 
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -30,9 +30,21 @@ absl::Status Activity::Begin(uint32_t pool, Kind kind,
   if (found == pools_.end() || found->second.closing) {
     return Refused("the pool is closed");
   }
+  if (absl::Status room = CheckRoom(kind); !room.ok()) {
+    observers_.refused(room);
+    return room;
+  }
+  KVFERRY_RETURN_IF_ERROR(start());
+  ++found->second.active;
+  Count(kind, 1);
+  return absl::OkStatus();
+}
+
+absl::Status Activity::CheckRoom(Kind kind) const {
   if (kind != kFile && draining_) {
-    return Unavailable("the agent is draining, and takes no new ",
-                       kNames[kind]);
+    return Because(
+        Refusal::kDraining,
+        Unavailable("the agent is draining, and takes no new ", kNames[kind]));
   }
   if (kind != kFile && active_[kind] >= limits_[kind]) {
     return Exhausted("the limit of ", limits_[kind], " ", kNames[kind],
@@ -40,9 +52,6 @@ absl::Status Activity::Begin(uint32_t pool, Kind kind,
                      "limits.",
                      kNames[kind]);
   }
-  KVFERRY_RETURN_IF_ERROR(start());
-  ++found->second.active;
-  Count(kind, 1);
   return absl::OkStatus();
 }
 
@@ -83,7 +92,12 @@ void Activity::ClosePool(uint32_t id) {
   changed_.notify_all();
 }
 
+void Activity::MarkUnready() {
+  if (ready_.exchange(false)) observers_.unready();
+}
+
 void Activity::CloseAll() {
+  MarkUnready();
   std::vector<uint32_t> ids;
   {
     const std::lock_guard lock(mutex_);
@@ -97,6 +111,7 @@ void Activity::CloseAll() {
 }
 
 bool Activity::Drain(Duration timeout) {
+  MarkUnready();
   std::unique_lock lock(mutex_);
   draining_ = true;
   return changed_.wait_for(

@@ -3,6 +3,7 @@
 #define KVFERRY_AGENT_RUNTIME_ACTIVITY_H_
 
 #include <array>
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
@@ -33,8 +34,17 @@ class Activity {
     std::function<void()> stop;  // Starts to end its offers and pulls.
   };
 
+  // They must not call back.
+  struct Observers {
+    std::function<void(const absl::Status&)> refused = [](const auto&) {};
+    std::function<void()> unready = [] {};
+  };
+
   Activity(const Limits& limits, telemetry::Counters& counters)
       : limits_{limits.offers, limits.pulls}, counters_(counters) {}
+
+  // Before any other call.
+  void Observe(Observers observers) { observers_ = std::move(observers); }
 
   uint32_t NextPoolId() { return ++last_pool_; }
   absl::Status AddPool(uint32_t id, Pool pool, absl::FunctionRef<void()> added);
@@ -50,6 +60,11 @@ class Activity {
   bool Drain(Duration timeout);
   absl::Status CheckOpen();
 
+  // Fails readiness probes from now on, and refuses nothing. Draining and
+  // closing do it too.
+  void MarkUnready();
+  bool ready() const { return ready_; }
+
  private:
   struct Entry {
     Pool pool;
@@ -58,12 +73,15 @@ class Activity {
     bool dropping = false;
   };
 
+  absl::Status CheckRoom(Kind kind) const;
   void Count(Kind kind, int change);
   void Stop(Entry& entry);
 
   const std::array<int64_t, 2> limits_;
   telemetry::Counters& counters_;
   std::atomic<uint32_t> last_pool_ = 0;
+  std::atomic<bool> ready_ = true;
+  Observers observers_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<uint32_t, Entry> pools_;

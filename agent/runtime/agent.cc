@@ -19,6 +19,10 @@ const std::string& Agent::listen_address() const {
   return state_->listen_address();
 }
 
+const std::string& Agent::http_address() const {
+  return state_->http_address();
+}
+
 absl::Status Agent::Renew(std::span<const std::string> tickets) const {
   KVFERRY_RETURN_IF_ERROR(state_->birthplace().Check());
   return state_->Renew(tickets);
@@ -40,6 +44,8 @@ bool Agent::Drain(absl::Duration timeout) const {
 }
 
 Stats Agent::GetStats() const { return state_->GetStats(); }
+
+std::string Agent::Metrics() const { return state_->Metrics(); }
 
 void Agent::Close() const { state_->Close(); }
 

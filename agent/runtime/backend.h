@@ -47,6 +47,7 @@ class AgentState : public std::enable_shared_from_this<AgentState> {
 
   virtual const std::string& address() const = 0;
   virtual const std::string& listen_address() const = 0;
+  virtual const std::string& http_address() const = 0;
   virtual absl::StatusOr<std::shared_ptr<PoolState>> Register(
       PoolSpec spec) = 0;
   virtual absl::Status Renew(Tickets tickets) = 0;
@@ -55,6 +56,7 @@ class AgentState : public std::enable_shared_from_this<AgentState> {
   virtual absl::StatusOr<std::shared_ptr<BorrowState>> Borrow(
       const std::string& ticket, const BorrowOptions& options) = 0;
   virtual Stats GetStats() = 0;
+  virtual std::string Metrics() = 0;
   virtual void Close() = 0;
 };
 

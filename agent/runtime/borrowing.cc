@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 #include "agent/runtime/sharing.h"
 
 namespace kvferry::runtime {
@@ -42,6 +42,7 @@ class Borrowing::Request final : public std::enable_shared_from_this<Request>,
       request.mutable_stop();
       seat_->Send(std::move(request));
     }
+    owner_.context_.metrics.OnBorrow(result.status());
     if (result.ok()) owner_.loans_[spec_.id] = spec_;
     done_(std::move(result));
     owner_.requests_.erase(uint64_t{spec_.id});
@@ -67,9 +68,10 @@ class Borrowing::Request final : public std::enable_shared_from_this<Request>,
   }
 
   void CannotMap(const absl::Status& why) {
-    Finish(absl::Status(why.code(),
-                        Cat("cannot borrow: ", why.message(),
-                            "; the offer still holds, so pull it instead")));
+    const absl::Status status(
+        why.code(), Cat("cannot borrow: ", why.message(),
+                        "; the offer still holds, so pull it instead"));
+    Finish(RefusalOf(why) ? Because(Refusal::kTransport, status) : status);
   }
 
   void Open(const absl::StatusOr<Catalog::Terms>& terms) {

@@ -14,6 +14,7 @@
 #include "agent/device/host_device.h"
 #include "agent/runtime/settings.h"
 #include "agent/telemetry/counters.h"
+#include "agent/telemetry/metrics.h"
 #include "agent/transport/host.h"
 #include "agent/transport/ucx.h"
 
@@ -33,6 +34,7 @@ struct Context {
   const transport::Host host = transport::Host::This();
   const uint64_t incarnation = Random<uint64_t>();
   telemetry::Counters counters;
+  telemetry::Metrics metrics{transport::kKindNames, Version()};
   const std::unique_ptr<Loop> loop;
   // Maps and unmaps memory. A borrow's mapping may outlive the agent.
   const std::shared_ptr<Background> background =

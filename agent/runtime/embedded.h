@@ -25,12 +25,14 @@ class EmbeddedAgent final : public AgentState {
 
   const std::string& address() const override { return address_; }
   const std::string& listen_address() const override { return listen_address_; }
+  const std::string& http_address() const override;
   absl::StatusOr<std::shared_ptr<PoolState>> Register(PoolSpec spec) override;
   absl::Status Renew(Tickets tickets) override;
   absl::Status Release(Tickets tickets, int rank, int ranks) override;
   absl::StatusOr<std::shared_ptr<BorrowState>> Borrow(
       const std::string& ticket, const BorrowOptions& options) override;
   Stats GetStats() override;
+  std::string Metrics() override;
   void Close() override;
 
  private:

@@ -118,6 +118,12 @@ absl::Status EmbeddedAgent::Release(Tickets tickets, int rank, int ranks) {
                        });
 }
 
+const std::string& EmbeddedAgent::http_address() const {
+  return engine_->http_address();
+}
+
+std::string EmbeddedAgent::Metrics() { return engine_->Metrics(); }
+
 Stats EmbeddedAgent::GetStats() {
   return engine_->context().counters.Snapshot();
 }

@@ -3,7 +3,6 @@
 #include "agent/plan/survey.h"
 #include "agent/runtime/embedded.h"
 #include "agent/runtime/engine.h"
-#include "agent/runtime/tickets.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -69,9 +68,7 @@ class EmbeddedLoan final : public BorrowState {
 
 absl::StatusOr<std::shared_ptr<BorrowState>> EmbeddedAgent::Borrow(
     const std::string& ticket, const BorrowOptions& options) {
-  KVFERRY_ASSIGN_OR_RETURN(
-      auto tickets,
-      ParseTickets({&ticket, 1}, engine_->context().settings.allow_peers));
+  KVFERRY_ASSIGN_OR_RETURN(auto tickets, engine_->ParseTickets({&ticket, 1}));
   auto loan = std::make_shared<EmbeddedLoan>(
       shared_from_this(), *engine_,
       LoanSpec{NextHandleId(), std::move(tickets[0]), options.model,

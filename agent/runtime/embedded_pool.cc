@@ -5,7 +5,6 @@
 #include "agent/runtime/engine.h"
 #include "agent/runtime/one_sided.h"
 #include "agent/runtime/sharing.h"
-#include "agent/runtime/tickets.h"
 #include "agent/telemetry/log.h"
 
 namespace kvferry::runtime {
@@ -133,9 +132,7 @@ class EmbeddedPool final : public PoolState {
   absl::StatusOr<std::shared_ptr<TransferState>> StartPull(
       Tickets tickets, const PullOptions& options) override {
     const Time now = engine_.context().Now();
-    KVFERRY_ASSIGN_OR_RETURN(
-        auto parsed,
-        ParseTickets(tickets, engine_.context().settings.allow_peers));
+    KVFERRY_ASSIGN_OR_RETURN(auto parsed, engine_.ParseTickets(tickets));
     auto spec = std::make_shared<core::PullSpec>(
         core::PullSpec{.pool = pool,
                        .tickets = std::move(parsed),
@@ -158,6 +155,7 @@ class EmbeddedPool final : public PoolState {
       using telemetry::Counter;
       engine_.context().counters.Add(result.ok() ? Counter::kPullsSucceeded
                                                  : Counter::kPullsFailed);
+      engine_.RecordPull(result);
       End(state, std::move(result));
     };
     KVFERRY_RETURN_IF_ERROR(

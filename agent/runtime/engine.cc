@@ -2,10 +2,17 @@
 
 #include "agent/base/status.h"
 #include "agent/runtime/devices.h"
+#include "agent/runtime/monitor.h"
+#include "agent/runtime/probes.h"
+#include "agent/runtime/tickets.h"
+#include "agent/telemetry/log.h"
 
 namespace kvferry::runtime {
 namespace {
 
+using telemetry::Log;
+
+constexpr std::chrono::milliseconds kCatchUpTime{250};
 // For queued releases to be answered when the agent closes.
 constexpr std::chrono::seconds kFlushTime{1};
 
@@ -14,21 +21,47 @@ constexpr std::chrono::seconds kFlushTime{1};
 absl::StatusOr<std::shared_ptr<Engine>> Engine::Start(Settings settings) {
   KVFERRY_ASSIGN_OR_RETURN(auto loop, Loop::Create());
   auto engine = std::make_shared<Engine>(std::move(settings), std::move(loop));
-  Context& context = engine->context_;
-  auto control = control::ControlPlane::Create(
-      context.settings.listen, context.settings.tls, *context.loop,
-      [self = engine.get()](std::unique_ptr<control::Channel> channel) {
-        if (self->parts_) self->parts_->serving.Accept(std::move(channel));
-      });
-  if (!control.ok()) {
+  if (const absl::Status status = engine->Listen(); !status.ok()) {
     engine->Close();
-    return control.status();
+    return status;
   }
-  context.control = *std::move(control);
-  engine->address_ = context.settings.advertise;
-  if (engine->address_.port == 0)
-    engine->address_.port = context.control->port();
   return engine;
+}
+
+absl::Status Engine::Listen() {
+  const Settings& settings = context_.settings;
+  KVFERRY_ASSIGN_OR_RETURN(
+      context_.control,
+      control::ControlPlane::Create(settings.listen, settings.tls,
+                                    *context_.loop, ControlHandlers()));
+  address_ = settings.advertise;
+  if (address_.port == 0) address_.port = context_.control->port();
+  if (settings.http) {
+    auto server = ServeProbes(*this, *settings.http);
+    if (!server.ok()) return Annotate("http", server.status());
+    http_ = *std::move(server);
+    http_address_ = Address{settings.http->host, http_->port()}.ToString();
+  }
+  listening_ = true;
+  Log(LogLevel::kInfo, "agent ", address_.ToString(), " has started",
+      http_ ? ", with HTTP on " : "", http_address_);
+  return absl::OkStatus();
+}
+
+control::Handlers Engine::ControlHandlers() {
+  const auto query = [this](auto answer) {
+    return [this, answer]() -> absl::StatusOr<std::string> {
+      if (listening_ && parts_) return answer(*this, *parts_);
+      return Unavailable("the agent is starting or closing");
+    };
+  };
+  return {.connect =
+              [this](std::unique_ptr<control::Channel> channel) {
+                if (parts_) parts_->serving.Accept(std::move(channel));
+              },
+          .ready = [this] { return activity_.ready(); },
+          .queries = {{control::kGetStatusMethod, query(AnswerGetStatus)},
+                      {control::kGetHostMethod, query(AnswerGetHost)}}};
 }
 
 Engine::Engine(Settings settings, std::unique_ptr<Loop> loop)
@@ -36,6 +69,15 @@ Engine::Engine(Settings settings, std::unique_ptr<Loop> loop)
       activity_(context_.settings.limits, context_.counters),
       completions_(std::make_shared<Completions>()) {
   context_.loop->Post([this] { parts_.emplace(context_); });
+  activity_.Observe(
+      {.refused = [this](const auto& why) { context_.metrics.OnRefusal(why); },
+       .unready =
+           [this] {
+             if (!listening_) return;
+             Log(LogLevel::kInfo, "agent ", address_.ToString(),
+                 " is no longer ready");
+             Post([this](Parts&) { context_.control->OnReadinessChanged(); });
+           }});
 }
 
 void Engine::Close() {
@@ -54,6 +96,7 @@ void Engine::Close() {
     });
     // Calls end through the loop, so it stops after them.
     context_.control.reset();
+    http_.reset();
     context_.loop->Stop();
     context_.background->Stop();
     const std::lock_guard lock(copiers_mutex_);
@@ -86,6 +129,41 @@ void Engine::PostOr(Task task,
         parts_ ? task(*parts_) : otherwise(AgentClosed());
       });
   if (!posted) otherwise(AgentClosed());
+}
+
+absl::StatusOr<std::vector<core::Ticket>> Engine::ParseTickets(
+    std::span<const std::string> texts) {
+  auto tickets = runtime::ParseTickets(texts, context_.settings.allow_peers);
+  context_.metrics.OnRefusal(tickets.status());
+  return tickets;
+}
+
+void Engine::RecordPull(const absl::StatusOr<Report>& result) {
+  context_.metrics.OnPull(result);
+  if (!result.ok()) {
+    return Log(LogLevel::kInfo, "a pull failed: ", result.status().message());
+  }
+  Log(LogLevel::kDebug, "pulled ", result->bytes, " bytes over ",
+      result->transport, " in ", result->seconds, " s (", result->mode, ")");
+}
+
+std::string Engine::Metrics() {
+  if (birthplace_.forked()) return "";
+  if (!context_.loop->OnThread()) {
+    const auto counted = std::make_shared<Latch<bool>>();
+    PostOr(
+        [counted](Parts& parts) {
+          parts.serving.Count();
+          counted->Set(true);
+        },
+        [counted](const absl::Status&) { counted->Set(true); });
+    counted->WaitFor(kCatchUpTime);
+  }
+  return MetricsNow();
+}
+
+std::string Engine::MetricsNow() {
+  return context_.metrics.Text(context_.counters.Snapshot(), activity_.ready());
 }
 
 absl::StatusOr<Copier*> Engine::CopierFor(const Location& location) {

@@ -2,6 +2,7 @@
 #ifndef KVFERRY_AGENT_RUNTIME_ENGINE_H_
 #define KVFERRY_AGENT_RUNTIME_ENGINE_H_
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -18,6 +19,7 @@
 #include "agent/runtime/handles.h"
 #include "agent/runtime/pulling.h"
 #include "agent/runtime/serving.h"
+#include "agent/telemetry/http.h"
 
 namespace kvferry::runtime {
 
@@ -57,20 +59,38 @@ class Engine {
 
   absl::StatusOr<Copier*> CopierFor(const Location& location);
 
+  // Those of a pull or a borrow. A refusal is counted.
+  absl::StatusOr<std::vector<core::Ticket>> ParseTickets(
+      std::span<const std::string> texts);
+  // Counts and logs a pull's end.
+  void RecordPull(const absl::StatusOr<Report>& result);
+  // Gives the loop a moment to catch up with earlier calls.
+  std::string Metrics();
+  std::string MetricsNow();
+
   Context& context() { return context_; }
   Activity& activity() { return activity_; }
   const Birthplace& birthplace() const { return birthplace_; }
   const std::shared_ptr<Completions>& completions() { return completions_; }
   const Address& address() const { return address_; }
+  const std::string& http_address() const { return http_address_; }
+  Time started() const { return started_; }
 
  private:
+  absl::Status Listen();
+  control::Handlers ControlHandlers();
   void RunOnLoop(const std::function<void()>& task);
 
   const Birthplace birthplace_;
   Context context_;
   Activity activity_;
   const std::shared_ptr<Completions> completions_;
+  const Time started_ = context_.Now();
+  // These are settled once listening_ is true.
   Address address_;
+  std::string http_address_;
+  std::atomic<bool> listening_ = false;
+  std::unique_ptr<telemetry::HttpServer> http_;
   std::optional<Parts> parts_;
   std::once_flag closed_;
   std::mutex copiers_mutex_;

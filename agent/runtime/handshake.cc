@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 #include "agent/core/wire.h"
 #include "agent/transport/nics.h"
 
@@ -57,7 +57,7 @@ void Handshake::OnReply(const v1::Reply& reply) {
       }
       return;
     case State::kProbing:
-      outcome_.fallback = absl::StrJoin(failures_, "; ");
+      outcome_.failures = absl::StrJoin(failures_, "; ");
       if (outcome_.kind == Kind::kRdma) outcome_.rdma = ucx_;
       return Finish(outcome_);
     case State::kOpening:
@@ -108,12 +108,13 @@ void Handshake::TryNext() {
   if (candidates_.empty()) {
     if (lacks_rdma_)
       failures_.push_back(Cat("rdma failed: ", transport::kNoRdmaDevice));
-    outcome_.unusable =
-        Refused("no transport works: this agent allows ",
-                TransportsOf(HelloOf(context_, 0)), " and the peer, on ",
-                outcome_.same_host ? "this" : "another", " host, allows ",
-                TransportsOf(source_), failures_.empty() ? "" : "; ",
-                absl::StrJoin(failures_, "; "));
+    outcome_.failures = absl::StrJoin(failures_, "; ");
+    outcome_.unusable = RefusedFor(
+        Refusal::kTransport, "no transport works: this agent allows ",
+        TransportsOf(HelloOf(context_, 0)), " and the peer, on ",
+        outcome_.same_host ? "this" : "another", " host, allows ",
+        TransportsOf(source_), failures_.empty() ? "" : "; ",
+        outcome_.failures);
     return Finish(outcome_);
   }
   outcome_.kind = candidates_.front();

@@ -24,8 +24,8 @@ class Handshake {
     int64_t window;
     bool same_host;
     bool cuda_ipc;  // Both allow it, on one host.
-    // Why it is slower than the two sides asked for. Empty where it is not.
-    std::string fallback;
+    // Why each transport failed that was tried. Empty where none did.
+    std::string failures;
     // Why no transport works. Releases and renewals still get through, on the
     // control connection.
     absl::Status unusable;

@@ -62,6 +62,13 @@ void Peers::ForgetDestination(uint32_t pool) {
   for (const auto& session : All()) session->catalog().ForgetDestination(pool);
 }
 
+void Peers::ForEach(
+    absl::FunctionRef<void(const std::string&, Upstream&)> visit) const {
+  for (const auto& [id, list] : sessions_) {
+    for (const auto& session : list) visit(id.first, *session);
+  }
+}
+
 void Peers::Warn(const Id& id, const std::string& message) {
   if (warned_.size() == kMaxWarningsKept) warned_.clear();
   if (warned_.emplace(id, message).second) {

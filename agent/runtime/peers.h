@@ -26,6 +26,10 @@ class Peers {
 
   void ForgetDestination(uint32_t pool);
 
+  // Visits each session, with its peer's address.
+  void ForEach(
+      absl::FunctionRef<void(const std::string&, Upstream&)> visit) const;
+
  private:
   using Id = std::pair<std::string, uint64_t>;
 

@@ -5,6 +5,7 @@
 #include "agent/base/status.h"
 #include "agent/runtime/copier.h"
 #include "agent/runtime/registration.h"
+#include "agent/telemetry/log.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -26,6 +27,7 @@ Serving::~Serving() {
   sessions_.clear();
   context_.loop->Remove(this, -1);
   context_.counters.Add(telemetry::Counter::kPlans, -counted_plans_);
+  context_.metrics.SetPools(0, 0, 0);
 }
 
 void Serving::Accept(std::unique_ptr<control::Channel> channel) {
@@ -42,7 +44,7 @@ void Serving::Accept(std::unique_ptr<control::Channel> channel) {
       .request =
           [this, id](const v1::Request& request) {
             source().OnRequest(id, request);
-            CountPlans();
+            Count();
           },
       .writable = [this] { context_.loop->Wake(this); },
       .ended =
@@ -60,7 +62,7 @@ void Serving::Accept(std::unique_ptr<control::Channel> channel) {
 
 void Serving::AddOffer(core::OfferSpec spec,
                        std::function<void(OfferEnd)> ended) {
-  offers_[spec.serial] = std::move(ended);
+  offers_[spec.serial] = {spec.made, spec.pool->id(), std::move(ended)};
   source().offers().Add(std::move(spec));
 }
 
@@ -73,15 +75,30 @@ bool Serving::Poll() {
   // A timer that fires too early costs less than one that moves all the time.
   const std::optional<Time> due = source_.offers().NextDeadline();
   if (due && (!leases_.set() || *due < leases_.when())) leases_.Set(*due);
-  CountPlans();
+  Count();
   return source_.Pump();
 }
 
-void Serving::CountPlans() {
+void Serving::Count() {
+  const std::array<int64_t, 3> pools = {std::ssize(source_.pools()),
+                                        source_.pool_pages(),
+                                        source_.offers().pages_held()};
+  if (std::exchange(counted_pools_, pools) != pools) {
+    context_.metrics.SetPools(pools[0], pools[1], pools[2]);
+  }
   if (source_.plans() == counted_plans_) return;
   context_.counters.Add(telemetry::Counter::kPlans,
                         source_.plans() - counted_plans_);
   counted_plans_ = source_.plans();
+}
+
+std::vector<Serving::Puller> Serving::Pullers() const {
+  std::vector<Puller> pullers;
+  pullers.reserve(sessions_.size());
+  for (const auto& [id, session] : sessions_) {
+    pullers.push_back({session->peer(), session->kind(), source_.PlansOf(id)});
+  }
+  return pullers;
 }
 
 void Serving::Reply(core::PeerId peer, v1::Reply reply) {
@@ -132,6 +149,8 @@ void Serving::SendFromDevice(const core::Parcel& parcel) {
 void Serving::SendChunk(const core::Parcel& parcel,
                         transport::Link::Fill pack) {
   context_.counters.Add(telemetry::Counter::kChunksSent);
+  context_.metrics.OnServed(Name(sessions_.at(parcel.reader->peer)->kind()),
+                            parcel.bytes);
   const size_t bytes = core::kChunkHeaderBytes + parcel.bytes;
   sessions_.at(parcel.reader->peer)
       ->link()
@@ -146,8 +165,20 @@ bool Serving::GrantOneSided(core::PeerId peer, const core::Pool& pool,
   return sessions_.at(peer)->GrantGets(pool, open, grant);
 }
 
+void Serving::OnConfirmed(const v1::Confirm& confirm) {
+  context_.metrics.OnServed(confirm.transport(), confirm.bytes());
+}
+
 void Serving::OnFinal(uint64_t serial, OfferEnd end) {
-  offers_.extract(serial).mapped()(end);
+  const auto entry = offers_.extract(serial);
+  const Live& offer = entry.mapped();
+  const double seconds = Seconds(context_.Now() - offer.made);
+  context_.metrics.OnOffer(end, seconds);
+  Count();
+  telemetry::Log(end == OfferEnd::kExpired ? LogLevel::kInfo : LogLevel::kDebug,
+                 "offer ", serial, " of pool ", offer.pool, " ended as ",
+                 Name(end), " after ", seconds, " s");
+  offer.ended(end);
 }
 
 }  // namespace kvferry::runtime

@@ -2,9 +2,12 @@
 #ifndef KVFERRY_AGENT_RUNTIME_SERVING_H_
 #define KVFERRY_AGENT_RUNTIME_SERVING_H_
 
+#include <array>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "agent/core/source.h"
@@ -25,6 +28,16 @@ class Serving final : private core::Source::Effects, private Loop::Poller {
   // For a change, whose consequences are seen to afterwards.
   core::Source& source();
 
+  // Brings the figures of what is held up to date.
+  void Count();
+
+  struct Puller {
+    std::optional<Ip> ip;
+    transport::Kind transport;
+    const core::Source::Plans* plans;  // Null until it has greeted.
+  };
+  std::vector<Puller> Pullers() const;
+
  private:
   void Reply(core::PeerId peer, v1::Reply reply) override;
   bool Writable(core::PeerId peer) override;
@@ -32,22 +45,29 @@ class Serving final : private core::Source::Effects, private Loop::Poller {
   void OnFinal(uint64_t serial, OfferEnd end) override;
   bool GrantOneSided(core::PeerId peer, const core::Pool& pool,
                      const v1::Open& open, v1::Grant& grant) override;
+  void OnConfirmed(const v1::Confirm& confirm) override;
   bool Poll() override;
   bool Arm() override { return true; }
 
   void SendFromDevice(const core::Parcel& parcel);
   // `pack` writes the payload.
   void SendChunk(const core::Parcel& parcel, transport::Link::Fill pack);
-  void CountPlans();
+
+  struct Live {
+    Time made;
+    uint32_t pool;
+    std::function<void(OfferEnd)> ended;
+  };
 
   Context& context_;
   core::Source source_;
   Loop::Timer leases_;
   core::PeerId last_peer_ = 0;
   std::map<core::PeerId, std::unique_ptr<Downstream>> sessions_;
-  absl::flat_hash_map<uint64_t, std::function<void(OfferEnd)>> offers_;
+  absl::flat_hash_map<uint64_t, Live> offers_;  // By serial.
   plan::Copies copies_;
   int64_t counted_plans_ = 0;
+  std::array<int64_t, 3> counted_pools_ = {};
 };
 
 }  // namespace kvferry::runtime

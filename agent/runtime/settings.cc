@@ -63,15 +63,27 @@ absl::StatusOr<Settings> Settings::From(const AgentOptions& options) {
   Settings settings{.tls = options.tls,
                     .copy_threads = options.copy_threads,
                     .limits = options.limits};
-  const auto listen = Address::Parse(options.listen);
+  const auto listen = AddressRange::Parse(options.listen);
   if (!listen.ok()) return Annotate("listen", listen.status());
   settings.listen = *listen;
-  if (!listen->loopback() && !options.tls && !options.insecure) {
+  if (!listen->first().loopback() && !options.tls && !options.insecure) {
     return Invalid("listening on ", listen->ToString(),
                    " opens this agent to the network; pass tls=, or "
                    "insecure=True on a network that you trust");
   }
-  KVFERRY_ASSIGN_OR_RETURN(settings.advertise, Advertised(options, *listen));
+  KVFERRY_ASSIGN_OR_RETURN(settings.advertise,
+                           Advertised(options, listen->first()));
+  if (settings.advertise.port != 0 &&
+      listen->ports.first != listen->ports.last) {
+    return Invalid("advertise names port ", settings.advertise.port,
+                   ", but the agent may get any of ", listen->ports.ToString(),
+                   "; advertise only the host");
+  }
+  if (!options.http.empty()) {
+    const auto http = AddressRange::Parse(options.http);
+    if (!http.ok()) return Annotate("http", http.status());
+    settings.http = *http;
+  }
   KVFERRY_ASSIGN_OR_RETURN(settings.transports,
                            ParseTransports(options.transports));
   if (options.allow_peers) {

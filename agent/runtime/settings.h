@@ -18,7 +18,8 @@ struct Settings {
 
   bool Allows(transport::Kind kind) const { return transports.contains(kind); }
 
-  Address listen;
+  AddressRange listen;
+  std::optional<AddressRange> http;
   Address advertise;  // Port 0 stands for the port that gets bound.
   std::optional<Tls> tls;
   std::set<transport::Kind> transports;  // In order of preference.

@@ -1,6 +1,6 @@
 #include "agent/runtime/tickets.h"
 
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 #include "agent/core/pull.h"
 
 namespace kvferry::runtime {
@@ -13,9 +13,11 @@ absl::StatusOr<core::Ticket> ParseTicket(
     std::string_view text, const std::optional<control::AllowList>& allowed) {
   KVFERRY_ASSIGN_OR_RETURN(core::Ticket ticket, core::Ticket::Parse(text));
   if (allowed && !allowed->Allows(ticket.origin.address)) {
-    return absl::PermissionDeniedError(
-        Cat("the ticket points to ", ticket.origin.address.ToString(),
-            ", which is not in this agent's allow_peers"));
+    return Because(
+        Refusal::kAllowPeers,
+        absl::PermissionDeniedError(
+            Cat("the ticket points to ", ticket.origin.address.ToString(),
+                ", which is not in this agent's allow_peers")));
   }
   return ticket;
 }

@@ -61,9 +61,11 @@ Upstream::Upstream(Context& context, const core::Origin& origin,
 
 void Upstream::OnHandshake(absl::StatusOr<Handshake::Outcome> outcome) {
   if (!outcome.ok()) return CloseSoon(outcome.status());
-  if (!outcome->fallback.empty()) {
-    handlers_.warn(
-        Cat("using ", Name(outcome->kind), ", since ", outcome->fallback));
+  failures_ = outcome->failures;
+  if (outcome->unusable.ok()) transport_ = outcome->kind;
+  if (transport_ && !failures_.empty()) {
+    context_.metrics.OnFallback(Name(*transport_));
+    handlers_.warn(Cat("using ", Name(*transport_), ", since ", failures_));
   }
   ready_ = true;
   window_ = outcome->window;

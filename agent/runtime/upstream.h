@@ -57,6 +57,11 @@ class Upstream : public std::enable_shared_from_this<Upstream> {
   Upstream(Context& context, const core::Origin& origin, Handlers handlers);
 
   Catalog& catalog() { return catalog_; }
+  bool ready() const { return ready_; }  // The handshake is over.
+  // Empty until then, and where no transport works.
+  std::optional<transport::Kind> transport() const { return transport_; }
+  // As in Handshake::Outcome.
+  const std::string& failures() const { return failures_; }
   bool idle() const { return clients_.empty(); }
   // It has been silent for most of a second, with something asked of it.
   bool stalled() const { return stalled_; }
@@ -86,6 +91,8 @@ class Upstream : public std::enable_shared_from_this<Upstream> {
   std::map<uint64_t, Client*> clients_;
   uint64_t last_client_ = 0;
   std::vector<v1::Request> waiting_;
+  std::optional<transport::Kind> transport_;
+  std::string failures_;
   bool ready_ = false;
   bool retired_ = false;
   bool stalled_ = false;

@@ -1,25 +1,42 @@
-// Log lines, on stderr. KVFERRY_LOG sets the lowest level shown: debug, info,
-// warning (the default) or off.
+// Writes log lines. kvferry/logging.h says where they go.
 #ifndef KVFERRY_AGENT_TELEMETRY_LOG_H_
 #define KVFERRY_AGENT_TELEMETRY_LOG_H_
 
+#include <optional>
 #include <string_view>
 
 #include "agent/base/status.h"
+#include "kvferry/logging.h"
 
 namespace kvferry::telemetry {
 
-enum class Level { kDebug, kInfo, kWarning, kOff };
+using Level = LogLevel;
+
+// All of these are thread-safe.
 
 bool Enabled(Level level);
 
-// Writes one line, whatever characters the message has. Thread-safe.
-void Write(Level level, std::string_view message);
+// Writes one line, whatever characters the message has.
+void Write(Level level, std::string_view message,
+           std::string_view source = "kvferry");
 
 template <typename... Pieces>
 void Log(Level level, const Pieces&... pieces) {
   if (Enabled(level)) Write(level, Cat(pieces...));
 }
+
+// In the chosen format, and past any sink.
+void WriteToStderr(const LogRecord& record);
+
+// The level from KVFERRY_LOG or ConfigureLogging.
+std::optional<Level> ChosenLevel();
+
+// The level for as long as none is chosen, for a sink that does its own
+// filtering. It starts as kWarning.
+void SetDefaultLevel(Level level);
+
+// Whether the program or its environment has said anything about logs.
+bool LogIsConfigured();
 
 }  // namespace kvferry::telemetry
 

@@ -19,9 +19,10 @@ ucs_log_func_rc_t Forward(const char* /*file*/, unsigned /*line*/,
                           const char* format, va_list arguments) {
   if (!captured || level == UCS_LOG_LEVEL_FATAL)
     return UCS_LOG_FUNC_RC_CONTINUE;
+  if (!telemetry::Enabled(telemetry::Level::kInfo)) return UCS_LOG_FUNC_RC_STOP;
   std::array<char, 1024> line;
   std::vsnprintf(line.data(), line.size(), format, arguments);
-  telemetry::Log(telemetry::Level::kInfo, "UCX: ", line.data());
+  telemetry::Write(telemetry::Level::kInfo, line.data(), "UCX");
   return UCS_LOG_FUNC_RC_STOP;
 }
 

@@ -22,6 +22,7 @@
 #include "kvferry/agent.h"
 #include "python/binding/arrays.h"
 #include "python/binding/interpreter.h"
+#include "python/binding/logs.h"
 #include "python/binding/tensors.h"
 
 namespace kvferry::python {
@@ -69,7 +70,8 @@ void BindOptions(nb::module_& module) {
       .def_rw("transports", &AgentOptions::transports)
       .def_rw("allow_peers", &AgentOptions::allow_peers)
       .def_rw("copy_threads", &AgentOptions::copy_threads)
-      .def_rw("limits", &AgentOptions::limits);
+      .def_rw("limits", &AgentOptions::limits)
+      .def_rw("http", &AgentOptions::http);
 }
 
 void BindOffer(nb::module_& module) {
@@ -239,6 +241,8 @@ void BindAgent(nb::module_& module) {
       .def_prop_ro("address", [](Self self) { return self->address(); })
       .def_prop_ro("listen_address",
                    [](Self self) { return self->listen_address(); })
+      .def_prop_ro("http_address",
+                   [](Self self) { return self->http_address(); })
       .def("register", &Register, nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg().none())
       .def("renew",
@@ -258,6 +262,8 @@ void BindAgent(nb::module_& module) {
            })
       .def("stats",
            [](Self self) { return Blocking([&] { return self->GetStats(); }); })
+      .def("metrics",
+           [](Self self) { return Blocking([&] { return self->Metrics(); }); })
       .def("close", [](Self self) { Blocking([&] { self->Close(); }); });
 }
 
@@ -277,6 +283,7 @@ NB_MODULE(_core, module) {
   python::BindPool(module);
   python::BindBorrowed(module);
   python::BindAgent(module);
+  python::BindLogs(module);
   module.def("version", &kvferry::Version);
   module.def("drop_queued_owners", &python::DropQueuedOwners);
   module.def("prepare_for_exit", &python::PrepareForExit);

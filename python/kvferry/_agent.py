@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kvferry import _core, _parts
+from kvferry import _core, _logs, _parts
 from kvferry._arguments import flag, int32, int64, number, optional, text, texts, wrong_type
 from kvferry._arrays import Array
 from kvferry._borrow import Borrowed
@@ -73,11 +73,13 @@ class Agent:
     """Plays prefill, decode or both. It is a context manager, and thread-safe.
 
     Args:
-        listen: host:port. Any but a loopback address needs `tls` or `insecure`.
+        listen: host:port, or with a range such as "0.0.0.0:7400-7407" the first port that
+            is free. Any but a loopback address needs `tls` or `insecure`.
         advertise: The host, or host:port, that tickets name. The default is `listen`.
         transports: Those allowed, of "shm", "cuda-ipc", "rdma", "tcp" and "grpc".
         allow_peers: Where tickets may point: addresses, ranges and names.
         copy_threads: How many threads read mapped pools.
+        http: Where to serve /metrics, /healthz and /readyz, written like `listen`.
     """
 
     __slots__ = ("__weakref__", "_core")
@@ -93,6 +95,7 @@ class Agent:
         allow_peers: Iterable[str] | None = None,
         copy_threads: int = _DEFAULTS.copy_threads,
         limits: Limits | None = None,
+        http: str | None = None,
     ) -> None:
         options = _core.AgentOptions()
         options.listen = text("listen", listen)
@@ -103,6 +106,8 @@ class Agent:
         options.allow_peers = optional(texts, "allow_peers", allow_peers)
         options.copy_threads = int32("copy_threads", copy_threads)
         options.limits = optional(_core_limits, "limits", limits) or _core.Limits()
+        options.http = optional(text, "http", http) or ""
+        _logs.start()
         self._core = _core.Agent(options)
         _live[id(self)] = self
 
@@ -115,6 +120,11 @@ class Agent:
     def listen_address(self) -> str:
         """The host:port that it is bound to."""
         return self._core.listen_address
+
+    @property
+    def http_address(self) -> str | None:
+        """The host:port that serves HTTP, if any does."""
+        return self._core.http_address or None
 
     def register(
         self,
@@ -196,9 +206,14 @@ class Agent:
         """Totals since the start, and what is held now."""
         return self._core.stats()
 
+    def metrics(self) -> str:
+        """What /metrics serves, in Prometheus's text format."""
+        return self._core.metrics()
+
     def close(self) -> None:
         """Closes every pool, gives queued releases a moment to arrive, and stops."""
         self._core.close()
+        _logs.flush()
         _core.drop_queued_owners()
 
     def __enter__(self) -> "Agent":
@@ -224,3 +239,4 @@ def _close_live_agents() -> None:
                 agent.close()
     finally:
         _core.prepare_for_exit()
+        _logs.stop()

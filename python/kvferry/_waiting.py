@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from kvferry import _arguments
+from kvferry import _arguments, _logs
 
 T = TypeVar("T")
 
@@ -22,6 +22,9 @@ def wait_in_slices(wait_for: Callable[[float], T], timeout: float | None) -> T:
     # Only the main thread gets signals, so the others need not keep waking.
     longest = _SLICE_SECONDS if threading.current_thread() is threading.main_thread() else 3600.0
     while True:
-        result = wait_for(min(left, longest))
+        try:
+            result = wait_for(min(left, longest))
+        finally:
+            _logs.flush()
         if result or (left := deadline - time.monotonic()) <= 0:
             return result

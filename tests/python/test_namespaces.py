@@ -1,52 +1,22 @@
 """Hosts and containers of the tests' own, made of namespaces."""
 
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 import kvferry
+from support.hosts import ADDRESSES, join_hosts, needs_namespaces, shell
 from support.memory import HEAD_MAJOR, sized
 from support.ranks import error_of
-from support.workers import DEADLINE, eventually
+from support.workers import DEADLINE
 
-
-def can_make_namespaces():
-    tools = "unshare", "nsenter", "setpriv", "prlimit", "ip", "nft"
-    probe = "mount -t sysfs sysfs /sys && ip link add type veth && nft list ruleset"
-    command = ["unshare", "--net", "--mount", "--ipc", "sh", "-c", probe]
-    return (
-        all(map(shutil.which, tools))
-        and not subprocess.run(command, capture_output=True).returncode
-    )
-
-
-pytestmark = pytest.mark.skipif(
-    not can_make_namespaces(), reason="needs the privilege to make namespaces, with ip and nft"
-)
-
-ADDRESSES = "10.213.0.1", "10.213.0.2"
-
-
-def shell(script):
-    subprocess.run(["sh", "-ec", script], check=True)
+pytestmark = needs_namespaces
 
 
 @pytest.fixture
 def hosts(cluster):
-    """Two workers, each with a network of its own, joined by one link and to nothing else."""
-    workers = [cluster.worker(prefix=["unshare", "--net", "--mount", "--ipc"]) for _ in ADDRESSES]
-    other = workers[1].call(os.getpid)
-    workers[0].call(shell, f"ip link add wire type veth peer name wire netns {other}")
-    for worker, address in zip(workers, ADDRESSES, strict=True):
-        worker.call(shell, f"ip address add {address}/24 dev wire; ip link set wire up")
-        # UCX finds devices in /sys, which shows the network of whoever mounted it.
-        worker.call(shell, "ip link set lo up; mount -t sysfs sysfs /sys")
-    state = Path("/sys/class/net/wire/operstate")
-    eventually(lambda: all(worker.call(state.read_text) == "up\n" for worker in workers))
-    return workers
+    return join_hosts(cluster.worker)
 
 
 def drop(hosts, percent):

@@ -48,7 +48,8 @@ struct Limits {
 };
 
 struct AgentOptions {
-  // host:port. Any but a loopback address needs `tls` or `insecure`.
+  // host:port, or with a range such as "0.0.0.0:7400-7407" the first port that
+  // is free. Any but a loopback address needs `tls` or `insecure`.
   std::string listen = "127.0.0.1:0";
   // The host, or host:port, that tickets name. The default is `listen`.
   std::string advertise;
@@ -62,6 +63,9 @@ struct AgentOptions {
   std::optional<std::vector<std::string>> allow_peers;
   int copy_threads = 2;  // For reads of mapped pools.
   Limits limits;
+  // Where to serve /metrics, /healthz and /readyz, written like `listen`. The
+  // default is nowhere. It is plain HTTP, and tells no secret.
+  std::string http;
 };
 
 // Copies share one agent. It closes with Close, or when the last copy and its
@@ -78,6 +82,9 @@ class Agent {
 
   // The host:port that it is bound to.
   const std::string& listen_address() const;
+
+  // The host:port that serves HTTP. Empty without the option `http`.
+  const std::string& http_address() const;
 
   // Checks the description, and touches no page.
   absl::StatusOr<Pool> Register(const PoolOptions& options) const;
@@ -102,6 +109,9 @@ class Agent {
   bool Drain(absl::Duration timeout) const;
 
   Stats GetStats() const;
+
+  // What /metrics serves, in Prometheus's text format.
+  std::string Metrics() const;
 
   // Closes every pool, gives queued releases a moment to arrive, and stops.
   void Close() const;

@@ -1,0 +1,42 @@
+// Listening on the first free port of a range.
+#ifndef KVFERRY_AGENT_BASE_LISTENER_H_
+#define KVFERRY_AGENT_BASE_LISTENER_H_
+
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "agent/base/address.h"
+
+namespace kvferry {
+
+// A listening TCP socket that never blocks.
+class Listener {
+ public:
+  // kAlreadyExists where the port is in use.
+  static absl::StatusOr<Listener> Open(const Address& address);
+
+  Listener(Listener&& other) noexcept { *this = std::move(other); }
+  Listener& operator=(Listener&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Listener();
+
+  int fd() const { return fd_; }
+  int port() const;
+
+ private:
+  explicit Listener(int fd) : fd_(fd) {}
+
+  int fd_ = -1;
+};
+
+// Calls `take` for each port in turn, while it answers kAlreadyExists.
+absl::Status TakeFirstFreePort(
+    const AddressRange& range,
+    absl::FunctionRef<absl::Status(const Address&)> take);
+
+}  // namespace kvferry
+
+#endif  // KVFERRY_AGENT_BASE_LISTENER_H_

@@ -1,0 +1,28 @@
+// An agent's answers to the calls in monitor.proto.
+#ifndef KVFERRY_AGENT_RUNTIME_MONITOR_H_
+#define KVFERRY_AGENT_RUNTIME_MONITOR_H_
+
+#include <string>
+
+namespace kvferry {
+namespace v1 {
+class Host;
+}
+
+namespace runtime {
+
+class Engine;
+struct Parts;
+
+// Serialized answers, on the loop's thread. Their cost does not grow with the
+// number of offers or pulls.
+std::string AnswerGetStatus(Engine& engine, Parts& parts);
+std::string AnswerGetHost(Engine& engine, Parts& parts);
+
+// All of a Host that needs no agent.
+v1::Host DescribeHost();
+
+}  // namespace runtime
+}  // namespace kvferry
+
+#endif  // KVFERRY_AGENT_RUNTIME_MONITOR_H_
