@@ -1,5 +1,7 @@
 #include "cli/security.h"
 
+#include <cstdlib>
+
 #include "agent/base/status.h"
 #include "bench/rig/channel.h"
 
@@ -28,6 +30,20 @@ absl::StatusOr<bench::Site> Security::ToSite() const {
   if (insecure) return Invalid("give the TLS files or --insecure, not both");
   KVFERRY_RETURN_IF_ERROR(bench::CheckTlsFiles(tls));
   return bench::Site{.tls = tls};
+}
+
+absl::StatusOr<std::optional<Tls>> Security::TlsOfAgent() const {
+  Security chosen = *this;
+  const auto inherit = [&](const char* variable, std::string& field) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && field.empty() && !insecure) field = value;
+  };
+  inherit("KVFERRY_TLS_CERT", chosen.tls.cert);
+  inherit("KVFERRY_TLS_KEY", chosen.tls.key);
+  inherit("KVFERRY_TLS_CA", chosen.tls.ca);
+  inherit("KVFERRY_TLS_SERVER_NAME", chosen.tls.server_name);
+  KVFERRY_ASSIGN_OR_RETURN(const bench::Site site, chosen.ToSite());
+  return site.tls;
 }
 
 std::vector<std::string> Security::ToArguments() const {

@@ -2,6 +2,7 @@
 #ifndef KVFERRY_CLI_SECURITY_H_
 #define KVFERRY_CLI_SECURITY_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,10 @@ struct Security {
 
   // Checks the options and the files. The site has no address yet.
   absl::StatusOr<bench::Site> ToSite() const;
+
+  // For talking to an agent. Where no option is given, the files are those that
+  // an agent here would take from its environment.
+  absl::StatusOr<std::optional<Tls>> TlsOfAgent() const;
 
   // The arguments that give another process the same settings.
   std::vector<std::string> ToArguments() const;

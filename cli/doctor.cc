@@ -1,0 +1,177 @@
+// `kvferry doctor`: which transports work, and how to fix those that do not.
+#include "cli/doctor.h"
+
+#include <array>
+#include <cstdlib>
+#include <iostream>
+#include <memory>
+
+#include "absl/strings/str_format.h"
+#include "agent/base/status.h"
+#include "agent/telemetry/log.h"
+#include "bench/text.h"
+#include "cli/command.h"
+#include "cli/security.h"
+#include "nlohmann/json.hpp"
+
+namespace kvferry::cli {
+namespace {
+
+// In the order of Finding::Verdict.
+constexpr std::array kVerdicts = {"works", "likely", "fails"};
+
+const char* VerdictOf(const Finding& finding) {
+  return kVerdicts[static_cast<int>(finding.verdict)];
+}
+
+// Prints each line at once, or at the end all of it as JSON.
+class Printout final : public Chart {
+ public:
+  explicit Printout(bool json) : json_(json) {}
+
+  void Fact(const std::string& section, const std::string& name,
+            const std::string& value) override {
+    report_[section][name] = Printable(value);
+    Line(section == "host" ? "This host" : "The peer",
+         absl::StrFormat("  %-10s", name), value);
+  }
+
+  void Check(const std::string& name, const Finding& finding) override {
+    auto& entry = report_["checks"][name];
+    entry = {{"verdict", VerdictOf(finding)},
+             {"detail", Printable(finding.detail)},
+             {"fixes", nlohmann::ordered_json::array()}};
+    Line("Checks", absl::StrFormat("  %-10s%-8s", name, VerdictOf(finding)),
+         finding.detail);
+    for (const std::string& fix : finding.fixes) {
+      entry["fixes"].push_back(Printable(fix));
+      Line("Checks", absl::StrFormat("%-12s%-8s", "", "fix:"), fix);
+    }
+    if (const auto kind = transport::FindKind(name)) {
+      if (finding.verdict == Finding::Verdict::kWorks) working_.insert(*kind);
+      any_transport_failed_ |= finding.failed();
+    } else if (name != "mapping") {
+      blocked_ |= finding.failed();
+    }
+  }
+
+  // With `all`, no transport that was checked may fail. Else one must work.
+  bool Conclude(bool all) {
+    const bool ok =
+        !blocked_ && (all ? !any_transport_failed_ : !working_.empty());
+    // cuda-ipc is no link, and goes with any of the others.
+    working_.erase(transport::Kind::kCudaIpc);
+    const std::string best(working_.empty() ? "" : Name(*working_.begin()));
+    report_["best"] = best;
+    report_["ok"] = ok;
+    if (json_) {
+      std::cout << report_.dump(2, ' ', /*ensure_ascii=*/true) << "\n";
+    } else if (blocked_) {
+      std::cout << "\nPulls would fail; see the fixes above.\n";
+    } else if (!best.empty()) {
+      std::cout << "\nThe best transport that works is " << best << ".\n";
+    } else if (!ok) {
+      std::cout << "\nNo transport works; see the fixes above.\n";
+    }
+    return ok;
+  }
+
+ private:
+  void Line(const std::string& heading, const std::string& label,
+            const std::string& text) {
+    if (json_) return;
+    if (heading != heading_) {
+      std::cout << (heading_.empty() ? "" : "\n") << heading << "\n";
+      heading_ = heading;
+    }
+    std::cout << label << bench::Wrap(Printable(text), label.size()) << "\n"
+              << std::flush;
+  }
+
+  const bool json_;
+  nlohmann::ordered_json report_;
+  std::string heading_;
+  Kinds working_;
+  bool any_transport_failed_ = false;
+  bool blocked_ = false;  // By something that every transport needs.
+};
+
+struct Arguments {
+  std::string peer;
+  std::vector<std::string> transports;
+  bool json = false;
+  double timeout = 10;
+  Security security;
+};
+
+std::vector<std::string> TransportNames() {
+  return {transport::kKindNames.begin(), transport::kKindNames.end()};
+}
+
+absl::StatusOr<Kinds> KindsOf(const std::vector<std::string>& chosen) {
+  const std::vector<std::string> names = TransportNames();
+  Kinds kinds;
+  for (const std::string& name : chosen.empty() ? names : chosen) {
+    KVFERRY_ASSIGN_OR_RETURN(const size_t index,
+                             bench::Choose("transport", name, names));
+    kinds.insert(static_cast<transport::Kind>(index));
+  }
+  return kinds;
+}
+
+absl::StatusOr<int> Run(const Arguments& arguments) {
+  // The findings quote what is worth it. The variable is for child processes.
+  telemetry::SetDefaultLevel(LogLevel::kOff);
+  KVFERRY_RETURN_IF_ERROR(ConfigureLogging({}));
+  setenv("KVFERRY_LOG", "off", /*overwrite=*/0);
+
+  KVFERRY_ASSIGN_OR_RETURN(const Kinds kinds, KindsOf(arguments.transports));
+  KVFERRY_ASSIGN_OR_RETURN(const auto tls, arguments.security.TlsOfAgent());
+  std::optional<Remote> peer;
+  if (!arguments.peer.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(
+        peer, Remote::From(arguments.peer, tls, arguments.timeout));
+  }
+  const AgentOptions options{.tls = tls};
+
+  Printout printout(arguments.json);
+  const Equipment equipment = Equipment::Survey();
+  equipment.Describe(printout);
+  if (peer) {
+    ExaminePeer(equipment, *peer, options, kinds, printout);
+  } else {
+    ExamineHere(equipment, kinds, printout);
+  }
+  // What a peer makes of the certificate counts for more than this side's view.
+  if (tls && !peer) printout.Check("tls", ExamineCertificate(*tls));
+  return printout.Conclude(/*all=*/!arguments.transports.empty()) ? kSuccess
+                                                                  : kFailure;
+}
+
+Command DoctorCommand() {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command{
+      .name = "doctor",
+      .summary = "Try each transport, here or to a peer, and say how to fix it",
+      .footer =
+          "Examples:\n  kvferry doctor\n"
+          "  kvferry doctor 10.0.0.7:7400 --transports rdma\n"
+          "Without a PEER, it contacts nothing beyond loopback. It exits with "
+          "1 if no\ntransport works, or if one of --transports does not.",
+      .options = {{"PEER", "HOST[:PORT]",
+                   "A running agent; the usual port is 7400", &arguments->peer},
+                  {"--transports", "NAME,...",
+                   "Try only these, and require each", &arguments->transports},
+                  {"--json", "", "Print JSON", &arguments->json},
+                  {"--timeout", "SECONDS", "How long to wait for the peer",
+                   &arguments->timeout}},
+      .run = [arguments] { return Run(*arguments); }};
+  arguments->security.AddOptions(command.options);
+  command.Suggest("--transports", TransportNames());
+  return command;
+}
+
+const Subcommand kDoctor(DoctorCommand);
+
+}  // namespace
+}  // namespace kvferry::cli
