@@ -1,0 +1,108 @@
+"""Where a request's tokens lie in vLLM's cache groups, as the scheduler sees them."""
+
+from typing import Any
+
+from vllm.v1.core.single_type_kv_cache_manager import (
+    ChunkedLocalAttentionManager,
+    FullAttentionManager,
+    MambaManager,
+    SlidingWindowManager,
+)
+
+from kvferry.vllm._messages import Span
+from kvferry.vllm._views import Unsupported
+
+_MANAGERS = (FullAttentionManager, SlidingWindowManager, ChunkedLocalAttentionManager, MambaManager)
+
+
+def check_engine(config: Any, cache: Any) -> None:
+    """Refuses a VllmConfig and a KVCacheConfig whose block tables mean something else."""
+    for side in ("decode", "prefill"):
+        if getattr(config.parallel_config, f"{side}_context_parallel_size") > 1:
+            raise Unsupported(
+                "context parallelism, where ranks split a request's tokens",
+                f"set --{side}-context-parallel-size to 1",
+            )
+    for group in cache.kv_cache_groups:
+        kind = group.manager_cls.__name__
+        if group.manager_cls not in _MANAGERS:
+            raise Unsupported(f"a cache group that {kind} manages")
+        if group.host_resident or not group.enable_kv_transfer:
+            raise Unsupported(f"a cache group of {kind} that lies outside the device's pool")
+        params = group.manager_config.params
+        if group.prefix_replay_tokens or getattr(params, "rebuilt_by_replay", False):
+            raise Unsupported("a sliding window that is rebuilt by replay")
+
+
+class Groups:
+    """Turns the block tables of a KVCacheManager into spans."""
+
+    def __init__(self, config: Any, cache_manager: Any) -> None:
+        self._managers = cache_manager.coordinator.single_type_managers
+        self._null = cache_manager.block_pool.null_block.block_id
+        kinds = {type(manager) for manager in self._managers}
+        self.recurrent = MambaManager in kinds
+        self.plain = len(self._managers) == 1 and kinds == {FullAttentionManager}
+        # Decode computes the end of the prompt itself, to get logits.
+        self.tail: int = max(1, config.num_reprefillable_tokens)
+        # Prefill must then stop short of that end: a state cannot be rewound, a window has
+        # dropped its oldest block, and a drafter has written guesses.
+        self.stops_short = kinds != {FullAttentionManager} or config.num_reprefillable_tokens > 0
+
+    @staticmethod
+    def _state(manager: Any, table: list[int], tokens: int) -> Span:
+        # Blocks before it hold older states, and those after it are for speculation.
+        index = (tokens - 1) // manager.block_size if manager.prefix_caching else 0
+        return Span(table[index : index + 1], 1)
+
+    def to_offer(self, tables: tuple[list[int], ...], tokens: int) -> list[Span] | None:
+        """All that a finished request still has of its first `tokens`. None if too little."""
+        spans = []
+        for manager, table in zip(self._managers, tables, strict=True):
+            if isinstance(manager, MambaManager):
+                span = self._state(manager, table, tokens)
+                needed, found = 1, span.blocks
+            else:
+                end = -(-tokens // manager.block_size)
+                start = manager.get_num_skipped_tokens(tokens) // manager.block_size
+                span = Span(table[:end], tokens, start * manager.block_size)
+                needed, found = end - start, table[start:end]
+            if len(found) < needed or self._null in found:
+                return None
+            spans.append(span)
+        return spans
+
+    def to_load(
+        self,
+        request_id: str,
+        tables: tuple[list[int], ...],
+        local: int,
+        tokens: int,
+        offered: list[int],
+    ) -> list[Span]:
+        """What is missing between `local` and `tokens`. `offered` is each group's first token."""
+        spans = []
+        for manager, table, available in zip(self._managers, tables, offered, strict=True):
+            if isinstance(manager, MambaManager):
+                spans.append(self._state(manager, table, tokens))
+                continue
+            size = manager.block_size
+            window = manager.get_num_skipped_tokens(tokens)
+            # From the start of the window's first block, as later prefix hits will read all of it.
+            first = min(window, max(window // size * size, available))
+            if first % size and first > local:
+                # Prefill's smaller blocks have dropped that start. Counting the block as already
+                # cached is how vLLM keeps one out of the prefix cache.
+                manager.num_cached_block[request_id] = first // size + 1
+            spans.append(Span(table[: -(-tokens // size)], tokens, first, local))
+        return spans
+
+    def invalid_blocks(self, spans: list[Span]) -> list[int]:
+        """The blocks to report if a load fails, where vLLM can recompute from a list of them.
+
+        With several groups it raises, and with a window it would trust the dropped blocks before
+        the first one. There the request's id alone reports the failure.
+        """
+        if not self.plain:
+            return []
+        return spans[0].blocks[spans[0].skip_tokens // self._managers[0].block_size :]

@@ -1,0 +1,81 @@
+"""The settings in `kv_connector_extra_config`."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import kvferry
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    lossy: bool = False
+    verify: bool = False
+    kv_lease_duration: float = 30.0  # NixlConnector's name for it.
+    pull_timeout: float = 30.0
+    model_id: str | None = None
+    agent: Mapping[str, Any] = field(default_factory=dict)
+
+
+def _wrong(name: str, wanted: str, value: object) -> ValueError:
+    return ValueError(f"{name} in kv_connector_extra_config must be {wanted}, not {value!r}")
+
+
+def _flag(name: str, value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "false", "1", "0"):
+        raise _wrong(name, "true or false", value)
+    return word in ("true", "1")
+
+
+def _seconds(name: str, value: Any) -> float:
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise _wrong(name, "a positive number of seconds", value)
+    return seconds
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise _wrong(name, "a string that is not empty", value)
+    return value.strip()
+
+
+_OWN = {
+    "lossy": _flag,
+    "verify": _flag,
+    "kv_lease_duration": _seconds,
+    "pull_timeout": _seconds,
+    "model_id": _text,
+}
+_NESTED = {"tls": kvferry.Tls, "limits": kvferry.Limits}
+
+
+def _agent_option(name: str, value: Any) -> Any:
+    if name in _NESTED and isinstance(value, Mapping):
+        try:
+            return _NESTED[name](**value)
+        except TypeError:
+            keys = ", ".join(inspect.signature(_NESTED[name]).parameters)
+            raise _wrong(name, f"an object with the keys {keys}", dict(value)) from None
+    if name in ("transports", "allow_peers") and isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return _flag(name, value) if name == "insecure" else value
+
+
+def read_options(extra: Mapping[str, Any]) -> Options:
+    """Raises ValueError, naming the key. A null stands for the default."""
+    known = [*_OWN, *inspect.signature(kvferry.Agent).parameters]
+    if unknown := [name for name in extra if name not in known]:
+        raise ValueError(
+            f"KvferryConnector has no setting {unknown[0]!r}; remove it from "
+            f"kv_connector_extra_config, which takes {', '.join(known)}"
+        )
+    given = {name: value for name, value in extra.items() if value is not None}
+    own: dict[str, Any] = {k: _OWN[k](k, v) for k, v in given.items() if k in _OWN}
+    return Options(**own, agent={k: _agent_option(k, v) for k, v in given.items() if k not in _OWN})

@@ -1,0 +1,94 @@
+"""What the connector refuses at start-up, and what it tells vLLM about itself."""
+
+import copy
+import importlib.util
+from pathlib import Path
+
+import prometheus_client
+import pytest
+from rig.engine import new_prompt, serve
+from rig.worker import WorkerError
+from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
+from vllm.distributed.kv_transfer.kv_connector.v1.metrics import (
+    KVConnectorLogging,
+    KVConnectorProm,
+)
+from vllm.v1.core.single_type_kv_cache_manager import RSWAManager
+from vllm.v1.kv_cache_interface import ManagerConfig
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"backend": "CPU_ATTN"}, "does not support the attention backend CPU_ATTN"),
+        ({"backend": "TRITON_ATTN", "kv_cache_dtype": "fp8_e5m2"}, "cache type fp8_e5m2 with TRI"),
+        ({"backend": "FLASHINFER", "kv_cache_dtype": "nvfp4"}, "cache type nvfp4"),
+        ({"extra": {"backends": ["UCX"]}}, "has no setting 'backends'"),
+        ({"extra": {"listen": "0.0.0.0:0"}}, "insecure"),
+    ],
+    ids=["backend", "e5m2", "nvfp4", "setting", "agent"],
+)
+def test_the_engine_does_not_start(start, options, message):
+    with pytest.raises(WorkerError, match=message):
+        start(**options)
+
+
+@pytest.fixture(scope="module")
+def engine(start_for_module):
+    return start_for_module()
+
+
+@pytest.mark.parametrize("role", KVConnectorRole)
+@pytest.mark.parametrize("side", ["decode", "prefill"])
+def test_context_parallelism_is_refused(engine, side, role):
+    config = copy.copy(engine.config)
+    config.parallel_config = copy.copy(config.parallel_config)
+    setattr(config.parallel_config, f"{side}_context_parallel_size", 2)
+    with pytest.raises(ValueError, match=f"set --{side}-context-parallel-size to 1"):
+        KVConnectorFactory.create_connector(config, role, engine.scheduler.kv_cache_config)
+
+
+def test_an_unknown_kind_of_group_is_refused(engine):
+    cache = copy.deepcopy(engine.scheduler.kv_cache_config)
+    params = RSWAManager.Params(rswa_window=32)
+    cache.kv_cache_groups[0].manager_config = ManagerConfig(RSWAManager, params)
+    with pytest.raises(ValueError, match="that RSWAManager manages"):
+        KVConnectorFactory.create_connector(engine.config, KVConnectorRole.SCHEDULER, cache)
+
+
+def test_every_known_backend_exists():
+    from vllm.v1.attention.backends.registry import AttentionBackendEnum
+
+    from kvferry.vllm import _attention
+
+    for name in _attention._KEY_VALUE | _attention._LATENT:
+        module, _, kind = name.rpartition(".")  # Some cannot be imported without a GPU.
+        source = importlib.util.find_spec(_attention._PACKAGE + module).origin
+        assert f"class {kind}(" in Path(source).read_text()
+    for name in _attention._COMPOSITE_BACKENDS:
+        kind = AttentionBackendEnum[name].get_class().get_impl_cls()
+        assert f"{kind.__module__}.{kind.__name__}" == _attention._PACKAGE + _attention._COMPOSITE
+
+
+def test_statistics_reach_the_log_and_prometheus(engine, start):
+    decode = start(tp=2)
+    serve(engine, decode, new_prompt(41))
+    data = decode.stats.aggregate(engine.stats).to_dict()
+    size = 40 * 4 * 2 * 4 * 32 * 2  # Tokens, layers, parts, heads, dim and bytes.
+
+    lines, log = [], KVConnectorLogging(engine.config.kv_transfer_config)
+    log.observe(data)
+    log.log(lambda form, text: lines.append(text))
+    assert lines[0].startswith(f"loads succeeded=2, offers released=1, MB loaded={size / 1e6:.3f}")
+
+    KVConnectorProm(engine.config, ["engine"], {0: ["0"]}).observe(data)
+
+    def sample(name, **labels):
+        labels = {"engine": "0", **labels}
+        return prometheus_client.REGISTRY.get_sample_value(f"vllm:kvferry_{name}", labels)
+
+    assert sample("loads_total", outcome="succeeded") == sample("load_seconds_count") == 2
+    assert sample("loads_total", outcome="failed") == 0
+    assert sample("offers_total", outcome="released") == 1
+    assert sample("loaded_bytes_total") == size
