@@ -29,6 +29,9 @@ using kernels::cuda::LaunchWriter;
 
 constexpr int kSlots = 4;                 // Launches in flight.
 constexpr size_t kSlotBytes = 2U << 20U;  // Enough for thousands of copies.
+// A launch costs more than a small chunk's bytes do, so submissions that wait
+// together share one. Up to here, the later ones hardly delay the first.
+constexpr int64_t kBatchBytes = 2 << 20;
 constexpr int kWatchers = 4;
 // Made at the start. Only if more calls of After than this wait at once does
 // one of them make another.
@@ -62,11 +65,23 @@ struct Slot {
   cudaEvent_t ended = nullptr;
 };
 
-struct Submission {
+// Submissions that run, and end, together.
+struct Batch {
   std::vector<Copy> copies;
-  Done done;
+  std::vector<Done> dones;
+  int64_t bytes = 0;
   std::string error;  // The first one. Only the finisher touches it.
 };
+
+int64_t BytesWritten(std::span<const Copy> copies) {
+  int64_t bytes = 0;
+  for (const Copy& copy : copies) {
+    const kernels::Shape& shape = copy.op->shape();
+    bytes += copy.tokens * shape.parts * shape.heads * shape.dim *
+             copy.op->destination().element_bytes;
+  }
+  return bytes;
+}
 
 class CudaDevice final : public Device {
  public:
@@ -131,10 +146,23 @@ class CudaDevice final : public Device {
 
   void Submit(std::span<const Copy> copies, kernels::Stores /*stores*/,
               Done done) override {
-    auto submission = std::make_shared<Submission>();
-    submission->copies.assign(copies.begin(), copies.end());
-    submission->done = Track(std::move(done));
-    launcher_->Post([this, submission] { QueueLaunches(submission); });
+    done = Track(std::move(done));
+    if (!LaunchWriter::Fits(copies, kSlotBytes)) {
+      return finisher_->Post([done = std::move(done)] {
+        done(
+            "a CUDA pool allows 1 GiB and 131072 scales for one token of a "
+            "layer");
+      });
+    }
+    const int64_t bytes = BytesWritten(copies);
+    const std::lock_guard lock(mutex_);
+    if (open_ == nullptr || open_->bytes + bytes > kBatchBytes) {
+      open_ = std::make_shared<Batch>();
+      launcher_->Post([this, batch = open_] { QueueLaunches(batch); });
+    }
+    open_->copies.insert(open_->copies.end(), copies.begin(), copies.end());
+    open_->dones.push_back(std::move(done));
+    open_->bytes += bytes;
   }
 
   // An event costs the engine's stream nothing, where a callback would stall
@@ -225,23 +253,26 @@ class CudaDevice final : public Device {
   }
 
   // Runs on the launcher.
-  void QueueLaunches(const std::shared_ptr<Submission>& submission) {
-    std::string error;
-    if (!LaunchWriter::Fits(submission->copies, kSlotBytes)) {
-      error =
-          "a CUDA pool allows 1 GiB and 131072 scales for one token of a layer";
+  void QueueLaunches(const std::shared_ptr<Batch>& batch) {
+    {
+      // More may join for as long as it cannot start.
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return !free_slots_.empty(); });
+      if (open_ == batch) open_ = nullptr;
     }
-    for (LaunchWriter writer(submission->copies);
-         error.empty() && !writer.done();) {
+    std::string error;
+    for (LaunchWriter writer(batch->copies); error.empty() && !writer.done();) {
       const Slot slot = TakeSlot();
       const Launch launch = writer.Next({slot.host, kSlotBytes});
       error = CudaError("cannot start a copy on the GPU", Queue(slot, launch));
-      finisher_->Post([this, submission, slot, queued = error.empty()] {
-        Finish(slot, queued, submission->error);
+      finisher_->Post([this, batch, slot, queued = error.empty()] {
+        Finish(slot, queued, batch->error);
       });
     }
-    finisher_->Post([submission, error] {
-      submission->done(submission->error.empty() ? error : submission->error);
+    finisher_->Post([batch, error] {
+      for (const Done& done : batch->dones) {
+        done(batch->error.empty() ? error : batch->error);
+      }
     });
   }
 
@@ -296,6 +327,7 @@ class CudaDevice final : public Device {
   std::mutex mutex_;  // Guards the members of this group.
   std::condition_variable changed_;
   int64_t pending_ = 0;
+  std::shared_ptr<Batch> open_;  // The last one, until it starts.
   std::vector<Slot> free_slots_;
   std::vector<cudaEvent_t> events_;  // All that were made.
   std::vector<cudaEvent_t> spare_events_;

@@ -44,4 +44,11 @@ if(TARGET kvferry_python)
   foreach(entry IN LISTS entries)
     file(CREATE_LINK ${sources}/${entry} ${package}/${entry} SYMBOLIC)
   endforeach()
+
+  # `./dev test-gpu` runs all of it.
+  set(faults "(killed_in or frozen_decode or CANCELLED or closing and pool)")
+  add_test(NAME Gpu.StandIn COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/on_stand_in
+    ${Python_EXECUTABLE} ${PROJECT_BINARY_DIR} source,destination
+    -k "(mapped or tcp) and (test_gpu or any_pool or ${faults})")
+  set_tests_properties(Gpu.StandIn PROPERTIES TIMEOUT 600 ENVIRONMENT KVFERRY_TEST_CASES=40)
 endif()

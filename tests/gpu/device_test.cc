@@ -99,7 +99,17 @@ void TheDestructorWaitsForABacklog(int ordinal) {
   const device::Done count = [&](const std::string& error) {
     succeeded += error.empty() ? 1 : 0;
   };
+  constexpr kernels::Shape kHuge{.dim = (1 << 30) + 1};
+  const kernels::Layout layout =
+      DenseLayout("PD", kHuge, kernels::Type::kInt8, 1, 1);
+  const auto huge = kernels::PagedCopy::Create(kHuge, layout, layout, false);
+  auto [refused, reason] = Completion();
+  launches = 0;
   for (int i = 0; i < kRows; ++i) {
+    if (i == kRows / 2) {
+      const Copy copy = {huge.get(), {staging.get()}, {copied}, 1};
+      device->Submit({&copy, 1}, kernels::Stores::kCached, refused);
+    }
     memset(staging.get() + i * kRow, i + 1, kRow);
     const Copy copy = RowCopy(staging.get() + i * kRow, copied + i * kRow);
     device->Submit({&copy, 1}, kernels::Stores::kCached, count);
@@ -107,6 +117,8 @@ void TheDestructorWaitsForABacklog(int ordinal) {
   device->Submit({}, kernels::Stores::kCached, count);
   device.reset();
   Require(succeeded == kRows + 1, "a submission did not succeed once");
+  Require(Mentions(reason.get(), "1 GiB"), "too large a token was not refused");
+  Require(launches < kRows, "submissions that waited shared no launch");
   for (int i = 0; i < kRows; ++i) {
     Require(RowHolds(copied + i * kRow, i + 1), "a row was not copied");
   }

@@ -312,6 +312,7 @@ cudaError_t cudaLaunchKernel(const void*, dim3 grid, dim3 block,
                              void** arguments, size_t, cudaStream_t stream) {
   namespace cuda = kvferry::kernels::cuda;
   Require(stream->device == Current() && grid.x > 0, "an invalid launch");
+  ++kvferry::gpu_test::launches;
   return Queue(stream, [buffer = *static_cast<const std::byte**>(arguments[0]),
                         launch = *static_cast<cuda::Launch*>(arguments[1]),
                         threads = grid.x * block.x] {

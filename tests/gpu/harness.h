@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -22,6 +23,9 @@
 namespace kvferry::gpu_test {
 
 using Here = std::source_location;
+
+// Of the kernel. Only the emulated runtime counts them.
+inline std::atomic<int> launches = 0;
 
 inline void Require(bool holds, const std::string& what,
                     Here here = Here::current()) {
