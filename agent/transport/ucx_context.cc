@@ -107,6 +107,11 @@ Settings RdmaSettings(const std::string& nics, Side side, bool gpus) {
   // The NIC's own cache keeps a closed pool registered, and its keys valid.
   if (modern || side == Side::kSource) {
     settings.push_back({"REG_METHODS", "direct", /*optional=*/true});
+  } else {
+    // It lets go only of what is unmapped. A closed link's buffers would stay
+    // locked in the heap.
+    settings.push_back({"ALLOC", "mmap"});
+    settings.push_back({"ALLOC_PRIO", "mmap"});
   }
   return settings;
 }

@@ -224,8 +224,8 @@ TEST_F(Verbs, PeersThatLeaveTakeTheirLinksMemoryWithThem) {
     offer.Wait();
     pinned.push_back(PinnedKib(getpid()));
   }
-  EXPECT_LT(pinned.back() - pinned.front(), 1 << 10)
-      << testing::PrintToString(pinned);
+  std::cout << "KiB: " << testing::PrintToString(pinned) << "\n";
+  EXPECT_LT(pinned.back() - pinned.front(), 1 << 10);
 }
 
 TEST_F(Verbs, APoolPastTheMemlockLimitStreamsWithOneWarning) {
@@ -322,14 +322,15 @@ std::string Bench(const std::string& program, const std::string& options) {
 }
 
 TEST(Bench, SaysWhichWayHostPagesCame) {
-  EXPECT_THAT(Bench("bin/kvferry", "--piece 256,32KiB"),
-              testing::AllOf(testing::ContainsRegex("256 B pieces +stream"),
-                             testing::ContainsRegex("32 KiB pieces +gets")));
+  EXPECT_THAT(
+      Bench("bin/kvferry", "--piece 256,32KiB"),
+      testing::AllOf(testing::ContainsRegex("256 B pieces +[0-9]+ +stream"),
+                     testing::ContainsRegex("32 KiB pieces +[0-9]+ +gets")));
 }
 
 TEST(Bench, TakesGpuMemory) {
   EXPECT_THAT(Bench("stand-in/bin/kvferry", "--piece 4KiB --memory cuda"),
-              testing::ContainsRegex("4 KiB pieces +stream"));
+              testing::ContainsRegex("4 KiB pieces +[0-9]+ +stream"));
 }
 
 }  // namespace
