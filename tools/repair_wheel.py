@@ -1,7 +1,7 @@
 """Turns a wheel that needs this machine's libraries into one that carries them.
 
-auditwheel copies the libraries in. This then makes the bundled UCX replaceable, as
-python/_kvferry_native/ucx.py describes, and adds everyone's licences.
+auditwheel copies the libraries in. This then keeps their variables private, makes the
+bundled UCX replaceable, as python/_kvferry_native/ucx.py describes, and adds the licences.
 """
 
 import argparse
@@ -16,10 +16,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from elftools.elf.elffile import ELFFile
+
 UCP = "libucp.kvferry.so"
 # UCX looks for modules whose names end as libucs's does. With this ending it finds
 # none of the system's, which belong to another copy.
 UCS = "libucs.kvferry.so"
+STB_WEAK, STB_GNU_UNIQUE = 2, 10
 COMMON_LICENCES = Path("/usr/share/common-licenses")
 
 
@@ -39,6 +42,23 @@ def run(*command: str | Path) -> str:
 def only(folder: Path, pattern: str) -> Path:
     (path,) = folder.glob(pattern)
     return path
+
+
+def keep_variables_private(library: Path) -> None:
+    """Makes a library's "unique" symbols weak, as g++ -fno-gnu-unique would have.
+
+    The dynamic linker shares those across the process, whatever their libraries are
+    called. So gRPC would take its singletons from another wheel's gRPC, and crash.
+    """
+    data = bytearray(library.read_bytes())
+    with library.open("rb") as file:
+        elf = ELFFile(file)
+        (table,) = elf.iter_sections("SHT_DYNSYM")
+        info = table["sh_offset"] + (4 if elf.elfclass == 64 else 12)
+    for at in range(info, info + table["sh_size"], table["sh_entsize"]):
+        if data[at] >> 4 == STB_GNU_UNIQUE:
+            data[at] = STB_WEAK << 4 | data[at] & 15
+    library.write_bytes(data)
 
 
 def make_ucx_replaceable(tree: Path) -> None:
@@ -155,6 +175,8 @@ def main() -> None:
             only(tree, "*.dist-info") / "licenses/third-party",
             licences(tree, arguments.build, arguments.build_packages),
         )
+        for library in *tree.glob("kvferry.libs/*"), only(tree, "kvferry/_core.*.so"):
+            keep_variables_private(library)
         make_ucx_replaceable(tree)
         repaired.unlink()
         run("wheel", "pack", "--dest-dir", work, tree)

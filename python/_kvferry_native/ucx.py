@@ -145,11 +145,11 @@ def _without_hooks(wanted: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def chosen() -> Iterator[None]:
-    """Binds the native module that is imported inside to the chosen UCX."""
+def chosen(mapped: bytes) -> Iterator[None]:
+    """Binds the module that is imported inside to the chosen UCX, given /proc/self/maps."""
     # Each copy of UCX patches munmap when it is loaded, over any earlier patch. The earlier
     # copy, such as NIXL's, would then keep registrations of memory that is gone.
-    second = b"/libucm" in Path("/proc/self/maps").read_bytes()
+    second = b"/libucm" in mapped
     with _without_hooks(second):
         folder = choose()
     wheel = SYSTEM_ADAPTER.exists()

@@ -4,9 +4,9 @@ Each process makes one `Agent` and registers its KV memory as a `Pool`. Prefill
 offers a request's pages and passes the ticket on; decode pulls them.
 """
 
-from _kvferry_native import ucx as _ucx
+from _kvferry_native.module import loading as _loading
 
-with _ucx.chosen():
+with _loading():
     from kvferry import _core
 
 from kvferry import hurray

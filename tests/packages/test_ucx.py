@@ -138,7 +138,9 @@ def test_it_leaves_nixls_ucx_its_hooks(with_nixl, setting):
 assert patches[0] != patches[1] == patches[2]
 assert "UCX_MEM_MMAP_HOOK_MODE" not in os.environ
 """
-    with_nixl.python("-c", "\n".join([*steps, check, USE_NIXL]), KVFERRY_UCX=setting, UCX_NET_DEVICES="lo")
+    with_nixl.python(
+        "-c", "\n".join([*steps, check, USE_NIXL]), KVFERRY_UCX=setting, UCX_NET_DEVICES="lo"
+    )
 
 
 @pytest.mark.parametrize("setting", ["system", "bundled"])

@@ -44,6 +44,13 @@ def test_each_library_has_its_licence(files):
     assert [stem for stem in stems if f"/{stem}." not in covered] == []
 
 
+def test_no_variable_is_shared_with_other_wheels(from_wheel):
+    libraries = [*from_wheel.site.glob("kvferry.libs/*"), *from_wheel.site.glob("kvferry/*.so")]
+    symbols = run("readelf", "--dyn-syms", *libraries).stdout
+    assert " WEAK " in symbols
+    assert " UNIQUE " not in symbols
+
+
 def test_it_works_beside_torch_and_grpcio(tmp_path, wheel):
     environment = Environment(tmp_path)
     environment.install(wheel)

@@ -113,6 +113,14 @@ def test_a_ucx_that_this_build_cannot_use_fails_the_import(setting, words):
     assert words in result.stderr.splitlines()[-1]
 
 
+def test_a_source_build_warns_of_another_wheels_grpc(tmp_path):
+    private = tmp_path / "libgrpc-5efa6dad.so.48"
+    subprocess.run(["cc", "-shared", "-x", "c", os.devnull, "-o", private], check=True)
+    load = f"import ctypes; ctypes.CDLL({str(private)!r})"
+    assert "Import kvferry first" in python("-c", f"{load}; import kvferry").stderr
+    run_quietly("import kvferry", load)
+
+
 def failed_configure(folder, *options, **variables):
     command = [shutil.which("cmake"), "-S", ROOT, "-B", folder, *options]
     done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **variables})
