@@ -15,6 +15,6 @@ function(kvferry_library name)
   target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
-foreach(folder base telemetry device plan snapshot core transport control runtime)
+foreach(folder base telemetry device plan snapshot core transport control sidecar runtime)
   add_subdirectory(${folder})
 endforeach()

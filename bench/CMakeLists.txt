@@ -11,11 +11,12 @@ find_package(nlohmann_json REQUIRED)
 add_library(kvferry_bench STATIC
   report/html.cc report/json.cc report/results.cc report/setting.cc
   rig/buffer.cc rig/cache.cc rig/ceiling.cc rig/channel.cc rig/child.cc
-  rig/flow.cc rig/gpu.cc rig/link.cc rig/prefill.cc rig/socket.cc rig/worker.cc
-  suites/control.cc suites/direct.cc suites/latency.cc suites/measure.cc
+  rig/flow.cc rig/gpu.cc rig/link.cc rig/prefill.cc rig/sidecar.cc rig/socket.cc
+  rig/worker.cc
+  suites/control.cc suites/direct.cc suites/hosting.cc suites/latency.cc suites/measure.cc
   suites/suite.cc suites/sweep.cc suites/transfer.cc suites/versus.cc)
 target_link_libraries(kvferry_bench
-  PUBLIC kvferry_agent kvferry_bench_pools
+  PUBLIC kvferry_agent kvferry_bench_pools kvferry_server
   PRIVATE OpenSSL::SSL nlohmann_json::nlohmann_json)
 if(KVFERRY_CUDA)
   target_compile_definitions(kvferry_bench PRIVATE KVFERRY_CUDA)

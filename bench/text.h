@@ -1,4 +1,4 @@
-// Names and numbers as people type and read them.
+// Numbers, tables and paragraphs as people read them.
 #ifndef KVFERRY_BENCH_TEXT_H_
 #define KVFERRY_BENCH_TEXT_H_
 
@@ -6,33 +6,17 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "agent/base/words.h"
 
 namespace kvferry::bench {
 
-// Two spellings of a name fold alike: letter case, spaces and "-_." are gone.
-std::string Fold(const std::string& name);
+using kvferry::Choose;
+using kvferry::Fold;
+using kvferry::FormatCount;
+using kvferry::ParseNumber;
+using kvferry::Quoted;
+using kvferry::UnknownName;
 
-// Users' text in double quotes, escaped and cut short.
-std::string Quoted(const std::string& text);
-
-// The error for a word that is none of `names`. It suggests the nearest, or
-// else lists them, or says `otherwise` where that is given.
-absl::Status UnknownName(const std::string& kind, const std::string& word,
-                         const std::vector<std::string>& names,
-                         const std::string& otherwise = "");
-
-// The index of the name that folds like `word`, or UnknownName.
-absl::StatusOr<size_t> Choose(const std::string& kind, const std::string& word,
-                              const std::vector<std::string>& names);
-
-// A whole number such as "4096", "4,096" or "4k", or a size such as "4 KiB".
-// K, M and G are powers of 1,024.
-absl::StatusOr<int64_t> ParseNumber(const std::string& what,
-                                    const std::string& text, int64_t least,
-                                    int64_t most);
-
-std::string FormatCount(int64_t count);     // "81,920"
 std::string FormatBytes(int64_t bytes);     // "2.5 GiB"
 std::string FormatSeconds(double seconds);  // "12.3 ms"
 

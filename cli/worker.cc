@@ -1,5 +1,6 @@
 // `kvferry worker`: the prefill process that `demo` and `bench` start.
 #include "bench/rig/worker.h"
+#include "bench/rig/sidecar.h"
 
 #include <memory>
 
@@ -10,15 +11,38 @@
 namespace kvferry::cli {
 namespace {
 
+struct Arguments {
+  Security security;
+  std::string sidecar;
+  std::string serve;
+  std::string transport;
+  int64_t copy_threads = 0;
+};
+
+absl::StatusOr<int> Run(const Arguments& arguments) {
+  if (!arguments.serve.empty()) {
+    KVFERRY_RETURN_IF_ERROR(bench::Sidecar::Serve(
+        arguments.serve,
+        {.transport = arguments.transport,
+         .copy_threads = static_cast<int>(arguments.copy_threads)}));
+    return kSuccess;
+  }
+  KVFERRY_ASSIGN_OR_RETURN(bench::Site site, arguments.security.ToSite());
+  site.sidecar = arguments.sidecar;
+  KVFERRY_RETURN_IF_ERROR(bench::RunWorker(site));
+  return kSuccess;
+}
+
 Command WorkerCommand() {
-  const auto security = std::make_shared<Security>();
-  Command command{.name = "worker", .run = [security]() -> absl::StatusOr<int> {
-                    KVFERRY_ASSIGN_OR_RETURN(const bench::Site site,
-                                             security->ToSite());
-                    KVFERRY_RETURN_IF_ERROR(bench::RunWorker(site));
-                    return kSuccess;
-                  }};
-  security->AddOptions(command.options);
+  const auto a = std::make_shared<Arguments>();
+  Command command{
+      .name = "worker",
+      .options = {{"--sidecar", "PATH", "Attach to this sidecar", &a->sidecar},
+                  {"--serve", "PATH", "Be a sidecar instead", &a->serve},
+                  {"--transport", "NAME", "For --serve", &a->transport},
+                  {"--copy-threads", "N", "For --serve", &a->copy_threads}},
+      .run = [a] { return Run(*a); }};
+  a->security.AddOptions(command.options);
   return command;
 }
 

@@ -5,7 +5,7 @@ if(NOT Protobuf_FOUND)
 endif()
 
 set(generated)
-foreach(name agent monitor)
+foreach(name agent monitor sidecar)
   set(out ${CMAKE_CURRENT_BINARY_DIR}/kvferry/v1/${name}.pb)
   add_custom_command(
     OUTPUT ${out}.cc ${out}.h

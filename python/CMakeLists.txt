@@ -12,7 +12,7 @@ file(GLOB sources CONFIGURE_DEPENDS binding/*.cc)
 # A domain of its own keeps our settings from other nanobind modules.
 nanobind_add_module(kvferry_python NB_DOMAIN kvferry NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 target_include_directories(kvferry_python PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(kvferry_python PRIVATE kvferry_agent hurray)
+target_link_libraries(kvferry_python PRIVATE kvferry_agent kvferry_config hurray)
 # Only the module's entry point is exported, so nothing of ours can stand in
 # for a symbol of PyTorch or grpcio, or the reverse.
 target_link_options(kvferry_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -2,6 +2,7 @@
 #ifndef KVFERRY_AGENT_BASE_LISTENER_H_
 #define KVFERRY_AGENT_BASE_LISTENER_H_
 
+#include <optional>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
@@ -36,6 +37,9 @@ class Listener {
 absl::Status TakeFirstFreePort(
     const AddressRange& range,
     absl::FunctionRef<absl::Status(const Address&)> take);
+
+// A port of the range that a socket without SO_REUSEADDR can bind just now.
+std::optional<int> FindFreePort(const PortRange& range, bool v4);
 
 }  // namespace kvferry
 

@@ -40,21 +40,6 @@ Registry& TheRegistry() {
   return *registry;
 }
 
-class File {
- public:
-  explicit File(int fd) : fd_(fd) {}
-  File(const File&) = delete;
-  ~File() {
-    if (fd_ >= 0) close(fd_);
-  }
-  int fd() const { return fd_; }
-  int Release() { return std::exchange(fd_, -1); }
-  std::string Path() const { return "/proc/self/fd/" + std::to_string(fd_); }
-
- private:
-  int fd_;
-};
-
 std::string Because(const std::string& what) {
   return what + ": " + std::generic_category().message(errno);
 }
@@ -95,6 +80,13 @@ std::string WhyTooLarge(size_t bytes) {
   return "";
 }
 
+bool IsNamed(const File& file, const std::string& name) {
+  std::array<char, 128> target = {};
+  return readlink(file.Path().c_str(), target.data(), target.size() - 1) >= 0 &&
+         name.starts_with(kPrefix) &&
+         target.data() == "/memfd:" + name + " (deleted)";
+}
+
 }  // namespace
 
 std::shared_ptr<const SharedMemory> SharedMemory::Create(size_t bytes,
@@ -118,11 +110,16 @@ std::shared_ptr<const SharedMemory> SharedMemory::Create(size_t bytes,
     error = Because(failure) + "; check `ulimit -v`";
     return nullptr;
   }
+  return Own({start, bytes}, std::move(file), std::move(name));
+}
+
+std::shared_ptr<const SharedMemory> SharedMemory::Own(
+    std::span<std::byte> bytes, File file, std::string name) {
   std::shared_ptr<const SharedMemory> memory(
-      new SharedMemory({start, bytes}, file.Release(), std::move(name)));
+      new SharedMemory(bytes, std::move(file), std::move(name)));
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
-  registry.by_start[start] = memory;
+  registry.by_start[bytes.data()] = memory;
   return memory;
 }
 
@@ -142,54 +139,67 @@ std::shared_ptr<const SharedMemory> SharedMemory::Find(
   return holds ? memory : nullptr;
 }
 
-std::shared_ptr<const SharedMemory> SharedMemory::Map(const Handle& handle,
-                                                      std::string& error) {
+File SharedMemory::Open(const Handle& handle, Access access,
+                        std::string& error) {
+  if (access == Access::kOwner) {
+    File file(fcntl(handle.fd, F_DUPFD_CLOEXEC, 0));
+    if (!file.open()) error = Because("cannot pass on the pool's memory");
+    return file;
+  }
   const std::string path = "/proc/" + std::to_string(handle.pid) + "/fd/" +
                            std::to_string(handle.fd);
   const std::string fix =
       "; the two processes need one user and one PID namespace";
   // O_PATH pins the file without opening it, which could block or act.
   const File pinned(open(path.c_str(), O_PATH | O_CLOEXEC));
-  if (pinned.fd() < 0) {
+  if (!pinned.open()) {
     error = Because("cannot open " + path) + fix;
-    return nullptr;
+    return File();
   }
-  std::array<char, 128> target = {};
-  if (readlink(pinned.Path().c_str(), target.data(), target.size() - 1) < 0 ||
-      !handle.name.starts_with(kPrefix) ||
-      target.data() != "/memfd:" + handle.name + " (deleted)") {
+  if (!IsNamed(pinned, handle.name)) {
     error = path + " is not the pool's memory" + fix;
-    return nullptr;
+    return File();
   }
-  const File file(open(pinned.Path().c_str(), O_RDONLY | O_CLOEXEC));
-  const int seals = file.fd() < 0 ? -1 : fcntl(file.fd(), F_GET_SEALS);
+  File file(open(pinned.Path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.open()) error = Because("cannot read " + path);
+  return file;
+}
+
+std::shared_ptr<const SharedMemory> SharedMemory::Map(File file,
+                                                      const std::string& name,
+                                                      Access access,
+                                                      std::string& error) {
+  const int seals = fcntl(file.fd(), F_GET_SEALS);
   struct stat status;
-  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 ||
+  if (!IsNamed(file, name) || seals < 0 || (seals & F_SEAL_SHRINK) == 0 ||
       fstat(file.fd(), &status) != 0) {
-    error = path + " cannot be read, or is not sealed";
+    error = "the pool's memory is not a sealed memfd of the name given";
     return nullptr;
   }
-  std::byte* start = MapAligned(file.fd(), status.st_size, PROT_READ);
+  const bool owner = access == Access::kOwner;
+  std::byte* start = MapAligned(file.fd(), status.st_size,
+                                owner ? PROT_READ | PROT_WRITE : PROT_READ);
   if (start == nullptr) {
     error = Because("cannot map " + std::to_string(status.st_size) + " bytes");
     return nullptr;
   }
-  return std::shared_ptr<const SharedMemory>(new SharedMemory(
-      {start, static_cast<size_t>(status.st_size)}, -1, handle.name));
+  const std::span bytes(start, status.st_size);
+  if (owner) return Own(bytes, std::move(file), name);
+  return std::shared_ptr<const SharedMemory>(
+      new SharedMemory(bytes, File(), name));
 }
 
 SharedMemory::~SharedMemory() {
-  if (fd_ >= 0) {
+  if (file_.open()) {
     Registry& registry = TheRegistry();
     const std::lock_guard lock(registry.mutex);
     registry.by_start.erase(bytes_.data());
   }
   munmap(bytes_.data(), bytes_.size());
-  if (fd_ >= 0) close(fd_);
 }
 
 SharedMemory::Handle SharedMemory::handle() const {
-  return {getpid(), fd_, name_};
+  return {getpid(), file_.fd(), name_};
 }
 
 }  // namespace kvferry::device

@@ -8,9 +8,15 @@
 #include <span>
 #include <string>
 
+#include "agent/base/file.h"
+
 namespace kvferry::device {
 
-// Thread-safe. A function that fails returns null and sets `error`.
+// An owner is the process that made the memory, or its sidecar. It may write,
+// and can share the memory in turn.
+enum class Access { kReader, kOwner };
+
+// Thread-safe. A function that fails returns nothing and sets `error`.
 class SharedMemory {
  public:
   // What another process needs to map it.
@@ -23,13 +29,18 @@ class SharedMemory {
   static std::shared_ptr<const SharedMemory> Create(size_t bytes,
                                                     std::string& error);
 
-  // The memory from Create that holds all of `bytes`, or null.
+  // The memory that this process owns and that holds all of `bytes`, or null.
   static std::shared_ptr<const SharedMemory> Find(
       std::span<const std::byte> bytes);
 
-  // Maps another process's memory read-only. It opens nothing but a sealed
-  // memfd of that name, whatever the handle says.
-  static std::shared_ptr<const SharedMemory> Map(const Handle& handle,
+  // For a reader it opens nothing but a memfd of that name, whatever the handle
+  // says. For an owner the handle must be this process's own.
+  static File Open(const Handle& handle, Access access, std::string& error);
+
+  // Maps nothing but a sealed memfd of that name.
+  static std::shared_ptr<const SharedMemory> Map(File file,
+                                                 const std::string& name,
+                                                 Access access,
                                                  std::string& error);
 
   SharedMemory(const SharedMemory&) = delete;
@@ -39,11 +50,14 @@ class SharedMemory {
   Handle handle() const;
 
  private:
-  SharedMemory(std::span<std::byte> bytes, int fd, std::string name)
-      : bytes_(bytes), fd_(fd), name_(std::move(name)) {}
+  static std::shared_ptr<const SharedMemory> Own(std::span<std::byte> bytes,
+                                                 File file, std::string name);
+
+  SharedMemory(std::span<std::byte> bytes, File file, std::string name)
+      : bytes_(bytes), file_(std::move(file)), name_(std::move(name)) {}
 
   std::span<std::byte> bytes_;
-  int fd_;  // -1 for another process's memory.
+  File file_;  // Open only for an owner.
   std::string name_;
 };
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "agent/base/status.h"
+#include "agent/base/words.h"
 
 namespace kvferry::plan {
 namespace {
@@ -171,11 +172,7 @@ absl::Status Finish(Geometry& geometry) {
   return absl::OkStatus();
 }
 
-std::string Quote(std::string_view text) {
-  constexpr size_t kShown = 200;
-  return absl::StrCat("\"", Printable(text.substr(0, kShown)),
-                      text.size() > kShown ? "...\"" : "\"");
-}
+std::string Quote(std::string_view text) { return Quoted(text); }
 
 absl::Status CheckText(std::string_view what, std::string_view text) {
   if (text.size() <= kMaxTextBytes) return absl::OkStatus();

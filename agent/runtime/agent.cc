@@ -1,11 +1,17 @@
 #include "kvferry/agent.h"
 
 #include "agent/base/status.h"
+#include "agent/runtime/attached.h"
 #include "agent/runtime/embedded.h"
 
 namespace kvferry {
 
 absl::StatusOr<Agent> Agent::Create(const AgentOptions& options) {
+  if (!options.sidecar.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(auto state,
+                             runtime::AttachedAgent::Start(options));
+    return Agent(std::move(state));
+  }
   KVFERRY_ASSIGN_OR_RETURN(auto state, runtime::EmbeddedAgent::Start(options));
   return Agent(std::move(state));
 }

@@ -26,7 +26,8 @@ struct Context {
         loop(std::move(loop)),
         ledger(this->loop->clock()),
         host_device(device::CreateHostDevice(this->settings.copy_threads)),
-        ucx(std::make_unique<transport::Ucx>(*this->loop, counters)) {}
+        ucx(std::make_unique<transport::Ucx>(*this->loop, counters,
+                                             this->settings.data_ports)) {}
 
   Time Now() const { return loop->clock().Now(); }
 

@@ -84,6 +84,11 @@ absl::StatusOr<Settings> Settings::From(const AgentOptions& options) {
     if (!http.ok()) return Annotate("http", http.status());
     settings.http = *http;
   }
+  if (!options.data_ports.empty()) {
+    const auto ports = PortRange::Parse(options.data_ports);
+    if (!ports.ok()) return Annotate("data_ports", ports.status());
+    if (ports->first != 0) settings.data_ports = *ports;
+  }
   KVFERRY_ASSIGN_OR_RETURN(settings.transports,
                            ParseTransports(options.transports));
   if (options.allow_peers) {

@@ -20,6 +20,7 @@ struct Settings {
 
   AddressRange listen;
   std::optional<AddressRange> http;
+  std::optional<PortRange> data_ports;
   Address advertise;  // Port 0 stands for the port that gets bound.
   std::optional<Tls> tls;
   std::set<transport::Kind> transports;  // In order of preference.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/functional/function_ref.h"
 #include "agent/base/status.h"
-#include "agent/device/shared_memory.h"
 #include "agent/runtime/devices.h"
 #include "kvferry/memory.h"
 
@@ -54,10 +54,20 @@ absl::StatusOr<Segment> ShareOnGpu(int ordinal, std::span<std::byte> bytes,
   return Segment{{const_cast<std::byte*>(whole.base), whole.size}};
 }
 
-absl::StatusOr<Segment> MapOnHost(const v1::Memory::Segment& message) {
+absl::StatusOr<File> OpenOnHost(const v1::Memory::Segment& message,
+                                Access access) {
+  std::string error;
+  File file = SharedMemory::Open({message.pid(), message.fd(), message.name()},
+                                 access, error);
+  if (!file.open()) return Refused(error);
+  return file;
+}
+
+absl::StatusOr<Segment> MapOnHost(const v1::Memory::Segment& message, File file,
+                                  Access access) {
   std::string error;
   const auto memory =
-      SharedMemory::Map({message.pid(), message.fd(), message.name()}, error);
+      SharedMemory::Map(std::move(file), message.name(), access, error);
   if (memory == nullptr) return Refused(error);
   return Segment{memory->bytes(), memory};
 }
@@ -79,6 +89,44 @@ absl::StatusOr<int> FindGpu(const std::string& wanted) {
     }
     if (uuid.value == wanted) return ordinal;
   }
+}
+
+absl::StatusOr<std::shared_ptr<const core::Mapping>> MapSegments(
+    const plan::Geometry& geometry, const v1::Memory& memory, int ordinal,
+    absl::FunctionRef<absl::StatusOr<Segment>(int)> on_host) {
+  absl::Status misfit = Refused("its memory does not fit its geometry");
+  if (memory.regions_size() != geometry.region_bytes.size() ||
+      memory.segments_size() > memory.regions_size() ||
+      memory.segments().empty()) {
+    return misfit;
+  }
+  const bool host = geometry.memory == Location::Kind::kHost;
+  if (!host && ordinal == kSameGpu) {
+    KVFERRY_ASSIGN_OR_RETURN(ordinal, FindGpu(memory.segments(0).gpu()));
+  }
+  auto mapping = std::make_shared<core::Mapping>();
+  mapping->location = {geometry.memory, host ? 0 : ordinal};
+  mapping->transport = Name(MappingTransport(geometry.memory));
+  mapping->memory = memory;
+  std::vector<std::span<std::byte>> segments;
+  for (const v1::Memory::Segment& message : memory.segments()) {
+    KVFERRY_ASSIGN_OR_RETURN(Segment segment, host
+                                                  ? on_host(segments.size())
+                                                  : MapOnGpu(ordinal, message));
+    segments.push_back(segment.bytes);
+    mapping->owners.push_back(std::move(segment.owner));
+  }
+  for (const plan::Extent& used : UsedExtents(geometry)) {
+    const v1::Memory::Region& region = memory.regions(mapping->regions.size());
+    if (region.segment() >= segments.size()) return misfit;
+    const std::span<std::byte> segment = segments[region.segment()];
+    if (region.offset() < -used.begin ||
+        region.offset() > static_cast<int64_t>(segment.size()) - used.end) {
+      return misfit;
+    }
+    mapping->regions.push_back(segment.data() + region.offset());
+  }
+  return mapping;
 }
 
 }  // namespace
@@ -128,39 +176,38 @@ absl::StatusOr<v1::Memory> ShareMemory(
 
 absl::StatusOr<std::shared_ptr<const core::Mapping>> MapMemory(
     const plan::Geometry& geometry, const v1::Memory& memory, int ordinal) {
-  absl::Status misfit = Refused("its memory does not fit its geometry");
-  if (memory.regions_size() != geometry.region_bytes.size() ||
-      memory.segments_size() > memory.regions_size() ||
-      memory.segments().empty()) {
-    return misfit;
+  return MapSegments(
+      geometry, memory, ordinal, [&](int index) -> absl::StatusOr<Segment> {
+        const v1::Memory::Segment& segment = memory.segments(index);
+        KVFERRY_ASSIGN_OR_RETURN(File file,
+                                 OpenOnHost(segment, Access::kReader));
+        return MapOnHost(segment, std::move(file), Access::kReader);
+      });
+}
+
+absl::StatusOr<std::vector<File>> OpenMemory(const v1::Memory& memory,
+                                             Access access) {
+  std::vector<File> files;
+  for (const v1::Memory::Segment& segment : memory.segments()) {
+    if (!segment.cuda_handle().empty()) continue;
+    KVFERRY_ASSIGN_OR_RETURN(files.emplace_back(), OpenOnHost(segment, access));
   }
-  const bool host = geometry.memory == Location::Kind::kHost;
-  if (!host && ordinal == kSameGpu) {
-    KVFERRY_ASSIGN_OR_RETURN(ordinal, FindGpu(memory.segments(0).gpu()));
-  }
-  auto mapping = std::make_shared<core::Mapping>();
-  mapping->location = {geometry.memory, host ? 0 : ordinal};
-  mapping->transport = Name(MappingTransport(geometry.memory));
-  mapping->memory = memory;
-  std::vector<std::span<std::byte>> segments;
-  for (const v1::Memory::Segment& message : memory.segments()) {
-    KVFERRY_ASSIGN_OR_RETURN(Segment segment, host
-                                                  ? MapOnHost(message)
-                                                  : MapOnGpu(ordinal, message));
-    segments.push_back(segment.bytes);
-    mapping->owners.push_back(std::move(segment.owner));
-  }
-  for (const plan::Extent& used : UsedExtents(geometry)) {
-    const v1::Memory::Region& region = memory.regions(mapping->regions.size());
-    if (region.segment() >= segments.size()) return misfit;
-    const std::span<std::byte> segment = segments[region.segment()];
-    if (region.offset() < -used.begin ||
-        region.offset() > static_cast<int64_t>(segment.size()) - used.end) {
-      return misfit;
-    }
-    mapping->regions.push_back(segment.data() + region.offset());
-  }
-  return mapping;
+  return files;
+}
+
+absl::StatusOr<std::shared_ptr<const core::Mapping>> AdoptMemory(
+    const plan::Geometry& geometry, const v1::Memory& memory,
+    std::vector<File> files, Access access) {
+  return MapSegments(geometry, memory, kSameGpu,
+                     [&](int index) -> absl::StatusOr<Segment> {
+                       if (files.size() != memory.segments_size()) {
+                         return Exhausted("only ", files.size(), " of its ",
+                                          memory.segments_size(),
+                                          " files arrived; check `ulimit -n`");
+                       }
+                       return MapOnHost(memory.segments(index),
+                                        std::move(files[index]), access);
+                     });
 }
 
 }  // namespace runtime

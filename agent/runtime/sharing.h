@@ -8,9 +8,12 @@
 
 #include "absl/status/statusor.h"
 #include "agent/core/pull.h"
+#include "agent/device/shared_memory.h"
 #include "agent/transport/kind.h"
 
 namespace kvferry::runtime {
+
+using device::Access;
 
 // For a reader's ordinal: the GPU that holds the memory.
 inline constexpr int kSameGpu = -1;
@@ -32,6 +35,14 @@ absl::StatusOr<v1::Memory> ShareMemory(
 // memory is mapped for the GPU with this ordinal.
 absl::StatusOr<std::shared_ptr<const core::Mapping>> MapMemory(
     const plan::Geometry& geometry, const v1::Memory& memory, int ordinal);
+
+// The same in two steps, between an engine and its sidecar, which need share no
+// user or PID namespace: one opens the files of host memory, and passes them.
+absl::StatusOr<std::vector<File>> OpenMemory(const v1::Memory& memory,
+                                             Access access);
+absl::StatusOr<std::shared_ptr<const core::Mapping>> AdoptMemory(
+    const plan::Geometry& geometry, const v1::Memory& memory,
+    std::vector<File> files, Access access);
 
 }  // namespace kvferry::runtime
 

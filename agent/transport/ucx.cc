@@ -1,4 +1,5 @@
 #include "agent/transport/ucx.h"
+#include "agent/telemetry/log.h"
 
 #include <openssl/crypto.h>
 
@@ -8,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
+#include "agent/base/listener.h"
 #include "agent/base/random.h"
 #include "agent/base/status.h"
 #include "agent/transport/host.h"
@@ -345,14 +347,46 @@ absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenNow(
     return absl::UnimplementedError("it has no UCX link");
   }
   const bool v4 = peer.v4() || peer.loopback() || kind != Kind::kTcp;
+  if (kind == Kind::kTcp && ports_) {
+    return OpenOnDataPort(interface, v4, receiver);
+  }
   std::shared_ptr<UcxContext>& context =
       contexts_[{kind, Cat(interface, v4 ? "" : "/v6")}];
   if (context == nullptr) {
     KVFERRY_ASSIGN_OR_RETURN(context, UcxContext::Create(kind, interface, v4));
   }
+  return StartNow(context, receiver);
+}
+
+absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::StartNow(
+    const std::shared_ptr<UcxContext>& context, Link::Receiver& receiver) {
   const auto link = std::make_shared<WorkerLink>(context, loop_, counters_);
   KVFERRY_RETURN_IF_ERROR(link->Start());
   link->JoinLoop(receiver);
+  return link;
+}
+
+// Given a range with no port free, UCX spins for ever. So each link gets a
+// context of its own, which knows one port.
+absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenOnDataPort(
+    const std::string& interface, bool v4, Link::Receiver& receiver) {
+  absl::StatusOr<std::shared_ptr<UcxLink>> link;
+  // Another process may take the port first.
+  for (int tries = 0; tries < 3 && !link.ok(); ++tries) {
+    const auto port = FindFreePort(*ports_, v4);
+    if (!port) {
+      link = Exhausted("every port of data_ports (", ports_->ToString(),
+                       ") is taken, and each tcp link needs one; widen it");
+      if (!std::exchange(warned_of_ports_, true)) {
+        telemetry::Log(telemetry::Level::kWarning, link.status().message());
+      }
+      break;
+    }
+    KVFERRY_ASSIGN_OR_RETURN(
+        const auto context,
+        UcxContext::Create(Kind::kTcp, interface, v4, *port));
+    link = StartNow(context, receiver);
+  }
   return link;
 }
 

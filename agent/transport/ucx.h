@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -55,8 +56,8 @@ class Ucx {
  public:
   using Opened = std::function<void(absl::StatusOr<std::shared_ptr<UcxLink>>)>;
 
-  Ucx(Loop& loop, telemetry::Counters& counters)
-      : loop_(loop), counters_(counters) {}
+  Ucx(Loop& loop, telemetry::Counters& counters, std::optional<PortRange> ports)
+      : loop_(loop), counters_(counters), ports_(ports) {}
   Ucx(const Ucx&) = delete;
   ~Ucx() { background_->Stop(); }
 
@@ -75,6 +76,10 @@ class Ucx {
  private:
   absl::StatusOr<std::shared_ptr<UcxLink>> OpenNow(Kind kind, const Ip& peer,
                                                    Link::Receiver& receiver);
+  absl::StatusOr<std::shared_ptr<UcxLink>> StartNow(
+      const std::shared_ptr<UcxContext>& context, Link::Receiver& receiver);
+  absl::StatusOr<std::shared_ptr<UcxLink>> OpenOnDataPort(
+      const std::string& interface, bool v4, Link::Receiver& receiver);
   void OpenRdma(std::weak_ptr<Link::Receiver> receiver, Side side,
                 Opened opened);
   // For the background thread.
@@ -83,6 +88,8 @@ class Ucx {
 
   Loop& loop_;
   telemetry::Counters& counters_;
+  const std::optional<PortRange> ports_;  // For tcp links.
+  bool warned_of_ports_ = false;
   std::map<std::pair<Kind, std::string>, std::shared_ptr<UcxContext>> contexts_;
   std::set<std::string> gpus_;
   std::map<std::string, std::shared_ptr<UcxContext>> rdma_contexts_;

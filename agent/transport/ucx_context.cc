@@ -149,9 +149,12 @@ absl::StatusOr<std::shared_ptr<UcxContext>> StartContext(
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::Create(
-    Kind kind, const std::string& interface, bool v4) {
-  return StartContext(kind, SettingsFor(kind, interface, v4),
-                      kind == Kind::kShm ? kShm : kTcp);
+    Kind kind, const std::string& interface, bool v4, int port) {
+  Settings settings = SettingsFor(kind, interface, v4);
+  if (port != 0) {
+    AddBothWays(settings, "TCP_", {{"PORT_RANGE", Cat(port)}});
+  }
+  return StartContext(kind, settings, kind == Kind::kShm ? kShm : kTcp);
 }
 
 absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::CreateRdma(

@@ -27,7 +27,7 @@ class UcxContext {
   // Settings are made here and not in the environment, which belongs to the
   // engine's own use of UCX.
   static absl::StatusOr<std::shared_ptr<UcxContext>> Create(
-      Kind kind, const std::string& interface, bool v4);
+      Kind kind, const std::string& interface, bool v4, int port = 0);
   // `nics` is a list for UCX_NET_DEVICES.
   static absl::StatusOr<std::shared_ptr<UcxContext>> CreateRdma(
       const std::string& nics, Side side, bool gpus);

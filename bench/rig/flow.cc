@@ -73,8 +73,9 @@ absl::StatusOr<std::unique_ptr<Flow>> Flow::Open(const Link& link,
                              link.prefill(peer).Load(workload.source, options));
   }
   if (workload.destination.empty()) return flow;
-  options = {.memory = options.memory == MemoryKind::kCuda ? MemoryKind::kCuda
-                                                           : MemoryKind::kHost,
+  const bool alike =
+      options.memory == MemoryKind::kCuda || link.path().shared_destination;
+  options = {.memory = alike ? options.memory : MemoryKind::kHost,
              .tokens = prepared.tokens,
              .requests = options.requests * link.peers()};
   KVFERRY_ASSIGN_OR_RETURN(flow->destination_,

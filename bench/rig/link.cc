@@ -11,11 +11,25 @@ absl::StatusOr<std::unique_ptr<Link>> Link::Create(const Site& site,
                                                    const Path& path,
                                                    int peers) {
   ResetPeak();
-  KVFERRY_ASSIGN_OR_RETURN(Agent agent, Agent::Create(OptionsFor(site, path)));
-  std::unique_ptr<Link> link(new Link(path, std::move(agent)));
+  Sidecars sidecars(1 + peers);  // The decode side's first.
+  AgentOptions options = OptionsFor(site, path);
+  if (path.sidecars) {
+    for (auto& sidecar : sidecars) {
+      KVFERRY_ASSIGN_OR_RETURN(sidecar, Sidecar::Start(path));
+    }
+    options = {.sidecar = sidecars[0]->socket()};
+  }
+  KVFERRY_ASSIGN_OR_RETURN(Agent agent, Agent::Create(options));
+  std::unique_ptr<Link> link(
+      new Link(path, std::move(sidecars), std::move(agent)));
   for (int peer = 0; peer < peers; ++peer) {
-    KVFERRY_ASSIGN_OR_RETURN(auto prefill, Prefill::Start(site, path));
+    KVFERRY_ASSIGN_OR_RETURN(
+        auto prefill,
+        Prefill::Start(site, path, link->sidecars_[1 + peer].get()));
     link->prefills_.push_back(std::move(prefill));
+  }
+  for (const auto& sidecar : link->sidecars_) {
+    if (sidecar != nullptr) sidecar->RemoveSocket();
   }
   return link;
 }

@@ -34,10 +34,15 @@ class Link {
   absl::StatusOr<Stats> GetStats() const;
 
  private:
-  Link(Path path, Agent agent)
-      : path_(std::move(path)), agent_(std::move(agent)) {}
+  using Sidecars = std::vector<std::unique_ptr<Sidecar>>;
+
+  Link(Path path, Sidecars sidecars, Agent agent)
+      : path_(std::move(path)),
+        sidecars_(std::move(sidecars)),
+        agent_(std::move(agent)) {}
 
   Path path_;
+  Sidecars sidecars_;  // Null for embedded agents.
   Agent agent_;
   std::vector<std::unique_ptr<Prefill>> prefills_;
 };

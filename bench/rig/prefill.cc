@@ -1,9 +1,5 @@
 #include "bench/rig/prefill.h"
 
-#include <sys/socket.h>
-
-#include <array>
-
 #include "absl/strings/str_split.h"
 #include "agent/base/status.h"
 
@@ -20,8 +16,8 @@ Prefill::Prefill(std::unique_ptr<Child> child, Socket socket, std::string host)
       channel_(std::move(socket)),
       host_(std::move(host)) {}
 
-absl::StatusOr<std::unique_ptr<Prefill>> Prefill::Start(const Site& site,
-                                                        const Path& path) {
+absl::StatusOr<std::unique_ptr<Prefill>> Prefill::Start(
+    const Site& site, const Path& path, const Sidecar* sidecar) {
   Message order;
   order.Set("version", std::string(Version()))
       .Set("transport", path.transport)
@@ -41,13 +37,12 @@ absl::StatusOr<std::unique_ptr<Prefill>> Prefill::Start(const Site& site,
     const std::string address = site.address->ToString();
     order.Set("advertise", address.substr(0, address.rfind(':')));
   } else {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-      return SocketError(-1);
-    }
-    Socket ours(ends[0]);
-    KVFERRY_ASSIGN_OR_RETURN(auto child, Child::Start({}, Socket(ends[1])));
-    prefill.reset(new Prefill(std::move(child), std::move(ours), "127.0.0.1"));
+    KVFERRY_ASSIGN_OR_RETURN(auto ends, Socket::Pair());
+    std::vector<std::string> options;
+    if (sidecar != nullptr) options = {"--sidecar", sidecar->socket()};
+    KVFERRY_ASSIGN_OR_RETURN(auto child, Child::Start(options, ends.second));
+    prefill.reset(
+        new Prefill(std::move(child), std::move(ends.first), "127.0.0.1"));
   }
   prefill->channel_.socket().SetTimeout(kStartSeconds);
   const absl::Status started = prefill->Call("start", order).status();

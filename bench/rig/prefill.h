@@ -12,6 +12,7 @@
 #include "bench/rig/cache.h"
 #include "bench/rig/channel.h"
 #include "bench/rig/child.h"
+#include "bench/rig/sidecar.h"
 #include "bench/rig/site.h"
 
 namespace kvferry::bench {
@@ -29,8 +30,8 @@ struct Offered {
 // Every call blocks until the process has answered.
 class Prefill {
  public:
-  static absl::StatusOr<std::unique_ptr<Prefill>> Start(const Site& site,
-                                                        const Path& path);
+  static absl::StatusOr<std::unique_ptr<Prefill>> Start(
+      const Site& site, const Path& path, const Sidecar* sidecar = nullptr);
 
   // Null on another host.
   const Child* child() const { return child_.get(); }

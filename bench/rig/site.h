@@ -16,6 +16,7 @@ struct Site {
   std::optional<Address> address;
   std::optional<Tls> tls;
   bool insecure = false;
+  std::string sidecar;  // The socket that a prefill process attaches to.
 
   // For a site that has an address.
   absl::Status CheckSecurity() const {
@@ -31,6 +32,8 @@ struct Path {
   std::string transport;                  // Empty leaves it to negotiation.
   MemoryKind memory = MemoryKind::kHost;  // The source's; kCuda is both's.
   int copy_threads = AgentOptions().copy_threads;
+  bool shared_destination = false;  // Its memory is of the source's kind.
+  bool sidecars = false;            // One for each side.
 
   bool operator==(const Path&) const = default;
   bool mapped() const {

@@ -69,6 +69,14 @@ absl::StatusOr<Socket> Socket::Connect(const Address& address) {
   });
 }
 
+absl::StatusOr<std::pair<Socket, Socket>> Socket::Pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return SocketError(-1);
+  }
+  return std::pair(Socket(ends[0]), Socket(ends[1]));
+}
+
 absl::StatusOr<Socket> Socket::Accept() const {
   const int fd =
       TEMP_FAILURE_RETRY(accept4(fd_, nullptr, nullptr, SOCK_CLOEXEC));

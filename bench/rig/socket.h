@@ -25,6 +25,7 @@ class Socket {
 
   static absl::StatusOr<Socket> Listen(const Address& address);
   static absl::StatusOr<Socket> Connect(const Address& address);
+  static absl::StatusOr<std::pair<Socket, Socket>> Pair();
   absl::StatusOr<Socket> Accept() const;
 
   int fd() const { return fd_; }

@@ -61,6 +61,7 @@ class Worker {
     AgentOptions options = OptionsFor(site_, path);
     options.listen = Address{host_}.ToString();
     options.advertise = order.Text("advertise");
+    if (!site_.sidecar.empty()) options = {.sidecar = site_.sidecar};
     KVFERRY_ASSIGN_OR_RETURN(agent_, Agent::Create(options));
     return absl::OkStatus();
   }

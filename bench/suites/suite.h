@@ -69,6 +69,7 @@ Suite OverlapSuite(const Settings& settings);
 Suite BorrowSuite(const Settings& settings);
 Suite OutcomesSuite(const Settings& settings);
 Suite ControlSuite(const Settings& settings);
+Suite SidecarSuite(const Settings& settings);
 
 // Runs a case, and appends its rows to the table.
 absl::Status RunCase(const Case& one, Table& table);

@@ -24,6 +24,7 @@
 #include "python/binding/interpreter.h"
 #include "python/binding/logs.h"
 #include "python/binding/tensors.h"
+#include "server/config.h"
 
 namespace kvferry::python {
 namespace {
@@ -54,7 +55,11 @@ struct AgentHandle {
 
 void BindOptions(nb::module_& module) {
   nb::class_<Tls>(module, "Tls")
-      .def(nb::init<std::string, std::string, std::string, std::string>());
+      .def(nb::init<std::string, std::string, std::string, std::string>())
+      .def_ro("cert", &Tls::cert)
+      .def_ro("key", &Tls::key)
+      .def_ro("ca", &Tls::ca)
+      .def_ro("server_name", &Tls::server_name);
   nb::class_<Limits>(module, "Limits")
       .def(nb::init<>())
       .def_rw("offers", &Limits::offers)
@@ -70,8 +75,15 @@ void BindOptions(nb::module_& module) {
       .def_rw("transports", &AgentOptions::transports)
       .def_rw("allow_peers", &AgentOptions::allow_peers)
       .def_rw("copy_threads", &AgentOptions::copy_threads)
+      .def_rw("data_ports", &AgentOptions::data_ports)
+      .def_rw("sidecar", &AgentOptions::sidecar)
       .def_rw("limits", &AgentOptions::limits)
       .def_rw("http", &AgentOptions::http);
+  module.def("options_from_environment", [] {
+    const server::Config config = ValueOrRaise(server::ReadConfig("", {}));
+    RaiseIfError(server::StartLogging(config));
+    return config.agent;
+  });
 }
 
 void BindOffer(nb::module_& module) {

@@ -69,6 +69,17 @@ def _core_limits(name: str, limits: object) -> _core.Limits:
     return result
 
 
+def _arguments_of(options: _core.AgentOptions) -> dict[str, Any]:
+    def fields(kind: type, core: object) -> Any:
+        return kind(**{field.name: getattr(core, field.name) for field in dataclasses.fields(kind)})
+
+    plain = "listen advertise insecure transports allow_peers copy_threads http data_ports"
+    return {name: getattr(options, name) for name in plain.split()} | {
+        "tls": options.tls and fields(Tls, options.tls),
+        "limits": fields(Limits, options.limits),
+    }
+
+
 class Agent:
     """Plays prefill, decode or both. It is a context manager, and thread-safe.
 
@@ -80,6 +91,9 @@ class Agent:
         allow_peers: Where tickets may point: addresses, ranges and names.
         copy_threads: How many threads read mapped pools.
         http: Where to serve /metrics, /healthz and /readyz, written like `listen`.
+        data_ports: The ports that tcp links listen on, one for each, such as "7500-7999".
+        sidecar: The socket of a `kvferry serve`, which then does this agent's work. It goes
+            with no other option, and host pools must be built on `allocate`.
     """
 
     __slots__ = ("__weakref__", "_core")
@@ -96,6 +110,8 @@ class Agent:
         copy_threads: int = _DEFAULTS.copy_threads,
         limits: Limits | None = None,
         http: str | None = None,
+        data_ports: str | None = None,
+        sidecar: str | os.PathLike[str] | None = None,
     ) -> None:
         options = _core.AgentOptions()
         options.listen = text("listen", listen)
@@ -107,9 +123,26 @@ class Agent:
         options.copy_threads = int32("copy_threads", copy_threads)
         options.limits = optional(_core_limits, "limits", limits) or _core.Limits()
         options.http = optional(text, "http", http) or ""
+        options.data_ports = optional(text, "data_ports", data_ports) or ""
+        options.sidecar = optional(_path, "sidecar", sidecar) or ""
+        if sidecar == "":
+            raise invalid("sidecar is empty; pass the path of its socket, or None")
         _logs.start()
         self._core = _core.Agent(options)
         _live[id(self)] = self
+
+    @classmethod
+    def from_environment(cls, **overrides: Any) -> "Agent":
+        """The agent that an operator has set up. Arguments beat the environment.
+
+        It attaches to the sidecar that KVFERRY_SIDECAR names. Without one it is embedded,
+        with the settings that `kvferry serve` would read from KVFERRY_CONFIG and KVFERRY_*.
+        """
+        overrides.setdefault("sidecar", os.environ.get("KVFERRY_SIDECAR") or None)
+        if overrides["sidecar"] is not None:
+            return cls(**overrides)
+        _logs.start()
+        return cls(**_arguments_of(_core.options_from_environment()) | overrides)
 
     @property
     def address(self) -> str:

@@ -33,13 +33,27 @@ def path():
     return "shm"
 
 
+@pytest.fixture
+def sidecars():
+    return False
+
+
 def pytest_generate_tests(metafunc):
-    for mark in metafunc.definition.iter_markers("paths"):
-        metafunc.parametrize("path", mark.args or PATHS)
-        break
+    mark = metafunc.definition.get_closest_marker("paths")
+    paths = (mark.args or PATHS) if mark else ()
+    if "cluster" in metafunc.fixturenames and metafunc.definition.get_closest_marker("sidecars"):
+        if not paths:
+            metafunc.parametrize("sidecars", [False, True], ids=["embedded", "sidecars"])
+            return
+        cases = [pytest.param(path, False, id=path) for path in paths]
+        # With a sidecar all memory is shared, so "shm" would be "mapped".
+        cases += [pytest.param(p, True, id=f"{p}-sidecars") for p in paths if p != "shm"]
+        metafunc.parametrize(("path", "sidecars"), cases)
+    elif paths:
+        metafunc.parametrize("path", paths)
 
 
 @pytest.fixture
-def cluster(shared_worker, path):
-    with Cluster(shared_worker, path) as cluster:
+def cluster(shared_worker, path, sidecars):
+    with Cluster(shared_worker, path, sidecars) as cluster:
         yield cluster

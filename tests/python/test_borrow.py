@@ -11,6 +11,8 @@ from support import oracle
 from support.memory import ENGINE_LAYOUTS, Spec
 from support.ranks import MODEL, error_of
 
+pytestmark = pytest.mark.sidecars
+
 
 def tokens_of(array, view, spec):
     return array[view.pages].reshape(-1, len(spec.head_range), spec.dim)[: view.tokens]

@@ -9,6 +9,8 @@ import kvferry
 from support.ranks import error_of
 from support.workers import DEADLINE, eventually
 
+pytestmark = pytest.mark.sidecars
+
 
 @pytest.fixture
 def pair(cluster):

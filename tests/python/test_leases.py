@@ -11,7 +11,7 @@ from support.memory import NAN, SENTINEL, Spec, sized
 from support.ranks import Offered, error_of
 from support.workers import DEADLINE, eventually
 
-pytestmark = pytest.mark.paths
+pytestmark = [pytest.mark.paths, pytest.mark.sidecars]
 
 
 def named(source, name, tokens=40):

@@ -11,6 +11,8 @@ from support.ranks import error_of
 from support.usage import MIB
 from support.workers import DEADLINE, eventually
 
+pytestmark = pytest.mark.sidecars
+
 LOST = "UNAVAILABLE", "DEADLINE_EXCEEDED"
 
 
@@ -87,11 +89,17 @@ def test_a_dead_peers_memory_sockets_and_plans_are_freed(cluster):
     decode = cluster.worker()
     destination = cluster.destination(Spec(total_heads=8, dim=128), agent=cluster.agent(decode))
     large = sized(256, layers=2)
+    pid = (decode.companions or [decode])[0].pid
+
+    def pools():
+        return [target for target in usage.descriptors(pid) if "memfd:kvferry" in target]
+
+    own_pools = pools()
 
     def held():
         stats = destination.agent.stats()
-        mapped = sum(size for size, _ in usage.shared_mappings(decode.pid))
-        return [mapped, len(usage.descriptors(decode.pid))], [
+        mapped = sum(size for size, _ in usage.shared_mappings(pid))
+        return [mapped, len(usage.descriptors(pid))], [
             stats[name] for name in ("peers", "plans", "mappings")
         ]
 
@@ -103,7 +111,7 @@ def test_a_dead_peers_memory_sockets_and_plans_are_freed(cluster):
         assert (held()[0][0] >= 256 * MIB) == (cluster.path == "mapped")
         worker.kill()
         eventually(lambda: held()[1] == [0, 0, 0] and held()[0][0] < 256 * MIB, within=15)
-        assert not any("memfd:kvferry" in target for target in usage.descriptors(decode.pid))
+        assert pools() == own_pools
         after_first = after_first or held()[0]
     eventually(lambda: all(now <= then for now, then in zip(held()[0], after_first, strict=True)))
 

@@ -15,6 +15,8 @@ from support import oracle
 from support.cluster import PATHS
 from support.memory import ENGINE_LAYOUTS, Spec
 
+pytestmark = pytest.mark.sidecars
+
 CASES = int(os.environ.get("KVFERRY_TEST_CASES", 150))
 
 

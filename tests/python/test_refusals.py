@@ -4,6 +4,8 @@ import pytest
 
 from support.memory import Spec
 
+pytestmark = pytest.mark.sidecars
+
 
 @pytest.mark.paths
 def test_a_rolling_update_refuses_only_the_other_revision(cluster):

@@ -5,7 +5,7 @@ import pytest
 
 from support.memory import HEAD_MAJOR, Spec
 
-pytestmark = pytest.mark.paths
+pytestmark = [pytest.mark.paths, pytest.mark.sidecars]
 
 TWO_HEADS = Spec(total_heads=2)
 

@@ -6,6 +6,8 @@ from support.memory import sized
 from support.ranks import error_of
 from support.workers import DEADLINE, eventually
 
+pytestmark = pytest.mark.sidecars
+
 REUSED = 0xC3
 
 

@@ -37,6 +37,8 @@ struct Tls {
   // The name to verify in a source's certificate, in place of the ticket's
   // host.
   std::string server_name;
+
+  bool operator==(const Tls&) const = default;
 };
 
 // Past a limit, work is refused at once with kResourceExhausted.
@@ -45,6 +47,8 @@ struct Limits {
   int64_t pulls = 1 << 16;           // In flight at once.
   int64_t peers = 1024;              // Connections, in each direction.
   int64_t early_arrivals = 1 << 16;  // Names asked for before their offer.
+
+  bool operator==(const Limits&) const = default;
 };
 
 struct AgentOptions {
@@ -66,6 +70,14 @@ struct AgentOptions {
   // Where to serve /metrics, /healthz and /readyz, written like `listen`. The
   // default is nowhere. It is plain HTTP, and tells no secret.
   std::string http;
+  // The ports that tcp links listen on, one for each, such as "7500-7999". The
+  // default is any.
+  std::string data_ports;
+  // The socket of a `kvferry serve`, which then does this agent's work. It goes
+  // with no other option. docs/sidecar.md says what differs.
+  std::string sidecar;
+
+  bool operator==(const AgentOptions&) const = default;
 };
 
 // Copies share one agent. It closes with Close, or when the last copy and its

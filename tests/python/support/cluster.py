@@ -7,6 +7,7 @@ from support import gpu
 from support.memory import Spec
 from support.ranks import Destination, Source
 from support.relay import Relay
+from support.sidecars import Sidecar
 from support.workers import Remote, Worker
 
 # Every way that pages travel on one host. "mapped" is shm from kvferry.allocate.
@@ -14,10 +15,15 @@ PATHS = ["shm", "mapped", "tcp", "grpc"]
 
 
 class Cluster(contextlib.ExitStack):
-    """Prefill runs in `shared_worker` and decode in this process, unless told otherwise."""
+    """Prefill runs in `shared_worker` and decode in this process, unless told otherwise.
 
-    def __init__(self, shared_worker, path="shm"):
+    With `sidecars`, each agent is attached to one of its own, which freezes and dies with
+    the agent's worker.
+    """
+
+    def __init__(self, shared_worker, path="shm", sidecars=False):
         super().__init__()
+        self.sidecars = sidecars
         self.shared_worker = shared_worker
         self.path = path
         self.transport = "shm" if path == "mapped" else path
@@ -29,12 +35,33 @@ class Cluster(contextlib.ExitStack):
         self.callback(lambda: print(worker.log(), end=""))
         return worker
 
-    def agent(self, worker=None, **options):
+    def _with_transports(self, options):
         ipc = ["cuda-ipc"] if self.path == "mapped" and gpu.SIDES else []
-        options.setdefault("transports", [*ipc, self.transport])
+        return {"transports": [*ipc, self.transport]} | options
+
+    def _agent(self, worker, **options):
         if worker is None:
             return self.enter_context(kvferry.Agent(**options))
         return worker.call(kvferry.Agent, **options)
+
+    def sidecar(self, **options):
+        sidecar = Sidecar(**self._with_transports(options))
+        self.callback(sidecar.close)
+        self.callback(lambda: print(sidecar.log(), end=""))
+        return sidecar
+
+    def attach(self, sidecar, worker=None):
+        agent = self._agent(worker, sidecar=sidecar.socket)
+        self.callback(sidecar.thaw)  # Or closing the agent would wait for it.
+        return agent
+
+    def agent(self, worker=None, **options):
+        if not self.sidecars:
+            return self._agent(worker, **self._with_transports(options))
+        sidecar = self.sidecar(**options)
+        if worker is not None:
+            worker.companions.append(sidecar)
+        return self.attach(sidecar, worker)
 
     def prefill_agent(self, **options):
         return self.agent(self.shared_worker, **options)
@@ -48,11 +75,12 @@ class Cluster(contextlib.ExitStack):
         return agent, relay
 
     def source(self, *specs, agent=None, **options):
-        options.setdefault("shared", self.path == "mapped")
+        options.setdefault("shared", self.path == "mapped" or self.sidecars)
         options.setdefault("on_gpu", "source" in gpu.SIDES)
         return _make(Source, agent or self.prefill_agent(), specs, options)
 
     def destination(self, *specs, agent=None, **options):
+        options.setdefault("shared", self.sidecars)
         options.setdefault("on_gpu", "destination" in gpu.SIDES)
         return _make(Destination, agent or self.agent(), specs, options)
 

@@ -75,21 +75,54 @@ def _call_method(target, name, /, *args, **kwargs):
     return operator.methodcaller(name, *args, **kwargs)(target)
 
 
-class Worker:
+class Process:
+    """One that a test may freeze or kill. Its `companions` then share its fate."""
+
+    def __init__(self):
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.companions = []
+
+    def spawn(self, command, **options):
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log, **options
+        )
+        self.pid = self.process.pid
+
+    def log(self):
+        """All that the process has printed."""
+        descriptor = self._log.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
+
+    def freeze(self):
+        for each in *self.companions, self:
+            each.process.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, each.pid, os.WSTOPPED)
+
+    def thaw(self):
+        for each in *self.companions, self:
+            each.process.send_signal(signal.SIGCONT)
+
+    def kill(self):
+        for each in *self.companions, self:
+            each.process.kill()
+            each.process.wait()
+
+    def close(self):
+        self.kill()
+        self._log.close()
+
+
+class Worker(Process):
     def __init__(self, env=None, prefix=()):
         """`prefix` is a command that execs the rest of its arguments."""
+        super().__init__()
         ours, theirs = socket.socketpair()
-        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         with theirs:
-            self.process = subprocess.Popen(
+            self.spawn(
                 [*prefix, sys.executable, "-c", _SERVE, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **(env or {})},
             )
-        self.pid = self.process.pid
         self._connection = Connection(ours.detach())
         self.busy = False
 
@@ -118,30 +151,14 @@ class Worker:
         self.start(function, *args, **kwargs)
         return self.result()
 
-    def log(self):
-        """All that the process has printed."""
-        descriptor = self._log.fileno()
-        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
-
-    def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self.pid, os.WSTOPPED)
-
-    def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
-
     def kill(self):
-        self.process.kill()
-        self.process.wait()
+        super().kill()
         self._connection.close()
-
-    def close(self):
-        self.kill()
-        self._log.close()
 
     def reset(self):
         """Closes and forgets all that the process holds, for the next test."""
         self.call(_reset)
+        self.companions.clear()
         self._log.seek(0)  # The process shares this position.
         self._log.truncate()
 

@@ -1,0 +1,116 @@
+// Starts and ends attached agents.
+#include "agent/base/status.h"
+#include "agent/base/thread.h"
+#include "agent/runtime/attached.h"
+#include "agent/runtime/attachment.h"
+#include "agent/runtime/tickets.h"
+
+namespace kvferry::runtime {
+namespace {
+
+constexpr std::chrono::seconds kStatsTime{1};
+
+// Sends the tickets that are valid, and returns the first error.
+absl::Status SendTickets(Attachment& attachment, Tickets texts,
+                         wire::Command& command, wire::Tickets& message) {
+  KVFERRY_RETURN_IF_ERROR(attachment.activity->CheckOpen());
+  const Sifted sifted = SiftTickets(texts, attachment.terms().allow_peers);
+  for (const core::Ticket& ticket : sifted.tickets) {
+    message.add_tickets(ticket.ToString());
+  }
+  if (!sifted.tickets.empty()) {
+    KVFERRY_RETURN_IF_ERROR(attachment.client.Send(command));
+  }
+  return sifted.status;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<AgentState>> AttachedAgent::Start(
+    const AgentOptions& options) {
+  if (options != AgentOptions{.sidecar = options.sidecar}) {
+    return Invalid(
+        "sidecar goes with no other option: the sidecar has the ports, "
+        "certificates and limits, so give them to `kvferry serve`");
+  }
+  auto attachment = std::make_shared<Attachment>(options.sidecar);
+  KVFERRY_RETURN_IF_ERROR(attachment->Start());
+  return std::make_shared<AttachedAgent>(std::move(attachment));
+}
+
+AttachedAgent::~AttachedAgent() {
+  if (birthplace().forked()) {
+    // Its thread is not here to be joined, and its socket is the parent's.
+    static auto* const inherited = new std::vector<std::shared_ptr<Attachment>>;
+    inherited->push_back(attachment_);
+  } else if (attachment_->client.OnThread()) {
+    // The last offer or pull has ended, and the thread cannot wait for itself.
+    StartThread("kvferry-close", [attachment = attachment_] {
+      attachment->Close();
+    }).detach();
+  } else {
+    attachment_->Close();
+  }
+}
+
+const Birthplace& AttachedAgent::birthplace() const {
+  return attachment_->birthplace;
+}
+
+Activity& AttachedAgent::activity() { return *attachment_->activity; }
+
+const std::shared_ptr<Completions>& AttachedAgent::completions() {
+  return attachment_->completions;
+}
+
+const std::string& AttachedAgent::address() const {
+  return attachment_->terms().welcome.address();
+}
+
+const std::string& AttachedAgent::listen_address() const {
+  return attachment_->terms().welcome.listen_address();
+}
+
+const std::string& AttachedAgent::http_address() const {
+  return attachment_->terms().welcome.http_address();
+}
+
+absl::Status AttachedAgent::Renew(Tickets tickets) {
+  wire::Command command;
+  return SendTickets(*attachment_, tickets, command, *command.mutable_renew());
+}
+
+absl::Status AttachedAgent::Release(Tickets tickets, int rank, int ranks) {
+  wire::Command command;
+  wire::Tickets& release = *command.mutable_release();
+  release.set_rank(rank);
+  release.set_ranks(ranks);
+  return SendTickets(*attachment_, tickets, command, release);
+}
+
+Stats AttachedAgent::GetStats() {
+  Stats stats = attachment_->counters.Snapshot();
+  if (birthplace().forked()) return stats;
+  wire::Command command;
+  command.mutable_stats();
+  if (const auto reply = attachment_->Ask(command, kStatsTime); reply.ok()) {
+    for (const auto& [name, value] : reply->event.stats().values()) {
+      stats[name] = value;
+    }
+  }
+  return stats;
+}
+
+std::string AttachedAgent::Metrics() {
+  if (birthplace().forked()) return "";
+  wire::Command command;
+  command.mutable_metrics();
+  const auto reply = attachment_->Ask(command, kStatsTime);
+  return reply.ok() ? reply->event.metrics() : "";
+}
+
+void AttachedAgent::Close() {
+  if (!birthplace().forked()) attachment_->Close();
+}
+
+}  // namespace kvferry::runtime

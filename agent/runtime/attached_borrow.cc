@@ -1,0 +1,85 @@
+// A borrow through a sidecar, which holds the loan and passes on its memory.
+#include "agent/base/status.h"
+#include "agent/plan/description.h"
+#include "agent/runtime/attached.h"
+#include "agent/runtime/attachment.h"
+#include "agent/runtime/sharing.h"
+#include "agent/runtime/tickets.h"
+
+namespace kvferry::runtime {
+namespace {
+
+// Past a call's own timeout, for the sidecar to say why it failed.
+constexpr std::chrono::seconds kSlack{1};
+
+class AttachedLoan final : public BorrowState {
+ public:
+  AttachedLoan(std::shared_ptr<AgentState> agent, Attachment& attachment,
+               Duration timeout)
+      : BorrowState(std::move(agent)),
+        attachment_(attachment),
+        timeout_(timeout) {}
+
+  ~AttachedLoan() override { Release(); }
+
+  absl::Status Get(const std::string& ticket, const BorrowOptions& options) {
+    wire::Command command;
+    command.set_id(id_);
+    wire::Borrow& borrow = *command.mutable_borrow();
+    borrow.set_ticket(ticket);
+    borrow.set_model(options.model);
+    borrow.set_tag(options.tag);
+    borrow.set_rank(options.rank);
+    borrow.set_ranks(options.ranks);
+    borrow.set_timeout(timeout_.count());
+    KVFERRY_ASSIGN_OR_RETURN(
+        const Attachment::Reply reply,
+        attachment_.Ask(command, timeout_ + kSlack, options.interrupted));
+    const wire::Loan& loan = reply.event.loan();
+    KVFERRY_ASSIGN_OR_RETURN(geometry, plan::ReadDescription(loan.pool()));
+    KVFERRY_ASSIGN_OR_RETURN(
+        const auto mapping,
+        AdoptMemory(*geometry, loan.memory(), std::move(*reply.files),
+                    Access::kReader));
+    parts =
+        plan::ViewsOf(*geometry, mapping->regions, mapping->location, mapping);
+    pages.assign(loan.pages().begin(), loan.pages().end());
+    tokens = loan.tokens();
+    first_token = loan.first_token();
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Confirm(const Interrupted& interrupted) override {
+    wire::Command command;
+    command.set_target(id_);
+    command.mutable_check();
+    return attachment_.Ask(command, timeout_ + kSlack, interrupted).status();
+  }
+
+  void Release() override {
+    if (attachment_.birthplace.forked()) return;
+    wire::Command command;
+    command.set_target(id_);
+    command.mutable_give_back();
+    attachment_.client.Send(command).IgnoreError();
+  }
+
+  Attachment& attachment_;  // Its agent's.
+  const Duration timeout_;
+  const uint64_t id_ = NextHandleId();
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<BorrowState>> AttachedAgent::Borrow(
+    const std::string& ticket, const BorrowOptions& options) {
+  KVFERRY_RETURN_IF_ERROR(
+      ParseTickets({&ticket, 1}, attachment_->terms().allow_peers).status());
+  auto loan = std::make_shared<AttachedLoan>(shared_from_this(), *attachment_,
+                                             Bounded(options.timeout));
+  KVFERRY_RETURN_IF_ERROR(loan->Get(ticket, options));
+  return loan;
+}
+
+}  // namespace kvferry::runtime

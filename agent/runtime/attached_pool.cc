@@ -1,0 +1,260 @@
+// Registers pools with a sidecar, and has it run their offers and pulls.
+#include "agent/base/random.h"
+#include "agent/base/status.h"
+#include "agent/runtime/attached.h"
+#include "agent/runtime/attachment.h"
+#include "agent/runtime/sharing.h"
+#include "agent/runtime/tickets.h"
+#include "agent/telemetry/log.h"
+
+namespace kvferry::runtime {
+namespace {
+
+wire::Command About(uint64_t target) {
+  wire::Command command;
+  command.set_target(target);
+  return command;
+}
+
+class AttachedControls final : public Controls {
+ public:
+  AttachedControls(const std::shared_ptr<Attachment>& attachment,
+                   std::weak_ptr<device::Device> device)
+      : attachment_(attachment), device_(std::move(device)) {}
+
+  void After(uintptr_t stream, Done done) override {
+    const auto device = device_.lock();
+    if (device == nullptr) return;
+    device->After(stream, [done = std::move(done)](const std::string& error) {
+      done(error.empty()
+               ? absl::OkStatus()
+               : absl::InternalError(Cat("the device failed: ", error)));
+    });
+  }
+
+  void Revoke(uint64_t id, const core::Key& /*key*/) override {
+    Tell(id, [](wire::Command& command) { command.mutable_revoke(); });
+  }
+
+  void MarkReady(uint64_t id, const core::Key& /*key*/, int layers) override {
+    Tell(id, [&](wire::Command& command) { command.set_mark_ready(layers); });
+  }
+
+  void PagesFree(uint64_t id, const absl::Status& status) override {
+    Tell(id, [&](wire::Command& command) {
+      sidecar::SetError(status, *command.mutable_pages_free());
+    });
+  }
+
+  void Cancel(uint64_t id) override {
+    Tell(id, [](wire::Command& command) { command.mutable_cancel(); });
+  }
+
+  void WantLayers(uint64_t id) override {
+    Tell(id, [](wire::Command& command) { command.mutable_want_layers(); });
+  }
+
+ private:
+  // Where it cannot be sent, the work has ended with its sidecar.
+  void Tell(uint64_t id, absl::FunctionRef<void(wire::Command&)> fill) const {
+    wire::Command command = About(id);
+    fill(command);
+    attachment_->client.Send(command).IgnoreError();
+  }
+
+  const std::shared_ptr<Attachment> attachment_;
+  const std::weak_ptr<device::Device> device_;
+};
+
+Report ReportOf(const wire::Report& report, Duration taken) {
+  return {report.mode(),  report.reason(),  report.transport(), report.bytes(),
+          Seconds(taken), report.sources(), report.tokens()};
+}
+
+class AttachedPool final : public PoolState {
+ public:
+  AttachedPool(std::shared_ptr<AgentState> agent,
+               const std::shared_ptr<Attachment>& attachment,
+               std::shared_ptr<const Registration> pool,
+               std::shared_ptr<Enrolment> enrolment,
+               const std::weak_ptr<device::Device>& device)
+      : PoolState(std::move(agent), std::move(pool)),
+        attachment_(*attachment),
+        enrolment_(std::move(enrolment)),
+        device_(device),
+        controls_(std::make_shared<AttachedControls>(attachment, device)) {}
+
+  const std::string& issuer() const override {
+    return enrolment_->issuer_text();
+  }
+
+  snapshot::Site site() const override {
+    return {pool->geometry,  pool->regions, pool->eraser,
+            *device_.lock(), pool->rank,    AgentOptions().copy_threads};
+  }
+
+  void Close() override {
+    if (agent->birthplace().forked()) return;
+    PoolState::Close();
+    enrolment_->AwaitUnmapped();
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<OfferState>> StartOffer(
+      const OfferOptions& options, int ready_layers,
+      std::vector<int32_t> table) override {
+    wire::Command command = About(pool->id());
+    wire::Offer& offer = *command.mutable_offer();
+    // A pull may reach the sidecar before this does, and waits only for a name.
+    const auto random = Random<core::Key>();
+    offer.set_name(
+        options.name.value_or(std::string(random.begin(), random.end())));
+    offer.mutable_pages()->Add(table.begin(), table.end());
+    offer.set_tokens(options.tokens);
+    offer.set_first_token(options.first_token);
+    offer.set_lease(Bounded(options.lease).count());
+    offer.set_tag(options.tag);
+    offer.set_ready_layers(ready_layers);
+
+    std::shared_ptr<OfferState> state;
+    KVFERRY_RETURN_IF_ERROR(
+        agent->activity().Begin(pool->id(), Activity::kOffer, [&] {
+          KVFERRY_ASSIGN_OR_RETURN(const auto issuer, enrolment_->issuer());
+          state = std::make_shared<OfferState>(controls_, agent->completions(),
+                                               issuer.Named(offer.name()),
+                                               *pool->geometry);
+          KVFERRY_RETURN_IF_ERROR(attachment_.ledger.Claim(state->key));
+          command.set_id(state->id());
+          absl::Status sent = attachment_.client.Send(
+              command, [this, self = shared_from_this(), state](
+                           const auto& status, const wire::Event& event, auto) {
+                OnOfferEnd(state, status, event);
+              });
+          if (!sent.ok()) {
+            attachment_.ledger.End(state->key, true, OfferEnd::kRevoked);
+          }
+          return sent;
+        }));
+    return state;
+  }
+
+  void OnOfferEnd(const std::shared_ptr<OfferState>& state,
+                  const absl::Status& status, const wire::Event& event) const {
+    OfferEnd end = OfferEnd::kRevoked;
+    if (status.ok() && event.offer_end() == wire::RELEASED) {
+      end = OfferEnd::kReleased;
+    } else if (status.ok() && event.offer_end() == wire::EXPIRED) {
+      end = OfferEnd::kExpired;
+    } else if (event.has_error()) {
+      telemetry::Log(telemetry::Level::kWarning,
+                     "the sidecar refused an offer: ", status.message());
+    }
+    attachment_.ledger.End(state->key, true, end);
+    End(state, end);
+  }
+
+  absl::StatusOr<std::shared_ptr<TransferState>> StartPull(
+      Tickets tickets, const PullOptions& options) override {
+    const Time started = attachment_.clock.Now();
+    KVFERRY_RETURN_IF_ERROR(
+        ParseTickets(tickets, attachment_.terms().allow_peers).status());
+    auto state = std::make_shared<TransferState>(
+        controls_, agent->completions(), pool->geometry);
+    wire::Command command = About(pool->id());
+    command.set_id(state->id());
+    wire::Pull& pull = *command.mutable_pull();
+    pull.mutable_tickets()->Add(tickets.begin(), tickets.end());
+    pull.mutable_pages()->Add(options.pages.begin(), options.pages.end());
+    if (options.tokens) pull.set_tokens(*options.tokens);
+    pull.set_first_token(options.first_token);
+    pull.set_skip_tokens(options.skip_tokens);
+    pull.set_deadline(
+        attachment_.client.OnItsClock(started + Bounded(options.timeout)));
+    pull.set_tag(options.tag);
+    pull.set_lossy(options.lossy);
+    pull.set_verify(options.verify);
+    pull.set_keep(options.keep);
+    pull.set_gated(options.stream.has_value());
+
+    std::vector<std::string> to_release;
+    if (!options.keep) to_release.assign(tickets.begin(), tickets.end());
+    auto answer = [this, self = shared_from_this(), state, started,
+                   to_release = std::move(to_release)](
+                      const absl::Status& status, const wire::Event& event,
+                      auto) {
+      if (event.has_layers()) return state->SetLayers(event.layers());
+      if (status.ok()) {
+        return End(state,
+                   ReportOf(event.report(), attachment_.clock.Now() - started));
+      }
+      if (!event.has_error()) ReleaseLater(to_release);
+      End(state, status);
+    };
+    KVFERRY_RETURN_IF_ERROR(
+        agent->activity().Begin(pool->id(), Activity::kPull, [&] {
+          KVFERRY_RETURN_IF_ERROR(enrolment_->issuer().status());
+          return attachment_.client.Send(command, std::move(answer));
+        }));
+    return state;
+  }
+
+  void ReleaseLater(Tickets tickets) const {
+    if (tickets.empty()) return;
+    wire::Command command;
+    wire::Tickets& release = *command.mutable_release();
+    release.mutable_tickets()->Add(tickets.begin(), tickets.end());
+    release.set_rank(pool->rank);
+    release.set_ranks(pool->ranks);
+    attachment_.SendToNextSidecar(std::move(command));
+  }
+
+  Attachment& attachment_;  // Its agent's.
+  const std::shared_ptr<Enrolment> enrolment_;
+  const std::weak_ptr<device::Device> device_;
+  const std::shared_ptr<Controls> controls_;
+};
+
+absl::Status CannotShare(const Location& location, const absl::Status& why) {
+  return Refused("a sidecar cannot reach this pool: ", why.message(),
+                 location.kind == Location::Kind::kHost
+                     ? "; build its arrays on memory from kvferry.allocate"
+                     : "",
+                 "; or use an agent with no sidecar");
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<PoolState>> AttachedAgent::Register(
+    PoolSpec spec) {
+  Attachment& attachment = *attachment_;
+  KVFERRY_RETURN_IF_ERROR(activity().CheckOpen());
+  const uint32_t id = activity().NextPoolId();
+  const auto pool = spec.Register({.origin = {.pool = id}});
+  KVFERRY_ASSIGN_OR_RETURN(const auto device,
+                           attachment.DeviceFor(pool->location));
+  auto memory = ShareMemory(*pool, pool->location, spec.owners);
+  if (!memory.ok()) return CannotShare(pool->location, memory.status());
+
+  wire::Command command = About(id);
+  wire::Register& request = *command.mutable_register_pool();
+  *request.mutable_pool() = pool->description;
+  *request.mutable_memory() = *std::move(memory);
+  request.set_rank(pool->rank);
+  request.set_ranks(pool->ranks);
+  request.set_writable(pool->writable.ok());
+  const bool host = pool->location.kind == Location::Kind::kHost;
+  const auto enrolment = std::make_shared<Enrolment>(
+      std::move(command), host ? Owners() : spec.owners);
+  KVFERRY_RETURN_IF_ERROR(attachment.Enrol(enrolment));
+
+  const auto withdraw = [&attachment, id] { attachment.Withdraw(id); };
+  if (auto added = activity().AddPool(id, {spec.owners, withdraw}, [] {});
+      !added.ok()) {
+    withdraw();
+    return added;
+  }
+  return std::make_shared<AttachedPool>(shared_from_this(), attachment_, pool,
+                                        enrolment, device);
+}
+
+}  // namespace kvferry::runtime

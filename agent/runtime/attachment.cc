@@ -1,0 +1,188 @@
+#include "agent/runtime/attachment.h"
+
+#include "agent/base/status.h"
+#include "agent/device/host_device.h"
+#include "agent/runtime/devices.h"
+#include "agent/runtime/sharing.h"
+
+namespace kvferry::runtime {
+namespace {
+
+constexpr std::chrono::seconds kAttachTime{10};
+// The sidecar may have to start CUDA first.
+constexpr std::chrono::seconds kRegisterTime{60};
+
+absl::Status NoAnswer(Duration timeout) {
+  return absl::DeadlineExceededError(Cat("the sidecar gave no answer in ",
+                                         Seconds(timeout),
+                                         " s; see whether it is stopped"));
+}
+
+}  // namespace
+
+absl::StatusOr<core::Issuer> Enrolment::issuer() const {
+  const std::lock_guard lock(mutex_);
+  return issuer_;
+}
+
+void Enrolment::SetIssuer(absl::StatusOr<core::Issuer> issuer) {
+  const std::lock_guard lock(mutex_);
+  if (issuer.ok())
+    issuer_text_ = &issuer_texts_.emplace_back(issuer->ToString());
+  issuer_ = std::move(issuer);
+  first_answer_.Set(issuer_.status());
+}
+
+bool Enrolment::on_gpu() const { return !held_.empty(); }
+
+Attachment::Attachment(const std::string& path)
+    : client(path, {[this](const auto& welcome) { OnAttached(welcome); },
+                    [this] { OnDetached(); }}) {}
+
+absl::Status Attachment::Start() {
+  if (absl::Status status = client.Start(kAttachTime); !status.ok()) {
+    client.Close();
+    return status;
+  }
+  const wire::Welcome& welcome = terms().welcome;
+  activity.emplace(
+      Limits{.offers = welcome.max_offers(), .pulls = welcome.max_pulls()},
+      counters);
+  return absl::OkStatus();
+}
+
+void Attachment::Close() {
+  std::unique_lock lock(mutex_);
+  const auto pools = pools_;
+  lock.unlock();
+  activity->CloseAll();
+  for (const auto& [id, pool] : pools) {
+    Withdraw(id);  // One that is still being registered.
+    pool->AwaitUnmapped();
+  }
+  client.Close();
+  const std::lock_guard devices_lock(devices_mutex_);
+  devices_closed_ = true;
+  devices_.clear();
+}
+
+void Attachment::OnAttached(const wire::Welcome& welcome) {
+  Terms terms{welcome};
+  if (welcome.restricts_peers()) {
+    const std::vector<std::string> entries(welcome.allow_peers().begin(),
+                                           welcome.allow_peers().end());
+    // The sidecar checks too, so one that cannot be read here does no harm.
+    if (auto list = control::AllowList::Parse(entries); list.ok()) {
+      terms.allow_peers = *std::move(list);
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  latest_terms_ = &terms_.emplace_back(std::move(terms));
+  for (const auto& [id, pool] : pools_) {
+    if (const auto status = Introduce(pool); !status.ok()) {
+      pool->SetIssuer(status);
+    }
+  }
+  for (const wire::Command& command : std::exchange(for_next_sidecar_, {})) {
+    client.Send(command).IgnoreError();
+  }
+}
+
+void Attachment::OnDetached() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, pool] : pools_) {
+    pool->SetIssuer(Unavailable(
+        "the sidecar is down; this pool is registered again when it is back"));
+  }
+}
+
+absl::Status Attachment::Introduce(const std::shared_ptr<Enrolment>& pool) {
+  wire::Command command = pool->command_;
+  command.set_id(NextHandleId());
+  KVFERRY_ASSIGN_OR_RETURN(
+      sidecar::Files files,
+      OpenMemory(command.register_pool().memory(), Access::kOwner));
+  return client.Send(
+      command,
+      [pool](const absl::Status& status, const wire::Event& event, auto) {
+        pool->SetIssuer(status.ok() ? core::Issuer::Parse(event.issuer())
+                                    : status);
+      },
+      std::move(files));
+}
+
+absl::Status Attachment::Enrol(const std::shared_ptr<Enrolment>& pool) {
+  const uint64_t id = pool->command_.target();
+  {
+    const std::lock_guard lock(mutex_);
+    KVFERRY_RETURN_IF_ERROR(Introduce(pool));
+    pools_[id] = pool;
+  }
+  absl::Status status = pool->first_answer_.WaitFor(kRegisterTime)
+                            .value_or(NoAnswer(kRegisterTime));
+  if (!status.ok()) Withdraw(id);
+  return status;
+}
+
+void Attachment::Withdraw(uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = pools_.extract(id);
+  if (entry.empty()) return;
+  const std::shared_ptr<Enrolment>& pool = entry.mapped();
+  wire::Command command;
+  command.set_id(NextHandleId());
+  command.set_target(id);
+  command.mutable_close_pool();
+  // A memfd outlives its owner, so only GPU memory waits for the answer.
+  const bool waits = pool->on_gpu();
+  const absl::Status sent = client.Send(
+      command, [pool](const absl::Status&, const wire::Event&, auto) {
+        pool->held_.clear();
+        pool->unmapped_.Set(true);
+      });
+  // The caller's own references to the memory outlast this call.
+  if (!sent.ok()) pool->held_.clear();
+  if (!sent.ok() || !waits) pool->unmapped_.Set(true);
+}
+
+void Attachment::SendToNextSidecar(wire::Command command) {
+  const std::lock_guard lock(mutex_);
+  for_next_sidecar_.push_back(std::move(command));
+}
+
+absl::StatusOr<Attachment::Reply> Attachment::Ask(
+    wire::Command command, Duration timeout, const Interrupted& interrupted) {
+  if (command.id() == 0) command.set_id(NextHandleId());
+  const auto latch = std::make_shared<Latch<absl::StatusOr<Reply>>>();
+  KVFERRY_RETURN_IF_ERROR(client.Send(
+      command, [latch](const absl::Status& status, const wire::Event& event,
+                       sidecar::Files files) {
+        if (!status.ok()) return latch->Set(status);
+        latch->Set(
+            Reply{event, std::make_shared<sidecar::Files>(std::move(files))});
+      }));
+  const Time deadline = clock.Now() + timeout;
+  absl::Status why = NoAnswer(timeout);
+  const auto reply = latch->WaitUnless([&] {
+    if (!interrupted || !interrupted()) return clock.Now() >= deadline;
+    why = absl::CancelledError("the call was interrupted");
+    return true;
+  });
+  return reply.value_or(why);
+}
+
+absl::StatusOr<std::weak_ptr<device::Device>> Attachment::DeviceFor(
+    const Location& location) {
+  const std::lock_guard lock(devices_mutex_);
+  if (devices_closed_) return AgentClosed();
+  auto& device = devices_[{location.kind, location.ordinal}];
+  if (device != nullptr) return device;
+  if (location.kind == Location::Kind::kHost) {
+    return device = device::CreateHostDevice(AgentOptions().copy_threads);
+  }
+  auto gpu = Gpus::Get().create(location.ordinal, {});
+  if (!gpu.ok()) return Refused("cannot use GPU memory: ", gpu.error);
+  return device = std::move(gpu.value);
+}
+
+}  // namespace kvferry::runtime

@@ -1,0 +1,119 @@
+// What an agent that is attached to a sidecar keeps in the engine's process.
+#ifndef KVFERRY_AGENT_RUNTIME_ATTACHMENT_H_
+#define KVFERRY_AGENT_RUNTIME_ATTACHMENT_H_
+
+#include <atomic>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/control/allow_list.h"
+#include "agent/core/ledger.h"
+#include "agent/runtime/backend.h"
+#include "agent/sidecar/client.h"
+
+namespace kvferry::runtime {
+
+namespace wire = sidecar::wire;
+
+// A pool, as each sidecar in turn is told of it. Thread-safe.
+class Enrolment {
+ public:
+  Enrolment(wire::Command command, Owners held)
+      : command_(std::move(command)), held_(std::move(held)) {}
+
+  // The pool's issuer at the present sidecar, or why it has none.
+  absl::StatusOr<core::Issuer> issuer() const;
+  // The latest. Earlier ones stay valid as strings.
+  const std::string& issuer_text() const { return *issuer_text_; }
+
+  // After its withdrawal, blocks until the engine may free the memory.
+  void AwaitUnmapped() { unmapped_.WaitFor(kForever); }
+
+ private:
+  friend class Attachment;
+
+  void SetIssuer(absl::StatusOr<core::Issuer> issuer);
+  bool on_gpu() const;
+
+  const wire::Command command_;
+  // GPU memory, which must outlive the sidecar's mapping of it.
+  Owners held_;
+  Latch<absl::Status> first_answer_;
+  Latch<bool> unmapped_;
+  mutable std::mutex mutex_;
+  absl::StatusOr<core::Issuer> issuer_;
+  std::list<std::string> issuer_texts_;
+  std::atomic<const std::string*> issuer_text_ = nullptr;
+};
+
+// Thread-safe.
+class Attachment {
+ public:
+  // What a sidecar says of itself.
+  struct Terms {
+    wire::Welcome welcome;
+    std::optional<control::AllowList> allow_peers;
+  };
+
+  explicit Attachment(const std::string& path);
+
+  // These two block, so never on the client's thread.
+  absl::Status Start();
+  void Close();
+
+  // The latest. Earlier ones stay valid.
+  const Terms& terms() const { return *latest_terms_; }
+
+  // Tells this sidecar of the pool, and each later one. Blocks.
+  absl::Status Enrol(const std::shared_ptr<Enrolment>& pool);
+  void Withdraw(uint64_t pool);
+
+  // For the tickets of a pull that died with a sidecar.
+  void SendToNextSidecar(wire::Command command);
+
+  struct Reply {
+    wire::Event event;
+    std::shared_ptr<sidecar::Files> files;
+  };
+  // Blocks for the answer. A command with no id is given one.
+  absl::StatusOr<Reply> Ask(wire::Command command, Duration timeout,
+                            const Interrupted& interrupted = {});
+
+  // For streams and snapshots, which are this process's own business. It is
+  // gone once the agent has closed.
+  absl::StatusOr<std::weak_ptr<device::Device>> DeviceFor(
+      const Location& location);
+
+  const Birthplace birthplace;
+  const SteadyClock clock;
+  const std::shared_ptr<Completions> completions =
+      std::make_shared<Completions>();
+  telemetry::Counters counters;
+  core::Ledger ledger{clock};
+  std::optional<Activity> activity;  // Set by Start.
+  sidecar::Client client;
+
+ private:
+  void OnAttached(const wire::Welcome& welcome);
+  void OnDetached();
+  absl::Status Introduce(const std::shared_ptr<Enrolment>& pool);
+
+  std::atomic<const Terms*> latest_terms_ = nullptr;
+  std::mutex mutex_;
+  std::list<Terms> terms_;
+  std::map<uint64_t, std::shared_ptr<Enrolment>> pools_;
+  std::vector<wire::Command> for_next_sidecar_;
+  std::mutex devices_mutex_;
+  bool devices_closed_ = false;
+  std::map<std::pair<Location::Kind, int>, std::shared_ptr<device::Device>>
+      devices_;
+};
+
+}  // namespace kvferry::runtime
+
+#endif  // KVFERRY_AGENT_RUNTIME_ATTACHMENT_H_

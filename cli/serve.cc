@@ -1,0 +1,144 @@
+// `kvferry serve`: the sidecar. `kvferry drain`: the first step in stopping it.
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <memory>
+
+#include "agent/base/file.h"
+#include "agent/base/status.h"
+#include "bench/rig/channel.h"
+#include "cli/command.h"
+#include "server/sidecar.h"
+
+namespace kvferry::cli {
+namespace {
+
+struct ServeArguments {
+  std::string file;
+  std::map<std::string, std::string> flags;  // By key.
+  bool check = false;
+};
+
+absl::Status NeedSocket(const server::Config& config) {
+  if (!config.socket.empty()) return absl::OkStatus();
+  return Invalid("name the socket, as in --socket /run/kvferry/agent.sock");
+}
+
+// Before any thread starts, so that no thread takes the signals.
+absl::StatusOr<File> CatchStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  File file(signalfd(-1, &signals, SFD_CLOEXEC));
+  if (!file.open()) return Exhausted("cannot watch for signals: ", LastError());
+  // A log pipe that has closed is no reason to drop every offer.
+  std::signal(SIGPIPE, SIG_IGN);  // NOLINT(cert-err33-c)
+  return file;
+}
+
+// Each link takes several files, and each memfd of each pool takes one.
+void RaiseLimitOnFiles() {
+  rlimit files;
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+absl::StatusOr<int> RunServe(const ServeArguments& arguments) {
+  KVFERRY_ASSIGN_OR_RETURN(const File stop, CatchStopSignals());
+  KVFERRY_ASSIGN_OR_RETURN(server::Config config,
+                           server::ReadConfig(arguments.file, arguments.flags));
+  if (config.log.level.empty()) config.log.level = "info";
+  KVFERRY_RETURN_IF_ERROR(server::StartLogging(config));
+  KVFERRY_RETURN_IF_ERROR(NeedSocket(config));
+  KVFERRY_RETURN_IF_ERROR(server::CheckAgent(config));
+  if (arguments.check) {
+    if (const auto& tls = config.agent.tls) {
+      KVFERRY_RETURN_IF_ERROR(bench::CheckTlsFiles(*tls));
+    }
+    std::cout << server::Show(config);
+    return kSuccess;
+  }
+  RaiseLimitOnFiles();
+  KVFERRY_RETURN_IF_ERROR(server::Serve(config, stop.fd()));
+  return kSuccess;
+}
+
+Command ServeCommand() {
+  const auto a = std::make_shared<ServeArguments>();
+  Command command{
+      .name = "serve",
+      .summary = "Run the sidecar, which engines attach to",
+      .footer =
+          R"(Each setting is also a key in the file and a variable: --tls-cert is `cert`
+under `tls`, and KVFERRY_TLS_CERT. Flags beat variables, which beat the file.
+SIGTERM drains, and a second one stops at once.
+
+Example:
+  kvferry serve --socket /tmp/kvferry.sock --http 127.0.0.1:9400)",
+      .options = {{"--config", "FILE", "Settings, as YAML", &a->file},
+                  {"--check", "", "Check and print the settings, and exit",
+                   &a->check}},
+      .run = [a] { return RunServe(*a); }};
+  for (const server::Setting& setting : server::AllSettings()) {
+    command.options.push_back(
+        {.name = setting.Flag(),
+         .value = setting.value,
+         .help = setting.help,
+         .target = &a->flags[setting.key],
+         .implied = setting.value == "BOOL" ? "true" : ""});
+  }
+  return command;
+}
+
+struct DrainArguments {
+  std::string socket;
+  std::string timeout;
+};
+
+absl::StatusOr<int> RunDrain(const DrainArguments& arguments) {
+  server::Config config{.socket = arguments.socket};
+  if (const char* attached = std::getenv("KVFERRY_SIDECAR");
+      config.socket.empty() && attached != nullptr) {
+    config.socket = attached;
+  }
+  if (config.socket.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(config, server::ReadConfig("", {}));
+  }
+  KVFERRY_RETURN_IF_ERROR(NeedSocket(config));
+  const auto timeout = server::ParseTime(arguments.timeout);
+  KVFERRY_RETURN_IF_ERROR(Annotate("--timeout", timeout.status()));
+  KVFERRY_ASSIGN_OR_RETURN(const bool drained,
+                           server::Drain(config.socket, *timeout));
+  if (drained) return kSuccess;
+  return absl::DeadlineExceededError(Cat("work is still under way after ",
+                                         absl::FormatDuration(*timeout),
+                                         "; the sidecar goes on draining"));
+}
+
+Command DrainCommand() {
+  const auto a = std::make_shared<DrainArguments>(DrainArguments{"", "30"});
+  return {
+      .name = "drain",
+      .summary = "Have a sidecar refuse new work, and wait for the rest",
+      .footer =
+          R"(Run it before the engine is stopped, as in its container's preStop hook: offers
+end with the engine. The sidecar stays unready until it is restarted.)",
+      .options = {{"--socket", "PATH",
+                   "The sidecar's (KVFERRY_SIDECAR or KVFERRY_SOCKET)",
+                   &a->socket},
+                  {"--timeout", "SECONDS", "How long to wait", &a->timeout}},
+      .run = [a] { return RunDrain(*a); }};
+}
+
+const Subcommand kServe(ServeCommand);
+const Subcommand kDrain(DrainCommand);
+
+}  // namespace
+}  // namespace kvferry::cli

@@ -1,0 +1,63 @@
+"""Agents that an operator sets up, and the ports that a firewall must open for them."""
+
+import contextlib
+import os
+import socket
+
+import pytest
+
+import kvferry
+from support import usage
+from support.ranks import error_of
+
+
+def test_settings_come_from_a_file_variables_and_arguments(monkeypatch, tmp_path):
+    (tmp_path / "a.yaml").write_text("advertise: file.test\nhttp: 127.0.0.1:0\ngrace: 1\n")
+    monkeypatch.setenv("KVFERRY_CONFIG", str(tmp_path / "a.yaml"))
+
+    def host(**overrides):
+        with kvferry.Agent.from_environment(**overrides) as agent:
+            assert agent.http_address.startswith("127.0.0.1:")
+            return agent.address.partition(":")[0]
+
+    assert host() == "file.test"
+    monkeypatch.setenv("KVFERRY_ADVERTISE", "variable.test")
+    assert host() == "variable.test"
+    assert host(advertise="argument.test") == "argument.test"
+    monkeypatch.setenv("KVFERRY_LIMITS_PEERS", "none")
+    assert "KVFERRY_LIMITS_PEERS" in error_of(host).message
+
+
+def test_a_sidecar_is_used_where_one_is_named(cluster, monkeypatch):
+    sidecar = cluster.sidecar()
+    address = cluster.attach(sidecar).address
+    monkeypatch.setenv("KVFERRY_SIDECAR", sidecar.socket)
+    monkeypatch.setenv("KVFERRY_LISTEN", "127.0.0.2:0")
+    with kvferry.Agent.from_environment() as agent:
+        assert agent.address == address
+    with kvferry.Agent.from_environment(sidecar=None) as agent:
+        assert agent.address.startswith("127.0.0.2:")
+
+
+def free_ports(count):
+    """Below the ports that the kernel hands out."""
+    for first in range(20000 + os.getpid() % 5000, 32000, count):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
+            for port in range(first, first + count):
+                held.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return range(first, first + count)
+    raise AssertionError("no ports are free")
+
+
+@pytest.mark.paths("tcp")
+def test_tcp_links_keep_to_data_ports_and_then_use_grpc(cluster):
+    ports, worker = free_ports(2), cluster.worker()
+    both = ["tcp", "grpc"]
+    agent = cluster.agent(worker, transports=both, data_ports=f"{ports[0]}-{ports[-1]}")
+    source = cluster.source(agent=agent)
+    destinations = [cluster.destination(agent=cluster.agent(transports=both)) for _ in range(3)]
+
+    used = [destination.pull(source.offer()).transport for destination in destinations]
+    assert used == ["tcp", "tcp", "grpc"]
+    assert usage.listening_ports(worker.pid) == {*ports, int(agent.address.rpartition(":")[2])}
+    assert "data_ports" in worker.log()
