@@ -5,6 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -34,10 +35,14 @@ class LineQueue {
  public:
   void Push(const LogRecord& record) {
     const std::lock_guard lock(mutex_);
-    if (lines_.size() < kMaxQueuedLines) {
+    // Lines that the logger may not even want must not crowd out a warning.
+    const size_t room = record.level == LogLevel::kWarning ? 2 * kMaxQueuedLines
+                                                           : kMaxQueuedLines;
+    if (lines_.size() < room) {
       lines_.push_back(LineOf(record));
     } else {
       ++dropped_;
+      worst_dropped_ = std::max(worst_dropped_, record.level);
     }
     undelivered_ = true;
     pushed_.notify_one();
@@ -52,7 +57,8 @@ class LineQueue {
     const std::lock_guard lock(mutex_);
     if (const int64_t dropped = std::exchange(dropped_, 0)) {
       lines_.push_back(
-          LineOf({absl::Now(), LogLevel::kWarning, "kvferry",
+          LineOf({absl::Now(), std::exchange(worst_dropped_, LogLevel::kDebug),
+                  "kvferry",
                   Cat(dropped,
                       " lines were dropped, since Python did not take them")}));
     }
@@ -72,6 +78,7 @@ class LineQueue {
   std::condition_variable pushed_;
   std::vector<Line> lines_;
   int64_t dropped_ = 0;
+  LogLevel worst_dropped_ = LogLevel::kDebug;
   std::atomic<bool> undelivered_ = false;
 };
 

@@ -128,15 +128,15 @@ def test_the_agent_works_on_while_python_is_busy_or_a_handler_is_stuck():
         pool = pool_of(kvferry.Agent())
         entered.wait()
         sys.setswitchinterval(1000)  # This thread now keeps the GIL.
-        transfer = fall_back()
         offers = [pool.offer(pages=[0], tokens=1, lease=1e-6) for _ in range(5000)]
-        while not (transfer.done() and all(offer.done() for offer in offers)):
+        while not offers[-1].done():
             pass
-        transfer.wait()
+        fall_back().wait()
         free.set()
         while not any("lines were dropped" in line for line in lines):
             threading.Event().wait(0.01)
         assert 4096 < len(lines) < 4200
+        assert any("using tcp" in line for line in lines)  # A warning still finds room.
         """,
     )
 
