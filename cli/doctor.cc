@@ -127,10 +127,11 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
 
   KVFERRY_ASSIGN_OR_RETURN(const Kinds kinds, KindsOf(arguments.transports));
   KVFERRY_ASSIGN_OR_RETURN(const auto tls, arguments.security.TlsOfAgent());
+  KVFERRY_ASSIGN_OR_RETURN(const Duration timeout,
+                           TimeoutOf(arguments.timeout));
   std::optional<Remote> peer;
   if (!arguments.peer.empty()) {
-    KVFERRY_ASSIGN_OR_RETURN(
-        peer, Remote::From(arguments.peer, tls, arguments.timeout));
+    KVFERRY_ASSIGN_OR_RETURN(peer, Remote::From(arguments.peer, tls, timeout));
   }
   const AgentOptions options{.tls = tls};
 
@@ -140,7 +141,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   if (peer) {
     ExaminePeer(equipment, *peer, options, kinds, printout);
   } else {
-    ExamineHere(equipment, kinds, printout);
+    ExamineHere(equipment, kinds, timeout, printout);
   }
   // What a peer makes of the certificate counts for more than this side's view.
   if (tls && !peer) printout.Check("tls", ExamineCertificate(*tls));
@@ -163,7 +164,7 @@ Command DoctorCommand() {
                   {"--transports", "NAME,...",
                    "Try only these, and require each", &arguments->transports},
                   {"--json", "", "Print JSON", &arguments->json},
-                  {"--timeout", "SECONDS", "How long to wait for the peer",
+                  {"--timeout", "SECONDS", "How long each trial may take",
                    &arguments->timeout}},
       .run = [arguments] { return Run(*arguments); }};
   arguments->security.AddOptions(command.options);

@@ -72,7 +72,8 @@ struct Equipment {
 using Kinds = std::set<transport::Kind>;
 
 // Moves pages to a child process, over loopback.
-void ExamineHere(const Equipment& equipment, const Kinds& kinds, Chart& chart);
+void ExamineHere(const Equipment& equipment, const Kinds& kinds,
+                 Duration timeout, Chart& chart);
 
 // Sets up a session with the peer over each transport. `options` are those of
 // the agent that does so.

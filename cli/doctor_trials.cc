@@ -21,13 +21,12 @@ using transport::Kind;
 
 constexpr char kPool[] = "smollm2-135m:vllm:bf16";
 constexpr int64_t kTokens = 64;
-constexpr absl::Duration kPullTime = absl::Seconds(10);
 constexpr size_t kMaxLinesQuoted = 2;
 
 constexpr char kMoved[] = "pages moved, and every byte is right";
 
 // Runs a trial. The finding quotes its error, and what was logged meanwhile.
-Finding Attempt(const std::function<absl::Status()>& trial,
+Finding Attempt(Kind kind, const std::function<absl::Status()>& trial,
                 const std::string& success) {
   std::vector<std::string> said;
   absl::Status status;
@@ -49,10 +48,20 @@ Finding Attempt(const std::function<absl::Status()>& trial,
     status = trial();
   }
   if (status.ok()) return Finding::Works(success);
-  return {.detail = Cat(status.message(), absl::StrJoin(said, ""))};
+  // A pull's error says much before it comes to the transport's own reason.
+  std::string why(status.message());
+  const std::string lead = Cat(Name(kind), " failed: ");
+  if (const size_t at = why.find(lead); at != std::string::npos) {
+    why.erase(0, at + lead.size());
+  }
+  Finding finding{.detail = Cat(why, absl::StrJoin(said, ""))};
+  if (absl::IsDeadlineExceeded(status)) {
+    finding.fixes.emplace_back("on a slow or busy host, raise --timeout");
+  }
+  return finding;
 }
 
-absl::Status MovePages(Kind kind, MemoryKind memory) {
+absl::Status MovePages(Kind kind, MemoryKind memory, Duration timeout) {
   KVFERRY_ASSIGN_OR_RETURN(
       const auto link,
       bench::Link::Create({}, {std::string(Name(kind)), memory}));
@@ -63,7 +72,8 @@ absl::Status MovePages(Kind kind, MemoryKind memory) {
   int64_t request = 0;
   KVFERRY_ASSIGN_OR_RETURN(const auto offered, flow->Offer(0, request));
   bench::Flight flight;
-  KVFERRY_RETURN_IF_ERROR(flow->Pull(request, offered, flight, kPullTime));
+  KVFERRY_RETURN_IF_ERROR(
+      flow->Pull(request, offered, flight, absl::FromChrono(timeout)));
   KVFERRY_RETURN_IF_ERROR(flight.Wait().status());
   KVFERRY_RETURN_IF_ERROR(flow->Check());
   if (memory == MemoryKind::kShared &&
@@ -81,11 +91,12 @@ std::optional<Finding> Lacks(const Equipment& equipment, Kind kind) {
 
 Finding NeedsShm() { return Finding::Fails("it needs shm", "fix shm first"); }
 
-Finding TryHere(const Equipment& equipment, Kind kind) {
+Finding TryHere(const Equipment& equipment, Kind kind, Duration timeout) {
   if (auto lack = Lacks(equipment, kind)) return *std::move(lack);
   const MemoryKind memory =
       kind == Kind::kCudaIpc ? MemoryKind::kCuda : MemoryKind::kHost;
-  Finding finding = Attempt([&] { return MovePages(kind, memory); }, kMoved);
+  Finding finding =
+      Attempt(kind, [&] { return MovePages(kind, memory, timeout); }, kMoved);
   equipment.Advise(kind, finding);
   if (finding.failed() && finding.fixes.empty()) {
     finding.fixes.emplace_back(
@@ -95,9 +106,10 @@ Finding TryHere(const Equipment& equipment, Kind kind) {
   return finding;
 }
 
-Finding TryMappingHere() {
+Finding TryMappingHere(Duration timeout) {
   Finding finding = Attempt(
-      [] { return MovePages(Kind::kShm, MemoryKind::kShared); },
+      Kind::kShm,
+      [&] { return MovePages(Kind::kShm, MemoryKind::kShared, timeout); },
       "a pool on kvferry.allocate was read in place, and every byte is right");
   if (finding.failed()) {
     finding.fixes.emplace_back(
@@ -157,6 +169,7 @@ class Pair {
     AgentOptions options = options_;
     options.transports = {std::string(Name(kind))};
     Finding finding = Attempt(
+        kind,
         [&] {
           return runtime::TrySession(options, remote_.address,
                                      peer_.incarnation(), remote_.timeout);
@@ -257,12 +270,14 @@ class Pair {
 
 }  // namespace
 
-void ExamineHere(const Equipment& equipment, const Kinds& kinds, Chart& chart) {
+void ExamineHere(const Equipment& equipment, const Kinds& kinds,
+                 Duration timeout, Chart& chart) {
   for (const Kind kind : kinds) {
-    const Finding finding = TryHere(equipment, kind);
+    const Finding finding = TryHere(equipment, kind, timeout);
     chart.Check(std::string(Name(kind)), finding);
     if (kind == Kind::kShm) {
-      chart.Check("mapping", finding.failed() ? NeedsShm() : TryMappingHere());
+      chart.Check("mapping",
+                  finding.failed() ? NeedsShm() : TryMappingHere(timeout));
     }
   }
 }

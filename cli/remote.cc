@@ -82,8 +82,17 @@ std::string WhyNot(const Remote& remote, bool silent) {
 
 }  // namespace
 
+absl::StatusOr<Duration> TimeoutOf(double seconds) {
+  if (!(seconds > 0 && seconds <= kMaxSeconds)) {
+    return Invalid("--timeout is ", seconds,
+                   "; give seconds, above 0 and up to ", kMaxSeconds);
+  }
+  return std::chrono::duration_cast<Duration>(
+      std::chrono::duration<double>(seconds));
+}
+
 absl::StatusOr<Remote> Remote::From(const std::string& address,
-                                    std::optional<Tls> tls, double seconds) {
+                                    std::optional<Tls> tls, Duration timeout) {
   // Its error would quote the text.
   if (absl::StrContains(address, "kvf1/") ||
       absl::StrContains(address, "kvi1/")) {
@@ -92,13 +101,7 @@ absl::StatusOr<Remote> Remote::From(const std::string& address,
         "only the HOST:PORT between its slashes");
   }
   KVFERRY_ASSIGN_OR_RETURN(Address parsed, Address::Parse(address, kUsualPort));
-  if (!(seconds > 0 && seconds <= kMaxSeconds)) {
-    return Invalid("--timeout is ", seconds,
-                   "; give seconds, above 0 and up to ", kMaxSeconds);
-  }
-  return Remote{std::move(parsed), std::move(tls),
-                std::chrono::duration_cast<Duration>(
-                    std::chrono::duration<double>(seconds))};
+  return Remote{std::move(parsed), std::move(tls), timeout};
 }
 
 absl::Status Remote::Ask(const char* method,

@@ -16,10 +16,13 @@ class MessageLite;
 
 namespace kvferry::cli {
 
+// The value of --timeout.
+absl::StatusOr<Duration> TimeoutOf(double seconds);
+
 struct Remote {
   // A bare host has the usual port.
   static absl::StatusOr<Remote> From(const std::string& address,
-                                     std::optional<Tls> tls, double seconds);
+                                     std::optional<Tls> tls, Duration timeout);
 
   // Calls a method of control_plane.h. If that fails, it looks at what is on
   // the port, so that the error can name the cause and the fix.

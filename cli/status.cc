@@ -208,9 +208,10 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   telemetry::SetDefaultLevel(LogLevel::kOff);
   KVFERRY_RETURN_IF_ERROR(ConfigureLogging({}));
   KVFERRY_ASSIGN_OR_RETURN(const auto tls, arguments.security.TlsOfAgent());
-  KVFERRY_ASSIGN_OR_RETURN(
-      const Remote remote,
-      Remote::From(arguments.address, tls, arguments.timeout));
+  KVFERRY_ASSIGN_OR_RETURN(const Duration timeout,
+                           TimeoutOf(arguments.timeout));
+  KVFERRY_ASSIGN_OR_RETURN(const Remote remote,
+                           Remote::From(arguments.address, tls, timeout));
   AgentStatus status;
   KVFERRY_RETURN_IF_ERROR(remote.Ask(control::kGetStatusMethod, status));
   if (arguments.json) {

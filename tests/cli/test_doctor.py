@@ -106,7 +106,7 @@ def test_it_checks_tls(tmp_path_factory):
         (None, False, "no RDMA device"),
         ("4: ACTIVE", False, "--device /dev/infiniband"),
         ("1: DOWN", True, "no RDMA port is active"),
-        ("4: ACTIVE", True, "rdma failed"),  # Only a trial shows that the device is made up.
+        ("4: ACTIVE", True, "UCX failed"),  # Only a trial shows that the device is made up.
     ],
 )
 def test_it_says_what_rdma_lacks(state, device, words):
