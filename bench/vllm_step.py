@@ -28,11 +28,11 @@ TARGET_US = 100
 LAYERS = 32  # Without a full CUDA graph, vLLM calls two hooks for each.
 
 
-class NoOrders(KVConnectorMetadata):
+class NoOrders(KVConnectorMetadata):  # type: ignore[misc]
     pass
 
 
-class Nothing(KVConnectorBase_V1):
+class Nothing(KVConnectorBase_V1):  # type: ignore[misc]
     """The floor: a connector whose every method returns at once."""
 
     def __init__(self) -> None:

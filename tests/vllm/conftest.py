@@ -1,7 +1,10 @@
 import logging
 
 import pytest
-from rig.engine import Engine
+
+pytest.register_assert_rewrite("rig")
+
+from rig.engine import Engine  # noqa: E402
 
 
 def _engines():

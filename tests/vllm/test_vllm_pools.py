@@ -5,6 +5,10 @@ from rig.engine import new_prompt, serve
 
 LOSSY = {"lossy": True}
 FP8 = {"kv_cache_dtype": "fp8", "backend": "TRITON_ATTN"}
+SPECULATION = {
+    "speculative_config": {"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 3},
+    "async_scheduling": False,
+}
 
 # The model, then prefill's options, then decode's.
 CASES = {
@@ -58,6 +62,7 @@ CASES = {
     ),
     "mamba with a copied group": ("mamba with one group", {"tp": 2}, {}),
     "mamba with kernel blocks": ("mamba", {}, {"block_size": 64, "kernel_block": 16}),
+    "mamba with speculation": ("mamba", SPECULATION, {**SPECULATION, "tp": 2}),
     "delta net": ("delta net", {"tp": 2}, {"conv_layout": "DS"}),
     "short conv": ("short conv", {"tp": 2}, {"tp": 2, "block_size": 32}),
 }

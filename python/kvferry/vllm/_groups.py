@@ -61,7 +61,9 @@ class Groups:
         for manager, table in zip(self._managers, tables, strict=True):
             if isinstance(manager, MambaManager):
                 span = self._state(manager, table, tokens)
-                needed, found = 1, span.blocks
+                # The state moves on with every step, so it must be in the last such block.
+                latest = table[: len(table) - manager.num_speculative_blocks][-1:]
+                needed, found = 1, span.blocks if span.blocks == latest else []
             else:
                 end = -(-tokens // manager.block_size)
                 start = manager.get_num_skipped_tokens(tokens) // manager.block_size

@@ -88,6 +88,8 @@ def describe(config: Any, cache: Any, tensors: Mapping[str, Any], rank: Rank) ->
     """Takes a worker's VllmConfig, KVCacheConfig and tensors by layer, or raises Unsupported."""
     modules = config.compilation_config.static_forward_context
     total_heads = model_heads(config.model_config)
+    drafter = getattr(config.speculative_config, "draft_model_config", None)
+    draft_heads = None if drafter is None else model_heads(drafter)
     layouts: dict[object, Layout] = {}
     for index, group in enumerate(cache.kv_cache_groups):
         for name, spec in group.kv_cache_specs.items():
@@ -100,7 +102,7 @@ def describe(config: Any, cache: Any, tensors: Mapping[str, Any], rank: Rank) ->
                 views = recurrent_views(name, layer, spec, rank)
                 block_size = 1
             elif isinstance(spec, AttentionSpec):
-                heads = None if layer.is_draft_layer else total_heads
+                heads = draft_heads if layer.is_draft_layer else total_heads
                 views = attention_views(name, layer, spec, tensor, rank, heads)
                 block_size = group.block_size
             else:

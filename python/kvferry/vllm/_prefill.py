@@ -90,6 +90,12 @@ class Prefill:
         intact = computed == tokens if self._groups.recurrent else computed >= tokens
         spans = self._groups.to_offer(tables, tokens) if tokens and intact else None
         if spans is None:
+            if tokens:
+                logger.warning(
+                    "request %r has moved past its prompt's cache, so decode will compute it "
+                    "again; send prefill max_tokens=1 and no min_tokens",
+                    request.request_id,
+                )
             return False, self._params(Handoff(0, self._lease))
         name = str(next(self._names))
         handoff = self._handoff(name, tokens, spans)

@@ -1,5 +1,6 @@
 """A vLLM server without its HTTP front end, and the router that stands before two of them."""
 
+import copy
 import itertools
 import json
 import os
@@ -103,7 +104,7 @@ class Engine:
                     "scales": scales,
                     "shareable": shareable,
                 },
-                **defaults | arguments,
+                **copy.deepcopy(defaults | arguments),
             ).create_engine_config()
             with mock.patch("vllm.v1.engine.core.freeze_gc_heap"):
                 self.core = EngineCore(self.config, ForkExecutor, collect_stats=True)

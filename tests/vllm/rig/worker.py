@@ -129,6 +129,7 @@ class Worker(WorkerBase):
         sampled = []
         for request_id, count in step.num_scheduled_tokens.items():
             sequence, begin = self.sequences[request_id], begins[request_id]
+            count -= len(step.scheduled_spec_decode_tokens.get(request_id, ()))  # All rejected.
             for layer in self.layers:
                 found = layer.run(sequence, begin, begin + count, self.cache.needs_kv_cache_zeroing)
                 self.wrong += [f"{request_id}: {text}" for text in found]
@@ -145,6 +146,9 @@ class Worker(WorkerBase):
         if take_results is not None:
             take_results(output)
         return output
+
+    def take_draft_token_ids(self):
+        return None
 
     def report(self):
         wrong, self.wrong = self.wrong, []
