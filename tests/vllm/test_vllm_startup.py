@@ -6,7 +6,7 @@ from pathlib import Path
 
 import prometheus_client
 import pytest
-from rig.engine import new_prompt, serve
+from rig.engine import new_prompt, prefilled, serve
 from rig.worker import WorkerError
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
@@ -92,3 +92,10 @@ def test_statistics_reach_the_log_and_prometheus(engine, start):
     assert sample("loads_total", outcome="failed") == 0
     assert sample("offers_total", outcome="released") == 1
     assert sample("loaded_bytes_total") == size
+
+
+def test_settings_beat_the_environment(start):
+    variables = {"KVFERRY_LISTEN": "127.0.0.2:0", "KVFERRY_ADVERTISE": "127.0.0.2"}
+    for extra, host in (({}, "127.0.0.2"), ({"advertise": "localhost"}, "localhost")):
+        prefill = start(environment=variables, extra=extra)
+        assert prefilled(prefill, new_prompt(5))["remote_host"] == host

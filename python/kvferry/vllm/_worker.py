@@ -60,7 +60,7 @@ class Worker:
         self._rank: int = pp.rank_in_group * tp.world_size + tp.rank_in_group
         self._ranks: int = pp.world_size * tp.world_size
         self._model = options.model_id or model_string(config.model_config)
-        self._agent = kvferry.Agent(**options.agent)
+        self._agent = kvferry.Agent.from_environment(**options.agent)
         self._layouts: list[Layout] = []
         self._pools: list[tuple[Layout, Layers, kvferry.Pool]] = []
         self._issuers: list[str] = []  # As the scheduler knows them.

@@ -191,6 +191,9 @@ class Engine:
         assert [text for wrong, _ in reports for text in wrong][:5] == []
         return reports[0][1].get(answer and answer.id)
 
+    def issuers(self):
+        return {issuer for each in self.executor.collective_rpc("issuers") for issuer in each}
+
     def assert_clean(self):
         self.first_computed(None)
         assert self.used_blocks == 0

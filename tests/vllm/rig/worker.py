@@ -157,6 +157,9 @@ class Worker(WorkerBase):
     def call_connector(self, method):
         getattr(get_kv_transfer_group(), method)()
 
+    def issuers(self):
+        return [pool.issuer for _, _, pool in get_kv_transfer_group()._worker._pools]
+
     def held(self):
         """What the worker's half of the connector still holds."""
         half = get_kv_transfer_group()._worker
