@@ -4,23 +4,31 @@
 ## wheel [PYTHON]: build dist/kvferry-*.whl, for this Python or another
 verb_wheel() {
   locked need_packages "${BUILD_PACKAGES[@]}" "${PYTHON_PACKAGES[@]}"
+  if (($#)); then locked use_python "$1"; fi
   locked need_requirements run wheel
-  locked build_wheel "$@"
+  locked build_wheel
+}
+
+python_tag() { "$1" -c 'import sys; print(sys.implementation.cache_tag)'; }
+
+# Switches to a virtual environment of that Python.
+use_python() {
+  local tag
+  tag=$(cd "$caller" && python_tag "$1") ||
+    die "cannot run $1; name a Python, as in: ./dev wheel python3.12"
+  venv=$root/.venv-$tag
+  python=$venv/bin/python
+  [[ -x $python && -e $venv/bin/pip ]] || (cd "$caller" && "$1" -m venv "$venv")
 }
 
 build_wheel() {
-  local tree other=$python options=(wheel --no-build-isolation)
-  if (($#)); then
-    other=$(cd "$caller" && "$1" -c 'import sys; print(sys.executable)') ||
-      die "cannot run $1; name a Python, as in: ./dev wheel python3.12"
-    options=(--python "$other" wheel)
-  fi
-  tree=$root/build-wheel-$("$other" -c 'import sys; print(sys.implementation.cache_tag)')
+  local tree
+  tree=$root/build-wheel-$(python_tag "$python")
   say "building the wheel in $tree"
   rm -rf "$tree/unrepaired"
   # With the compiler and flags of ./dev build, ccache has most of it already.
-  CXX=${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=$jobs "$python" -m pip "${options[@]}" \
-    --disable-pip-version-check --no-cache-dir --no-deps \
+  CXX=${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=$jobs "$python" -m pip wheel \
+    --disable-pip-version-check --no-build-isolation --no-cache-dir --no-deps \
     --wheel-dir "$tree/unrepaired" \
     --config-settings "build-dir=$tree" \
     --config-settings "cmake.define.KVFERRY_WERROR=$(warnings_are_errors)" "$root"
