@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -68,6 +69,29 @@ def test_a_signal_ends_the_command_and_its_workers(installed, number):
         command.send_signal(number)
         assert command.wait() == -number
     assert all(map(ends_soon, workers))
+
+
+ATTACH = """
+import sys, kvferry, numpy as np
+memory = np.frombuffer(kvferry.allocate(2048), np.float32).reshape(2, 1, 4, 1, 64)
+memory[0] = 7
+with kvferry.Agent(sidecar=sys.argv[1]) as agent:
+    source, destination = (agent.register(model="m", parts={"key": [half]}) for half in memory)
+    destination.pull(source.offer(pages=[0], tokens=4).ticket, pages=[0], timeout=60).wait()
+    assert (memory[1] == 7).all()
+    print(agent.metrics())
+"""
+
+
+def test_the_sidecar_serves_an_engine_and_stops_at_sigterm(installed):
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        socket = f"{folder}/agent.sock"
+        with installed.started("kvferry", "serve", "--socket", socket) as sidecar:
+            metrics = installed.python("-c", ATTACH, socket).stdout
+            assert 'kvferry_pulls_total{outcome="succeeded"} 1' in metrics
+            sidecar.terminate()
+            assert sidecar.wait() == 0
 
 
 def test_a_folder_chooses_the_ucx(installed, other_ucx):

@@ -1,5 +1,6 @@
 """Which UCX the wheel runs on, alone and beside others."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -29,6 +30,12 @@ def test_it_prefers_the_systems_ucx_and_loads_its_verbs(from_wheel, setting):
 def test_the_bundled_ucx_takes_nothing_from_the_system(from_wheel):
     done = from_wheel.python("-c", TRANSFER, KVFERRY_UCX="bundled")
     assert ucx_folders(done) == {from_wheel.site / "kvferry.libs"}
+
+
+@pytest.mark.parametrize(("setting", "words"), [("auto", "libucp.so.0"), ("bundled", "no modules")])
+def test_doctor_names_the_ucx(from_wheel, setting, words):
+    done = from_wheel.kvferry("doctor", "--json", "--transports", "shm,tcp", KVFERRY_UCX=setting)
+    assert words in json.loads(done.stdout)["host"]["ucx"]
 
 
 def test_the_system_is_what_the_dynamic_linker_finds(from_wheel, other_ucx):
