@@ -1,0 +1,1 @@
+"""As much of Kubernetes as runs without a container engine."""
