@@ -1,6 +1,7 @@
 """The examples and the README's program run as written."""
 
 import json
+import os
 import re
 
 import pytest
@@ -33,7 +34,9 @@ def test_the_readme_shows_a_working_program(tmp_path):
 
 @pytest.mark.timeout(900)
 def test_a_real_model_decodes_the_same_tokens_from_pulled_pages():
-    result = python(ROOT / "examples" / "real_model.py", "--json", timeout=880)
+    # PyTorch's threads spin while they wait for each other, which crawls on a busy machine.
+    env = {**os.environ, "OMP_NUM_THREADS": "1"}
+    result = python(ROOT / "examples" / "real_model.py", "--json", timeout=880, env=env)
     if result.returncode == NO_MODEL:
         pytest.skip("no model can be downloaded")
     assert result.returncode == 0, result.stderr

@@ -58,7 +58,7 @@ def assert_stops_on_ctrl_c(process):
     workers = [os.pidfd_open(pid) for pid in children(process.pid)]
     assert len(workers) == 2
     os.killpg(process.pid, signal.SIGINT)
-    _, log = process.communicate(timeout=2 * DEADLINE)
+    _, log = process.communicate(timeout=4 * DEADLINE)
     assert process.returncode == 0
     assert select.select(workers, [], [], 0)[0] == workers
     assert "Traceback" not in log

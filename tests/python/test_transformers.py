@@ -1,5 +1,6 @@
 """kvferry.transformers, on tiny random models. The oracle is generation with no transfer."""
 
+import contextlib
 import copy
 import functools
 import os
@@ -18,6 +19,7 @@ from kvferry.transformers import Ferry
 from support import usage
 from support.programs import run_quietly
 from support.ranks import error_of
+from support.sidecars import Sidecar
 from support.workers import DEADLINE, eventually
 
 NAME = "tiny@1"
@@ -267,6 +269,37 @@ def test_it_meets_paged_pools_on_several_ranks_in_both_directions(agents):
         pool.pull(tickets, table).wait()
         onward.append(pool.offer(table, 40).ticket)
     assert_generates_alike(model, ids, receiver.pull(onward, 40))
+
+
+def test_it_works_through_sidecars_and_outlives_them():
+    model = tiny("mixed")
+    with contextlib.ExitStack() as stack:
+        sidecars = [stack.enter_context(contextlib.closing(Sidecar())) for _ in range(2)]
+        agents = [stack.enter_context(kvferry.Agent(sidecar=s.socket)) for s in sidecars]
+        sender, receiver = ferries(agents, model)
+
+        def move(tokens):
+            ids = prompt(tokens + 1)
+            offer = sender.offer(prefill(model, ids[:, :-1]))
+            assert_generates_alike(model, ids, receiver.pull(offer.tickets, tokens))
+            assert offer.wait(DEADLINE) == "released"
+
+        move(5)
+        move(90)  # The pools grow.
+        cache = prefill(model, prompt(5))
+        lost = sender.offer(cache)
+        sidecars[0].process.kill()
+        sidecars[0].status()
+        assert lost.wait(DEADLINE) == "revoked"
+        assert_refused("UNAVAILABLE", "", sender.offer, cache)
+        sidecars[0].restart()
+
+        def attached():
+            with contextlib.suppress(kvferry.Error):
+                return receiver.pull(sender.offer(cache).tickets, 5)
+
+        eventually(attached)
+        move(90)
 
 
 def held():
