@@ -94,6 +94,8 @@ Example:
          .target = &a->flags[setting.key],
          .implied = setting.value == "BOOL" ? "true" : ""});
   }
+  command.Suggest("--log", {"debug", "info", "warning", "off"});
+  command.Suggest("--log-format", {"text", "json"});
   return command;
 }
 

@@ -122,6 +122,8 @@ void Session::Handle(const wire::Command& command, sidecar::Files files) {
         }
         Answer(id, absl::OkStatus());
       });
+    case Command::kRefused:
+      return host_.agent.CountRefusal(command.refused());
     case Command::kDrainSeen:
       may_send_work_ = false;
       return;

@@ -10,7 +10,7 @@
 #include <memory>
 #include <mutex>
 
-#include "agent/runtime/backend.h"
+#include "agent/runtime/embedded.h"
 #include "agent/sidecar/wire.h"
 
 namespace kvferry::server {
@@ -22,7 +22,7 @@ class Session {
  public:
   // The sidecar, as all of its sessions see it.
   struct Host {
-    runtime::AgentState& agent;
+    runtime::EmbeddedAgent& agent;
     // Refuses an engine that there is no room for.
     std::function<absl::StatusOr<wire::Welcome>()> welcome;
     // Starts the drain if it has not started. False if `timeout` passes first.

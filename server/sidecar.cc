@@ -29,7 +29,7 @@ constexpr std::chrono::milliseconds kBeat{20};
 // Thread-safe.
 class Sidecar {
  public:
-  Sidecar(const AgentOptions& options, runtime::AgentState& agent)
+  Sidecar(const AgentOptions& options, runtime::EmbeddedAgent& agent)
       : options_(options),
         host_{agent, [this] { return Welcome(); },
               [this](Duration timeout) { return Drain(timeout); }} {}

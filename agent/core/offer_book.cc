@@ -126,11 +126,15 @@ const OfferSpec* OfferBook::Find(const Key& key) const {
 
 absl::Status OfferBook::WhyNotLive(const Key& key, bool named) const {
   if (const auto found = entries_.find(key); found != entries_.end()) {
-    return found->second.state == State::kEnding ? EndedAs(found->second.end)
-                                                 : absl::OkStatus();
+    if (found->second.state == State::kEnding)
+      return EndedAs(found->second.end);
+  } else if (const auto end = ledger_.Ended(key); end || !named) {
+    return EndedAs(end);
   }
-  const std::optional<OfferEnd> end = ledger_.Ended(key);
-  return named && !end ? absl::OkStatus() : EndedAs(end);
+  return takes_more_ ? absl::OkStatus()
+                     : absl::AbortedError(
+                           "the agent is draining, so this offer "
+                           "will not be made; ask another");
 }
 
 void OfferBook::Pin(const Key& key) { ++entries_.at(key).pins; }

@@ -65,6 +65,8 @@ class OfferBook {
             int64_t max_awaited);
 
   void Add(OfferSpec spec);
+  // No Add follows, so no named offer is yet to come.
+  void TakeNoMore() { takes_more_ = false; }
   // These do nothing to an offer that has ended.
   void Revoke(const Key& key, uint64_t serial);
   void RevokePool(uint32_t pool);
@@ -122,6 +124,7 @@ class OfferBook {
   Ledger& ledger_;
   Listener& listener_;
   const int64_t max_awaited_;
+  bool takes_more_ = true;
   int64_t awaited_ = 0;
   int64_t pages_held_ = 0;
   std::map<uint32_t, std::shared_ptr<HeldPages>> held_;  // By pool.

@@ -102,6 +102,8 @@ class Source : private OfferBook::Listener {
   void AddPool(PoolPtr pool);
   // Revokes its offers, and tells the peers that know it.
   void RemovePool(uint32_t pool);
+  // Fails the pulls that wait for a named offer, now and from now on.
+  void TakeNoMoreOffers();
 
   // Adds the peer, or changes its flow.
   void SetPeer(PeerId peer, const Flow& flow);

@@ -31,6 +31,17 @@ absl::Status Source::AddReader(Reader reader) {
   return absl::OkStatus();
 }
 
+void Source::TakeNoMoreOffers() {
+  offers_.TakeNoMore();
+  std::vector<std::shared_ptr<Reader>> early;
+  for (const auto& [id, peer] : peers_) {
+    for (const auto& [number, reader] : peer.readers) {
+      if (reader->early) early.push_back(reader);
+    }
+  }
+  for (const auto& reader : early) Update(reader);
+}
+
 void Source::OnChanged(const Key& key) {
   std::vector<std::shared_ptr<Reader>> readers;
   for (auto next = readers_by_key_.lower_bound({key, 0, 0});

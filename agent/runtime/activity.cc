@@ -113,7 +113,7 @@ void Activity::CloseAll() {
 bool Activity::Drain(Duration timeout) {
   MarkUnready();
   std::unique_lock lock(mutex_);
-  draining_ = true;
+  if (!std::exchange(draining_, true)) observers_.draining();
   return changed_.wait_for(
       lock, timeout, [&] { return active_[kOffer] + active_[kPull] == 0; });
 }

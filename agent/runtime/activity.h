@@ -38,6 +38,7 @@ class Activity {
   struct Observers {
     std::function<void(const absl::Status&)> refused = [](const auto&) {};
     std::function<void()> unready = [] {};
+    std::function<void()> draining = [] {};  // After the last offer's start.
   };
 
   Activity(const Limits& limits, telemetry::Counters& counters)

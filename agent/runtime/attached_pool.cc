@@ -117,7 +117,7 @@ class AttachedPool final : public PoolState {
     offer.set_ready_layers(ready_layers);
 
     std::shared_ptr<OfferState> state;
-    KVFERRY_RETURN_IF_ERROR(
+    KVFERRY_RETURN_IF_ERROR(attachment_.Counted(
         agent->activity().Begin(pool->id(), Activity::kOffer, [&] {
           KVFERRY_ASSIGN_OR_RETURN(const auto issuer, enrolment_->issuer());
           state = std::make_shared<OfferState>(controls_, agent->completions(),
@@ -134,7 +134,7 @@ class AttachedPool final : public PoolState {
             attachment_.ledger.End(state->key, true, OfferEnd::kRevoked);
           }
           return sent;
-        }));
+        })));
     return state;
   }
 
@@ -156,8 +156,8 @@ class AttachedPool final : public PoolState {
   absl::StatusOr<std::shared_ptr<TransferState>> StartPull(
       Tickets tickets, const PullOptions& options) override {
     const Time started = attachment_.clock.Now();
-    KVFERRY_RETURN_IF_ERROR(
-        ParseTickets(tickets, attachment_.terms().allow_peers).status());
+    KVFERRY_RETURN_IF_ERROR(attachment_.Counted(
+        ParseTickets(tickets, attachment_.terms().allow_peers).status()));
     auto state = std::make_shared<TransferState>(
         controls_, agent->completions(), pool->geometry);
     wire::Command command = About(pool->id());
@@ -190,11 +190,11 @@ class AttachedPool final : public PoolState {
       if (!event.has_error()) ReleaseLater(to_release);
       End(state, status);
     };
-    KVFERRY_RETURN_IF_ERROR(
+    KVFERRY_RETURN_IF_ERROR(attachment_.Counted(
         agent->activity().Begin(pool->id(), Activity::kPull, [&] {
           KVFERRY_RETURN_IF_ERROR(enrolment_->issuer().status());
           return attachment_.client.Send(command, std::move(answer));
-        }));
+        })));
     return state;
   }
 
@@ -217,9 +217,9 @@ class AttachedPool final : public PoolState {
 absl::Status CannotShare(const Location& location, const absl::Status& why) {
   return Refused("a sidecar cannot reach this pool: ", why.message(),
                  location.kind == Location::Kind::kHost
-                     ? "; build its arrays on memory from kvferry.allocate"
-                     : "",
-                 "; or use an agent with no sidecar");
+                     ? "; make its arrays as views of that memory, or"
+                     : "; or else",
+                 " use an agent with no sidecar");
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "agent/runtime/attachment.h"
 
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 #include "agent/device/host_device.h"
 #include "agent/runtime/devices.h"
 #include "agent/runtime/sharing.h"
@@ -148,6 +148,17 @@ void Attachment::Withdraw(uint64_t id) {
 void Attachment::SendToNextSidecar(wire::Command command) {
   const std::lock_guard lock(mutex_);
   for_next_sidecar_.push_back(std::move(command));
+}
+
+absl::Status Attachment::Counted(absl::Status status) {
+  const auto reason = RefusalOf(status);
+  // The others here are calls on what has closed.
+  if (reason && reason != Refusal::kOther) {
+    wire::Command command;
+    command.set_refused(std::string(kRefusalNames[static_cast<int>(*reason)]));
+    client.Send(command).IgnoreError();
+  }
+  return status;
 }
 
 absl::StatusOr<Attachment::Reply> Attachment::Ask(

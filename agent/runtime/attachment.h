@@ -76,6 +76,9 @@ class Attachment {
   // For the tickets of a pull that died with a sidecar.
   void SendToNextSidecar(wire::Command command);
 
+  // Has the sidecar count it, if it is a refusal. Gives the status back.
+  absl::Status Counted(absl::Status status);
+
   struct Reply {
     wire::Event event;
     std::shared_ptr<sidecar::Files> files;

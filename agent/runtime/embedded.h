@@ -35,6 +35,9 @@ class EmbeddedAgent final : public AgentState {
   std::string Metrics() override;
   void Close() override;
 
+  // For a call that an attached engine has refused itself.
+  void CountRefusal(std::string_view reason);
+
  private:
   const std::shared_ptr<Engine> engine_;
   const std::string address_;

@@ -1,8 +1,9 @@
 // Starts and ends embedded agents.
+#include <algorithm>
 #include <cstdlib>
 #include <set>
 
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 #include "agent/base/thread.h"
 #include "agent/runtime/embedded.h"
 #include "agent/runtime/engine.h"
@@ -126,6 +127,14 @@ std::string EmbeddedAgent::Metrics() { return engine_->Metrics(); }
 
 Stats EmbeddedAgent::GetStats() {
   return engine_->context().counters.Snapshot();
+}
+
+void EmbeddedAgent::CountRefusal(std::string_view reason) {
+  // The last is for any other.
+  const auto known =
+      std::find(kRefusalNames.begin(), kRefusalNames.end() - 1, reason);
+  engine_->context().metrics.OnRefusal(
+      RefusedFor(static_cast<Refusal>(known - kRefusalNames.begin())));
 }
 
 void EmbeddedAgent::Close() { Running::Get().Close(engine_); }

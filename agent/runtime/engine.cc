@@ -77,6 +77,12 @@ Engine::Engine(Settings settings, std::unique_ptr<Loop> loop)
              Log(LogLevel::kInfo, "agent ", address_.ToString(),
                  " is no longer ready");
              Post([this](Parts&) { context_.control->OnReadinessChanged(); });
+           },
+       .draining =
+           [this] {
+             Post([](Parts& parts) {
+               parts.serving.source().TakeNoMoreOffers();
+             });
            }});
 }
 

@@ -157,9 +157,11 @@ absl::StatusOr<v1::Memory> ShareMemory(
   for (size_t i = 0; i < used.size(); ++i) {
     const std::span bytes(pool.regions[i] + used[i].begin,
                           pool.regions[i] + used[i].end);
-    // Regions are in order of address, so those of one segment are together.
-    if (i == 0 || bytes.data() + bytes.size() >
-                      segment.bytes.data() + segment.bytes.size()) {
+    // The regions of one segment are together. In a sidecar the segments
+    // themselves are in no order of address.
+    if (i == 0 || bytes.data() < segment.bytes.data() ||
+        bytes.data() + bytes.size() >
+            segment.bytes.data() + segment.bytes.size()) {
       v1::Memory::Segment& added = *message.add_segments();
       KVFERRY_ASSIGN_OR_RETURN(
           segment, location.kind == Location::Kind::kHost

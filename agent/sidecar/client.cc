@@ -1,7 +1,7 @@
 #include "agent/sidecar/client.h"
 
 #include "absl/cleanup/cleanup.h"
-#include "agent/base/status.h"
+#include "agent/base/refusal.h"
 #include "agent/base/thread.h"
 #include "agent/sidecar/socket.h"
 #include "agent/telemetry/log.h"
@@ -18,7 +18,7 @@ constexpr size_t kMaxBacklog = 256 << 20;
 // What a frozen sidecar may be refused. The rest ends work, and must get there.
 bool AddsWork(const wire::Command& command) {
   return command.has_offer() || command.has_pull() || command.has_renew() ||
-         command.has_release();
+         command.has_release() || command.has_refused();
 }
 
 }  // namespace
@@ -54,8 +54,9 @@ absl::Status Client::Send(const wire::Command& command, Answer answer,
                        " is down; this agent attaches again when it is back");
   }
   if (draining_ && (command.has_offer() || command.has_pull())) {
-    return Unavailable("the sidecar is draining, and takes no new ",
-                       command.has_offer() ? "offers" : "pulls");
+    return Because(Refusal::kDraining,
+                   Unavailable("the sidecar is draining, and takes no new ",
+                               command.has_offer() ? "offers" : "pulls"));
   }
   if (AddsWork(command) && channel_->backlog() > kMaxBacklog) {
     return Exhausted("the sidecar has left ", kMaxBacklog >> 20,

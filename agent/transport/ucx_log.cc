@@ -22,6 +22,11 @@ ucs_log_func_rc_t Forward(const char* /*file*/, unsigned /*line*/,
   if (!telemetry::Enabled(telemetry::Level::kInfo)) return UCS_LOG_FUNC_RC_STOP;
   std::array<char, 1024> line;
   std::vsnprintf(line.data(), line.size(), format, arguments);
+  // Each setting is given in two spellings, and every version objects to one.
+  if (std::string_view(line.data()).starts_with("invalid configuration") &&
+      !telemetry::Enabled(telemetry::Level::kDebug)) {
+    return UCS_LOG_FUNC_RC_STOP;
+  }
   telemetry::Write(telemetry::Level::kInfo, line.data(), "UCX");
   return UCS_LOG_FUNC_RC_STOP;
 }

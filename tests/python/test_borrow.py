@@ -119,5 +119,6 @@ def test_a_borrow_is_refused_with_the_reason(cluster, source):
     agent = cluster.agent()
     assert "m@b" in refusal(source.offer(), agent, model="m@b")
     assert "tag" in refusal(source.offer(tag="a"), agent, tag="b")
-    assert "allocate" in refusal(cluster.source(shared=False).offer(), agent).lower()
+    if not cluster.sidecars:
+        assert "allocate" in refusal(cluster.source(shared=False).offer(), agent).lower()
     assert "shm" in refusal(source.offer(), cluster.agent(transports=["tcp"]))

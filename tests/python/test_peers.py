@@ -220,7 +220,7 @@ def test_waiting_costs_almost_nothing(cluster):
         sources = [
             cluster.source(agent=cluster.agent(peers_in, transports=[transport]), shared=shared)
             for transport in ("shm", "shm", "tcp", "grpc")
-            for shared in (False, True)
+            for shared in (cluster.sidecars, True)
         ]
         for source in sources:
             destination.pull(source.offer())
@@ -231,9 +231,13 @@ def test_waiting_costs_almost_nothing(cluster):
     offers = [source.offer() for source in stuck]
     frozen.freeze()
 
+    sidecars = [sidecar.pid for sidecar in idle.companions + waiting.companions]
+    before = [usage.processor_seconds(pid) for pid in sidecars]
     idle.start(processor_share, 5)
     waiting.start(share_while_threads_wait, stalled, offers, 5)
     assert idle.result() < 0.01
     assert waiting.result() < 0.01
+    for pid, seconds in zip(sidecars, before, strict=True):
+        assert usage.processor_seconds(pid) - seconds < 0.1
     for source in sources:
         destination.pull(source.offer(seed=1))

@@ -100,6 +100,8 @@ def test_a_pool_can_lie_in_more_files_than_one_message_carries(cluster):
     (source, sent), (destination, received) = pool(1), pool(0)
     destination.pull(source.offer(pages=[0], tokens=4).ticket, pages=[0]).wait(DEADLINE)
     assert np.array_equal(sent, received)
+    with attach(cluster)[0].borrow(source.offer(pages=[0], tokens=4).ticket, model=MODEL) as loan:
+        assert np.array_equal(sent, [np.from_dlpack(view).ravel() for view in loan.parts["key"]])
 
 
 def test_a_sidecar_with_no_room_for_files_refuses_the_pool_and_goes_on(cluster):
@@ -118,6 +120,8 @@ def test_the_agents_options_belong_to_the_sidecar(cluster):
     assert error_of(source.offer).code == "RESOURCE_EXHAUSTED"
     assert error_of(cluster.destination(agent=agent).start, offered).code == "PERMISSION_DENIED"
     cluster.source(agent=cluster.attach(sidecar)).offer()  # The limit is each engine's.
+    for reason in "limit", "allow_peers":
+        assert f'kvferry_refusals_total{{reason="{reason}"}} 1\n' in agent.metrics()
 
     error = error_of(kvferry.Agent, sidecar=sidecar.socket, transports=["tcp"])
     assert "kvferry serve" in error.message

@@ -2,6 +2,7 @@
 
 import pytest
 
+import kvferry
 from support.memory import sized
 from support.ranks import error_of
 from support.workers import DEADLINE, eventually
@@ -112,6 +113,21 @@ def test_draining_refuses_new_work_and_lets_the_rest_finish(cluster):
     cluster.destination().pull(not_yet_pulled)
     assert source.agent.drain(timeout=DEADLINE)
     assert under_way.end() == not_yet_pulled.end() == "released"
+
+
+def test_no_pull_waits_for_a_named_offer_that_a_drain_rules_out(cluster):
+    source, destination = cluster.pair()
+    tickets = [kvferry.ticket(source.pool.issuer, name) for name in ("before", "after")]
+    early = destination.pool.pull(tickets[0], pages=[0], timeout=4 * DEADLINE)
+    destination.pull(source.offer())  # By now the early pull has arrived.
+
+    if cluster.sidecars:
+        source.agent.worker.companions[0].drain().communicate(timeout=DEADLINE)
+    else:
+        assert source.agent.drain(DEADLINE)
+    for transfer in early, destination.pool.pull(tickets[1], pages=[0], timeout=4 * DEADLINE):
+        error = error_of(transfer.wait, DEADLINE)
+        assert (error.code, "draining" in error.message) == ("ABORTED", True)
 
 
 def test_draining_ends_with_the_last_lease(cluster):

@@ -16,6 +16,11 @@ def status(pid, field):
     raise KeyError(field)
 
 
+def processor_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def descriptors(pid):
     """What each open descriptor refers to."""
     targets = []
