@@ -26,9 +26,10 @@ bool IsDnsName(const std::string& host) {
 // -1 for anything but a port.
 int ParsePort(std::string_view text) {
   int port = -1;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, port);
-  return error == std::errc() && stop == end && port <= 65535 ? port : -1;
+  const auto [stop, error] =
+      std::from_chars(text.data(), text.data() + text.size(), port);
+  const bool whole = error == std::errc() && stop == text.data() + text.size();
+  return whole && port <= 65535 ? port : -1;
 }
 
 std::string_view Trimmed(std::string_view text) {

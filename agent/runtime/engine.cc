@@ -21,7 +21,7 @@ constexpr std::chrono::seconds kFlushTime{1};
 absl::StatusOr<std::shared_ptr<Engine>> Engine::Start(Settings settings) {
   KVFERRY_ASSIGN_OR_RETURN(auto loop, Loop::Create());
   auto engine = std::make_shared<Engine>(std::move(settings), std::move(loop));
-  if (const absl::Status status = engine->Listen(); !status.ok()) {
+  if (absl::Status status = engine->Listen(); !status.ok()) {
     engine->Close();
     return status;
   }
