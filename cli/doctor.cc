@@ -33,7 +33,7 @@ class Printout final : public Chart {
             const std::string& value) override {
     report_[section][name] = Printable(value);
     Line(section == "host" ? "This host" : "The peer",
-         absl::StrFormat("  %-10s", name), value);
+         absl::StrFormat("  %-12s", name), value);
   }
 
   void Check(const std::string& name, const Finding& finding) override {
@@ -41,16 +41,16 @@ class Printout final : public Chart {
     entry = {{"verdict", VerdictOf(finding)},
              {"detail", Printable(finding.detail)},
              {"fixes", nlohmann::ordered_json::array()}};
-    Line("Checks", absl::StrFormat("  %-10s%-8s", name, VerdictOf(finding)),
+    Line("Checks", absl::StrFormat("  %-12s%-8s", name, VerdictOf(finding)),
          finding.detail);
     for (const std::string& fix : finding.fixes) {
       entry["fixes"].push_back(Printable(fix));
-      Line("Checks", absl::StrFormat("%-12s%-8s", "", "fix:"), fix);
+      Line("Checks", absl::StrFormat("%-14s%-8s", "", "fix:"), fix);
     }
     if (const auto kind = transport::FindKind(name)) {
       if (finding.verdict == Finding::Verdict::kWorks) working_.insert(*kind);
       any_transport_failed_ |= finding.failed();
-    } else if (name != "mapping") {
+    } else if (name != "mapping" && name != "data_ports") {
       blocked_ |= finding.failed();
     }
   }
@@ -99,6 +99,7 @@ class Printout final : public Chart {
 struct Arguments {
   std::string peer;
   std::vector<std::string> transports;
+  std::string data_ports;
   bool json = false;
   double timeout = 10;
   Security security;
@@ -126,18 +127,25 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   setenv("KVFERRY_LOG", "off", /*overwrite=*/0);
 
   KVFERRY_ASSIGN_OR_RETURN(const Kinds kinds, KindsOf(arguments.transports));
-  KVFERRY_ASSIGN_OR_RETURN(const auto tls, arguments.security.TlsOfAgent());
+  KVFERRY_ASSIGN_OR_RETURN(const AgentOptions options,
+                           arguments.security.OptionsOfAgent(
+                               {{"data_ports", arguments.data_ports}}));
+  const std::optional<Tls>& tls = options.tls;
   KVFERRY_ASSIGN_OR_RETURN(const Duration timeout,
                            TimeoutOf(arguments.timeout));
+  PortRange ports;
+  if (!options.data_ports.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(ports, PortRange::Parse(options.data_ports));
+  }
   std::optional<Remote> peer;
   if (!arguments.peer.empty()) {
     KVFERRY_ASSIGN_OR_RETURN(peer, Remote::From(arguments.peer, tls, timeout));
   }
-  const AgentOptions options{.tls = tls};
 
   Printout printout(arguments.json);
   const Equipment equipment = Equipment::Survey();
   equipment.Describe(printout);
+  if (ports.first != 0) printout.Check("data_ports", ExaminePorts(ports));
   if (peer) {
     ExaminePeer(equipment, *peer, options, kinds, printout);
   } else {
@@ -163,6 +171,8 @@ Command DoctorCommand() {
                    "A running agent; the usual port is 7400", &arguments->peer},
                   {"--transports", "NAME,...",
                    "Try only these, and require each", &arguments->transports},
+                  {"--data-ports", "FIRST-LAST",
+                   "This side's ports for tcp (any)", &arguments->data_ports},
                   {"--json", "", "Print JSON", &arguments->json},
                   {"--timeout", "SECONDS", "How long each trial may take",
                    &arguments->timeout}},

@@ -42,7 +42,7 @@ class Chart {
   // `section` is "host" or "peer".
   virtual void Fact(const std::string& section, const std::string& name,
                     const std::string& value) = 0;
-  // Of a transport, or of "mapping", "tls", "control" or "advertise".
+  // Of a transport, or of another check in docs/monitoring.md.
   virtual void Check(const std::string& name, const Finding& finding) = 0;
 };
 
@@ -75,10 +75,13 @@ using Kinds = std::set<transport::Kind>;
 void ExamineHere(const Equipment& equipment, const Kinds& kinds,
                  Duration timeout, Chart& chart);
 
-// Sets up a session with the peer over each transport. `options` are those of
-// the agent that does so.
+// Sets up a session with the peer over each transport. `options` are those that
+// an agent here would have.
 void ExaminePeer(const Equipment& equipment, const Remote& peer,
                  const AgentOptions& options, const Kinds& kinds, Chart& chart);
+
+// Whether any of the ports is free for a tcp link.
+Finding ExaminePorts(const PortRange& ports);
 
 // Whether an agent with these files would take another that has the same.
 Finding ExamineCertificate(const Tls& tls);

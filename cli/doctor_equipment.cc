@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
@@ -194,6 +195,32 @@ void Equipment::Advise(Kind kind, Finding& finding) const {
     case Kind::kGrpc:
       return;
   }
+}
+
+Finding ExaminePorts(const PortRange& ports) {
+  // From the kernel's tables, so that it opens no port.
+  std::set<int> taken;
+  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+    std::ifstream file(table);
+    for (std::string line; std::getline(file, line);) {
+      std::string number;
+      std::string local;
+      std::string remote;
+      std::string state;
+      std::istringstream(line) >> number >> local >> remote >> state;
+      if (state != "0A") continue;  // Listening.
+      const int port =
+          std::stoi(local.substr(local.find(':') + 1), nullptr, 16);
+      if (port >= ports.first && port <= ports.last) taken.insert(port);
+    }
+  }
+  const int64_t free = ports.last - ports.first + 1 - std::ssize(taken);
+  if (free == 0) {
+    return Finding::Fails(Cat("every port of ", ports.ToString(), " is in use"),
+                          "widen the range: tcp takes a port for each peer");
+  }
+  return Finding::Works(Cat(free, " of the ports ", ports.ToString(),
+                            " are free, and tcp takes one for each peer"));
 }
 
 }  // namespace kvferry::cli

@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "agent/base/status.h"
+#include "agent/control/allow_list.h"
 #include "agent/control/control_plane.h"
 #include "agent/runtime/monitor.h"
 #include "agent/runtime/trial.h"
@@ -33,8 +34,7 @@ Finding Attempt(Kind kind, const std::function<absl::Status()>& trial,
   {
     SetLogSink([&](const LogRecord& record) {
       if (telemetry::ChosenLevel()) telemetry::WriteToStderr(record);
-      // Each setting is spelled for old and new versions, and UCX notes that.
-      if (record.message.starts_with("invalid configuration")) return;
+      if (record.level == LogLevel::kDebug) return;
       if ((record.source == "UCX" || record.level == LogLevel::kWarning) &&
           said.size() < kMaxLinesQuoted) {
         said.push_back(Cat("; ", record.source, " says: ", record.message));
@@ -119,6 +119,10 @@ Finding TryMappingHere(Duration timeout) {
   return finding;
 }
 
+std::string PortsOrAny(const std::string& ports) {
+  return ports.empty() ? "any" : ports;
+}
+
 // This process, and an agent that has answered.
 class Pair {
  public:
@@ -133,6 +137,7 @@ class Pair {
     chart.Fact("peer", "kvferry", peer_.version());
     chart.Fact("peer", "address", peer_.address());
     chart.Fact("peer", "allows", absl::StrJoin(peer_.transports(), ", "));
+    chart.Fact("peer", "data_ports", PortsOrAny(peer_.data_ports()));
     chart.Fact("peer", "ucx", peer_.ucx_version());
     chart.Fact("peer", "rdma", peer_.rdma_device() ? "a device" : "no device");
     std::vector<std::string> others;
@@ -160,13 +165,26 @@ class Pair {
         "set its `advertise` to an address that pullers can reach");
   }
 
+  std::optional<Finding> NotAllowed() const {
+    const auto named = Address::Parse(peer_.address());
+    if (!named.ok() || !options_.allow_peers) return std::nullopt;
+    const auto allowed = control::AllowList::Parse(*options_.allow_peers);
+    if (allowed.ok() && allowed->Allows(*named)) return std::nullopt;
+    return Finding::Fails(allowed.ok()
+                              ? Cat("its tickets name ", named->host,
+                                    ", where an agent here may not dial")
+                              : Cat(allowed.status().message()),
+                          "make `allow_peers` here cover it");
+  }
+
   Finding Try(Kind kind) const {
     if (auto obstacle = Obstacle(kind)) return *std::move(obstacle);
     if (kind == Kind::kCudaIpc) {
       return Finding::Likely(
           "trying needs a ticket; both sides must see the pool's GPU");
     }
-    AgentOptions options = options_;
+    AgentOptions options{.tls = options_.tls,
+                         .data_ports = options_.data_ports};
     options.transports = {std::string(Name(kind))};
     Finding finding = Attempt(
         kind,
@@ -249,10 +267,12 @@ class Pair {
       fixes.emplace_back("run both as one user");
     }
     if (kind == Kind::kTcp) {
-      fixes.emplace_back(
+      fixes.push_back(Cat(
           "UCX connects on ports of its own, in both directions and with no "
           "NAT between. Set `data_ports` on both sides, with a port for each "
-          "peer, and open that range in the firewall or NetworkPolicy");
+          "peer, and open them in the firewall or NetworkPolicy. They are ",
+          PortsOrAny(peer_.data_ports()), " at the peer, and ",
+          PortsOrAny(options_.data_ports), " here"));
     }
     if (UsesUcx(kind) && peer_.ucx_version() != here_.ucx_version()) {
       fixes.push_back(Cat("try one version of UCX on both sides, in place of ",
@@ -304,6 +324,7 @@ void ExaminePeer(const Equipment& equipment, const Remote& peer,
               Finding::Works(peer.tls ? "it answers, under mutual TLS"
                                       : "it answers, in plain text"));
   if (const auto bad = pair.BadAddress()) chart.Check("advertise", *bad);
+  if (const auto bad = pair.NotAllowed()) chart.Check("allow_peers", *bad);
   for (const Kind kind : kinds) {
     const Finding finding = pair.Try(kind);
     chart.Check(std::string(Name(kind)), finding);

@@ -1,9 +1,8 @@
 #include "cli/security.h"
 
-#include <cstdlib>
-
 #include "agent/base/status.h"
 #include "bench/rig/channel.h"
+#include "server/config.h"
 
 namespace kvferry::cli {
 
@@ -32,18 +31,19 @@ absl::StatusOr<bench::Site> Security::ToSite() const {
   return bench::Site{.tls = tls};
 }
 
-absl::StatusOr<std::optional<Tls>> Security::TlsOfAgent() const {
-  Security chosen = *this;
-  const auto inherit = [&](const char* variable, std::string& field) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && field.empty() && !insecure) field = value;
-  };
-  inherit("KVFERRY_TLS_CERT", chosen.tls.cert);
-  inherit("KVFERRY_TLS_KEY", chosen.tls.key);
-  inherit("KVFERRY_TLS_CA", chosen.tls.ca);
-  inherit("KVFERRY_TLS_SERVER_NAME", chosen.tls.server_name);
+absl::StatusOr<AgentOptions> Security::OptionsOfAgent(
+    std::map<std::string, std::string> flags) const {
+  flags.insert({{"tls.cert", tls.cert},
+                {"tls.key", tls.key},
+                {"tls.ca", tls.ca},
+                {"tls.server_name", tls.server_name}});
+  KVFERRY_ASSIGN_OR_RETURN(server::Config config,
+                           server::ReadConfig("", flags));
+  const Security chosen{insecure ? tls : config.agent.tls.value_or(Tls()),
+                        insecure};
   KVFERRY_ASSIGN_OR_RETURN(const bench::Site site, chosen.ToSite());
-  return site.tls;
+  config.agent.tls = site.tls;
+  return config.agent;
 }
 
 std::vector<std::string> Security::ToArguments() const {

@@ -2,7 +2,7 @@
 #ifndef KVFERRY_CLI_SECURITY_H_
 #define KVFERRY_CLI_SECURITY_H_
 
-#include <optional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,9 +22,10 @@ struct Security {
   // Checks the options and the files. The site has no address yet.
   absl::StatusOr<bench::Site> ToSite() const;
 
-  // For talking to an agent. Where no option is given, the files are those that
-  // an agent here would take from its environment.
-  absl::StatusOr<std::optional<Tls>> TlsOfAgent() const;
+  // What an agent here would take from KVFERRY_CONFIG and KVFERRY_*, overruled
+  // by these options and by `flags`, which are settings by key.
+  absl::StatusOr<AgentOptions> OptionsOfAgent(
+      std::map<std::string, std::string> flags = {}) const;
 
   // The arguments that give another process the same settings.
   std::vector<std::string> ToArguments() const;

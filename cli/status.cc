@@ -207,11 +207,13 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   // gRPC's own lines would only repeat the error.
   telemetry::SetDefaultLevel(LogLevel::kOff);
   KVFERRY_RETURN_IF_ERROR(ConfigureLogging({}));
-  KVFERRY_ASSIGN_OR_RETURN(const auto tls, arguments.security.TlsOfAgent());
+  KVFERRY_ASSIGN_OR_RETURN(const AgentOptions options,
+                           arguments.security.OptionsOfAgent());
   KVFERRY_ASSIGN_OR_RETURN(const Duration timeout,
                            TimeoutOf(arguments.timeout));
-  KVFERRY_ASSIGN_OR_RETURN(const Remote remote,
-                           Remote::From(arguments.address, tls, timeout));
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Remote remote,
+      Remote::From(arguments.address, options.tls, timeout));
   AgentStatus status;
   KVFERRY_RETURN_IF_ERROR(remote.Ask(control::kGetStatusMethod, status));
   if (arguments.json) {
@@ -231,8 +233,8 @@ Command StatusCommand() {
           "Examples:\n  kvferry status 127.0.0.1:7400\n"
           "  kvferry status 10.0.0.7 --tls-cert tls.crt --tls-key tls.key "
           "--tls-ca ca.crt --json\n"
-          "Without TLS options, it uses the agent's own from KVFERRY_* "
-          "variables.",
+          "Without TLS options, it takes those of KVFERRY_CONFIG and "
+          "KVFERRY_*.",
       .options = {{"ADDRESS", "HOST[:PORT]",
                    "Where the agent listens; the usual port is 7400",
                    &arguments->address, /*required=*/true},

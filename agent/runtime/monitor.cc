@@ -226,6 +226,9 @@ std::string AnswerGetHost(Engine& engine, Parts& /*parts*/) {
   v1::Host host = DescribeHost();
   host.set_address(engine.address().ToString());
   host.set_incarnation(context.incarnation);
+  if (const auto& ports = context.settings.data_ports) {
+    host.set_data_ports(ports->ToString());
+  }
   for (const transport::Kind kind : context.settings.transports) {
     host.add_transports(std::string(Name(kind)));
   }

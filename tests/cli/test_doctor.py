@@ -81,6 +81,18 @@ def test_it_tries_each_transport_to_a_peer_and_leaves_it_as_it_was():
     assert "Connection refused" in failure(doctor(agent.address), "control")
 
 
+def test_it_takes_an_agents_settings_from_its_file(tmp_path):
+    with kvferry.Agent() as agent:
+        port = agent.address.rpartition(":")[2]
+        config = tmp_path / "kvferry.yaml"
+        config.write_text(f"data_ports: {port}-{port}\nallow_peers: [127.0.0.2]\n")
+        report = doctor(agent.address, env={"KVFERRY_CONFIG": str(config)})
+    assert "every port" in failure(report, "data_ports")
+    assert "data_ports" in failure(report, "tcp")
+    assert "127.0.0.1" in failure(report, "allow_peers")
+    assert "--data-ports" in error_of("doctor", "--data-ports", "9-8")
+
+
 def test_a_failure_at_the_peer_is_reported(workers):
     agent = workers(env={"KVFERRY_UCX_SHM_TLS": "bogus"}).call(kvferry.Agent)
     report = doctor(agent.address)
@@ -138,7 +150,7 @@ def test_it_names_the_namespaces_that_keep_two_containers_apart():
 @needs_namespaces
 def test_it_finds_blocked_data_ports_and_an_address_that_misleads(workers):
     prefill, decode = join_hosts(workers)
-    options = {"listen": f"{ADDRESSES[0]}:7400", "insecure": True}
+    options = {"listen": f"{ADDRESSES[0]}:7400", "insecure": True, "data_ports": "7500-7509"}
     agent = prefill.call(kvferry.Agent, **options)
     inside = ["nsenter", f"--target={decode.pid}", "--net", "--mount"]
     report = doctor(ADDRESSES[0], prefix=inside)
@@ -148,8 +160,14 @@ def test_it_finds_blocked_data_ports_and_an_address_that_misleads(workers):
     rules = "type filter hook input priority 0; iifname wire tcp dport != 7400 drop;"
     prefill.call(shell, f"nft add table inet wall; nft 'add chain inet wall in {{ {rules} }}'")
     report = doctor(ADDRESSES[0], prefix=inside)
-    assert "data_ports" in failure(report, "tcp")
+    assert "7500-7509 at the peer, and any here" in failure(report, "tcp")
     assert report["best"] == "grpc"
+
+    # Its advice works. The last rule lets in the answers to the peer's own connections.
+    for field in "dport 7500-7509", "sport 7600-7609":
+        prefill.call(shell, f"nft insert rule inet wall in tcp {field} accept")
+    report = doctor(ADDRESSES[0], prefix=inside, env={"KVFERRY_DATA_PORTS": "7600-7609"})
+    assert report["best"] == "tcp"
 
     agent.close()
     prefill.call(kvferry.Agent, advertise="localhost", **options)

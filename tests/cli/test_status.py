@@ -12,6 +12,8 @@ import kvferry
 from command import error_of, run
 from support.memory import HEAD_MAJOR, Spec
 from support.ranks import MODEL, Destination, Source
+from support.scrape import get, series
+from support.sidecars import Sidecar
 from support.tls import Authority, flags
 from support.workers import eventually
 
@@ -151,3 +153,17 @@ def test_a_wrong_address_gets_its_cause(agents):
         assert "does not answer" in error_of("status", address, "--timeout", 0.2, status=1)
     assert "no port" in error_of("status", "127.0.0.1:seven")
     assert "--timeout" in error_of("status", agent.address, "--timeout", "nan")
+
+
+def test_a_sidecar_tells_of_its_engines_pools():
+    with (
+        contextlib.closing(Sidecar(http="127.0.0.1:0")) as sidecar,
+        kvferry.Agent(sidecar=sidecar.socket) as agent,
+    ):
+        source = Source(agent, [Spec()], shared=True)
+        Destination(agent, [Spec()], shared=True).pull(source.offer(40), keep=True)
+        told = status(agent)
+        assert pick(told["pools"][0], "model", "mappable", "pages_held") == (MODEL, True, 3)
+        scraped = series(get(told["http_address"], "/metrics").body)
+        assert scraped["pulls_total", "succeeded"] == 1
+        assert scraped["served_bytes_total", "shm"] == 40 * 256
