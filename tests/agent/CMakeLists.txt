@@ -5,6 +5,9 @@ target_compile_options(kvferry_test_gpu PRIVATE -O1)
 kvferry_test(agent_test
   SOURCES paths_test.cc
   DEPS kvferry_test_gpu)
+kvferry_test(sidecar_test
+  SOURCES sidecar_test.cc
+  DEPS kvferry_server kvferry_base)
 
 # The target stand_in links the product's own objects again, with the stand-in
 # GPU, into stand-in/bin/kvferry and stand-in/python/kvferry.

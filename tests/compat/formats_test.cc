@@ -1,8 +1,10 @@
+#include <map>
 #include <set>
 
 #include "absl/strings/escaping.h"
 #include "agent/base/status.h"
 #include "google/protobuf/text_format.h"
+#include "kvferry/v1/sidecar.pb.h"
 #include "tests/compat/records.h"
 #include "tests/core/rig.h"
 #include "tests/core/status_matcher.h"
@@ -65,6 +67,25 @@ TEST(V1, EveryFieldOfAFrameIsRecorded) {
       EXPECT_TRUE(seen.contains(type->field(i))) << type->field(i)->full_name();
     }
   }
+}
+
+TEST(V1, TheSidecarsFieldsKeepTheirNumbersAndTypes) {
+  std::map<std::string, std::vector<std::string>> recorded;
+  for (const auto& record : ReadRecords("sidecar"))
+    recorded[record[0]] = record;
+  std::map<std::string, std::vector<std::string>> found;
+  const auto& file = *v1::sidecar::Command::descriptor()->file();
+  for (int i = 0; i < file.message_type_count(); ++i) {
+    const google::protobuf::Descriptor& type = *file.message_type(i);
+    std::vector<std::string>& words = found[Cat(type.full_name())];
+    words.emplace_back(type.full_name());
+    for (int j = 0; j < type.field_count(); ++j) {
+      const google::protobuf::FieldDescriptor& field = *type.field(j);
+      words.push_back(
+          Cat(field.name(), " ", field.number(), " ", field.type_name()));
+    }
+  }
+  EXPECT_EQ(found, recorded);
 }
 
 TEST(V1, AnotherVersionOrARequiredFeatureIsRefused) {
