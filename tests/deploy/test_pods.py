@@ -64,9 +64,20 @@ def test_the_manuals_commands_work_in_a_sidecar(node_for):
     status, doctor = (decode.sidecars[0].execute(*command.split()) for command in commands)
     for result in status, doctor:
         assert result.returncode == 0, result.stdout + result.stderr
-        print(result.stdout)
     assert "kvferry-sample@1" in status.stdout
-    assert prefill.address in doctor.stdout
+    assert "best transport that works is tcp" in doctor.stdout
+
+
+def test_a_second_embedded_agent_takes_the_next_ports_and_is_reached_there(node_for):
+    both = "kvferry-sample-engine prefill --port 8001 & exec kvferry-sample-engine prefill"
+    values = {"mode": "embedded", "prefill": {"agents": 2, "command": ["sh", "-c"], "args": [both]}}
+    prefill, decode = node_for(render(values)).start_pair()
+    until(lambda: prefill.engine.log().count("is ready") == 2, "both engines")
+    for port in 8000, 8001:
+        assert pull(decode, json.loads(prefill.request(port, "/prefill", {})[1])) == "tcp"
+    assert f"{prefill.address}:7401" in prefill.engine.log()
+    for port in 9400, 9401:
+        assert decode.sandbox.request(prefill.address, port, "/metrics")[0] == 200
 
 
 def test_the_policy_admits_only_those_whom_each_port_is_for(node_for):
