@@ -360,7 +360,7 @@ absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenNow(
 
 absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::StartNow(
     const std::shared_ptr<UcxContext>& context, Link::Receiver& receiver) {
-  const auto link = std::make_shared<WorkerLink>(context, loop_, counters_);
+  auto link = std::make_shared<WorkerLink>(context, loop_, counters_);
   KVFERRY_RETURN_IF_ERROR(link->Start());
   link->JoinLoop(receiver);
   return link;
