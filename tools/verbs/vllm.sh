@@ -11,7 +11,7 @@ need_vllm() {
   local wheels=(vllm==0.35.0 flashinfer-python==0.7.6.post1) stamp
   stamp=$(cat "$wanted" && echo "${wheels[*]}")
   [[ $stamp == "$(cat "$vllm_venv/installed.txt" 2>/dev/null)" ]] && return
-  say "installing ${wheels[0]} in $vllm_venv (about 6 GB)"
+  say "installing ${wheels[0]} in $vllm_venv (about 7 GB)"
   [[ -x $vllm_venv/bin/pip ]] || "$python" -m venv "$vllm_venv"
   local pip=("$vllm_venv/bin/python" -m pip install --disable-pip-version-check
     --quiet --no-compile)
