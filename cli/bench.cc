@@ -288,9 +288,9 @@ Examples:
             &a->connect}},
       .run = [a] { return Run(*a); }};
   a->security.AddOptions(command.options);
-  command.Suggest("SUITE",
-                  {"transfer", "convert", "pages", "scale", "submit", "latency",
-                   "overlap", "borrow", "outcomes", "control", "all"});
+  command.Suggest(
+      "SUITE", {"transfer", "convert", "pages", "scale", "submit", "latency",
+                "overlap", "borrow", "outcomes", "control", "sidecar", "all"});
   command.Suggest("--model", bench::ModelNames());
   command.Suggest("--layout", bench::LayoutNames());
   command.Suggest("--memory", bench::MemoryKindNames());

@@ -49,6 +49,7 @@ class Printout final : public Chart {
     }
     if (const auto kind = transport::FindKind(name)) {
       if (finding.verdict == Finding::Verdict::kWorks) working_.insert(*kind);
+      if (finding.verdict == Finding::Verdict::kLikely) likely_.insert(*kind);
       any_transport_failed_ |= finding.failed();
     } else if (name != "mapping" && name != "data_ports") {
       blocked_ |= finding.failed();
@@ -57,6 +58,10 @@ class Printout final : public Chart {
 
   // With `all`, no transport that was checked may fail. Else one must work.
   bool Conclude(bool all) {
+    // A peer may let this user try none.
+    likely_.erase(transport::Kind::kCudaIpc);
+    const bool tried = !working_.empty();
+    if (!tried) working_ = likely_;
     const bool ok =
         !blocked_ && (all ? !any_transport_failed_ : !working_.empty());
     // cuda-ipc is no link, and goes with any of the others.
@@ -69,7 +74,9 @@ class Printout final : public Chart {
     } else if (blocked_) {
       std::cout << "\nPulls would fail; see the fixes above.\n";
     } else if (!best.empty()) {
-      std::cout << "\nThe best transport that works is " << best << ".\n";
+      std::cout << "\nThe best transport that "
+                << (tried ? "works" : "is likely to work") << " is " << best
+                << ".\n";
     } else if (!ok) {
       std::cout << "\nNo transport works; see the fixes above.\n";
     }
@@ -92,6 +99,7 @@ class Printout final : public Chart {
   nlohmann::ordered_json report_;
   std::string heading_;
   Kinds working_;
+  Kinds likely_;
   bool any_transport_failed_ = false;
   bool blocked_ = false;  // By something that every transport needs.
 };

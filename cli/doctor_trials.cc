@@ -183,14 +183,28 @@ class Pair {
       return Finding::Likely(
           "trying needs a ticket; both sides must see the pool's GPU");
     }
+    const auto incarnation = runtime::IncarnationOf(peer_);
+    if (!incarnation && kind == Kind::kShm && !SameIpc() &&
+        peer_.dev_shm() != here_.dev_shm()) {
+      Finding apart = Finding::Fails(
+          "the peer has another IPC namespace and another /dev/shm",
+          "run both in one container");
+      AdviseOnPair(kind, apart.fixes);
+      return apart;
+    }
+    if (!incarnation) {
+      return Finding::Likely(
+          "a peer with neither `tls` nor `insecure` lets only its own user, in "
+          "its PID namespace, try");
+    }
     AgentOptions options{.tls = options_.tls,
                          .data_ports = options_.data_ports};
     options.transports = {std::string(Name(kind))};
     Finding finding = Attempt(
         kind,
         [&] {
-          return runtime::TrySession(options, remote_.address,
-                                     peer_.incarnation(), remote_.timeout);
+          return runtime::TrySession(options, remote_.address, *incarnation,
+                                     remote_.timeout);
         },
         "a ping went through it, there and back");
     if (finding.failed()) AdviseOnPair(kind, finding.fixes);

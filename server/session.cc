@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kGlance{100};
 
-std::vector<std::string> TicketsOf(const wire::Tickets& message) {
+std::vector<std::string> TicketsOf(const auto& message) {
   return {message.tickets().begin(), message.tickets().end()};
 }
 
@@ -84,6 +84,12 @@ void Session::Handle(const wire::Command& command, sidecar::Files files) {
       break;
     case Command::kPull:
       status = Pull(command);
+      // For the engine it has begun, and a pull that fails releases.
+      if (const wire::Pull& pull = command.pull();
+          !status.ok() && !pull.keep()) {
+        host_.agent.Release(TicketsOf(pull), pull.rank(), pull.ranks())
+            .IgnoreError();
+      }
       break;
     case Command::kRevoke:
     case Command::kMarkReady:

@@ -22,6 +22,11 @@ absl::Status Ledger::Claim(const Key& key) {
           kRemembered.count(), " s; use a new name for each offer"));
 }
 
+void Ledger::Unclaim(const Key& key) {
+  const std::lock_guard lock(mutex_);
+  keys_.erase(key);
+}
+
 void Ledger::End(const Key& key, bool named, OfferEnd end) {
   const std::lock_guard lock(mutex_);
   keys_[key] = end;

@@ -29,6 +29,8 @@ class Ledger {
 
   // Takes a named offer's key, until kRemembered after its end.
   absl::Status Claim(const Key& key);
+  // For an offer that was not made after all.
+  void Unclaim(const Key& key);
 
   void End(const Key& key, bool named, OfferEnd end);
 

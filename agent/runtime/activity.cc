@@ -47,7 +47,7 @@ absl::Status Activity::CheckRoom(Kind kind) const {
         Unavailable("the agent is draining, and takes no new ", kNames[kind]));
   }
   if (kind != kFile && active_[kind] >= limits_[kind]) {
-    return Exhausted("the limit of ", limits_[kind], " ", kNames[kind],
+    return Exhausted("the limit of ", limits_[kind].load(), " ", kNames[kind],
                      " at once is reached; wait for some to end, or raise "
                      "limits.",
                      kNames[kind]);

@@ -47,6 +47,11 @@ class Activity {
   // Before any other call.
   void Observe(Observers observers) { observers_ = std::move(observers); }
 
+  void SetLimits(const Limits& limits) {
+    limits_[kOffer] = limits.offers;
+    limits_[kPull] = limits.pulls;
+  }
+
   uint32_t NextPoolId() { return ++last_pool_; }
   absl::Status AddPool(uint32_t id, Pool pool, absl::FunctionRef<void()> added);
 
@@ -78,7 +83,7 @@ class Activity {
   void Count(Kind kind, int change);
   void Stop(Entry& entry);
 
-  const std::array<int64_t, 2> limits_;
+  std::array<std::atomic<int64_t>, 2> limits_;
   telemetry::Counters& counters_;
   std::atomic<uint32_t> last_pool_ = 0;
   std::atomic<bool> ready_ = true;

@@ -13,7 +13,7 @@ constexpr std::chrono::seconds kStatsTime{1};
 // Sends the tickets that are valid, and returns the first error.
 absl::Status SendTickets(Attachment& attachment, Tickets texts,
                          wire::Command& command, wire::Tickets& message) {
-  KVFERRY_RETURN_IF_ERROR(attachment.activity->CheckOpen());
+  KVFERRY_RETURN_IF_ERROR(attachment.activity.CheckOpen());
   const Sifted sifted = SiftTickets(texts, attachment.terms().allow_peers);
   for (const core::Ticket& ticket : sifted.tickets) {
     message.add_tickets(ticket.ToString());
@@ -57,7 +57,7 @@ const Birthplace& AttachedAgent::birthplace() const {
   return attachment_->birthplace;
 }
 
-Activity& AttachedAgent::activity() { return *attachment_->activity; }
+Activity& AttachedAgent::activity() { return attachment_->activity; }
 
 const std::shared_ptr<Completions>& AttachedAgent::completions() {
   return attachment_->completions;

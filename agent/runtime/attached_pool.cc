@@ -119,7 +119,8 @@ class AttachedPool final : public PoolState {
     std::shared_ptr<OfferState> state;
     KVFERRY_RETURN_IF_ERROR(attachment_.Counted(
         agent->activity().Begin(pool->id(), Activity::kOffer, [&] {
-          KVFERRY_ASSIGN_OR_RETURN(const auto issuer, enrolment_->issuer());
+          KVFERRY_ASSIGN_OR_RETURN(const auto issuer,
+                                   attachment_.IssuerOf(enrolment_));
           state = std::make_shared<OfferState>(controls_, agent->completions(),
                                                issuer.Named(offer.name()),
                                                *pool->geometry);
@@ -130,9 +131,7 @@ class AttachedPool final : public PoolState {
                            const auto& status, const wire::Event& event, auto) {
                 OnOfferEnd(state, status, event);
               });
-          if (!sent.ok()) {
-            attachment_.ledger.End(state->key, true, OfferEnd::kRevoked);
-          }
+          if (!sent.ok()) attachment_.ledger.Unclaim(state->key);
           return sent;
         })));
     return state;
@@ -174,6 +173,8 @@ class AttachedPool final : public PoolState {
     pull.set_lossy(options.lossy);
     pull.set_verify(options.verify);
     pull.set_keep(options.keep);
+    pull.set_rank(pool->rank);
+    pull.set_ranks(pool->ranks);
     pull.set_gated(options.stream.has_value());
 
     std::vector<std::string> to_release;
@@ -192,7 +193,7 @@ class AttachedPool final : public PoolState {
     };
     KVFERRY_RETURN_IF_ERROR(attachment_.Counted(
         agent->activity().Begin(pool->id(), Activity::kPull, [&] {
-          KVFERRY_RETURN_IF_ERROR(enrolment_->issuer().status());
+          KVFERRY_RETURN_IF_ERROR(attachment_.IssuerOf(enrolment_).status());
           return attachment_.client.Send(command, std::move(answer));
         })));
     return state;

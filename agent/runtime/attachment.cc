@@ -4,6 +4,7 @@
 #include "agent/device/host_device.h"
 #include "agent/runtime/devices.h"
 #include "agent/runtime/sharing.h"
+#include "agent/telemetry/log.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 constexpr std::chrono::seconds kAttachTime{10};
 // The sidecar may have to start CUDA first.
 constexpr std::chrono::seconds kRegisterTime{60};
+constexpr std::chrono::seconds kRegisterAgain{1};
 
 absl::Status NoAnswer(Duration timeout) {
   return absl::DeadlineExceededError(Cat("the sidecar gave no answer in ",
@@ -29,6 +31,12 @@ void Enrolment::SetIssuer(absl::StatusOr<core::Issuer> issuer) {
   const std::lock_guard lock(mutex_);
   if (issuer.ok())
     issuer_text_ = &issuer_texts_.emplace_back(issuer->ToString());
+  if (!issuer.ok() && !issuer_texts_.empty() &&
+      !absl::IsUnavailable(issuer.status()) &&
+      issuer.status() != issuer_.status()) {
+    telemetry::Log(telemetry::Level::kWarning,
+                   "cannot register a pool again: ", issuer.status().message());
+  }
   issuer_ = std::move(issuer);
   first_answer_.Set(issuer_.status());
 }
@@ -40,26 +48,21 @@ Attachment::Attachment(const std::string& path)
                     [this] { OnDetached(); }}) {}
 
 absl::Status Attachment::Start() {
-  if (absl::Status status = client.Start(kAttachTime); !status.ok()) {
-    client.Close();
-    return status;
-  }
-  const wire::Welcome& welcome = terms().welcome;
-  activity.emplace(
-      Limits{.offers = welcome.max_offers(), .pulls = welcome.max_pulls()},
-      counters);
-  return absl::OkStatus();
+  absl::Status status = client.Start(kAttachTime);
+  if (!status.ok()) client.Close();
+  return status;
 }
 
 void Attachment::Close() {
+  activity.CloseAll();
   std::unique_lock lock(mutex_);
-  const auto pools = pools_;
+  const auto registering = pools_;
   lock.unlock();
-  activity->CloseAll();
-  for (const auto& [id, pool] : pools) {
-    Withdraw(id);  // One that is still being registered.
-    pool->AwaitUnmapped();
-  }
+  for (const auto& [id, pool] : registering) Withdraw(id);
+  lock.lock();
+  const auto withdrawn = withdrawn_;
+  lock.unlock();
+  for (const auto& pool : withdrawn) pool->AwaitUnmapped();
   client.Close();
   const std::lock_guard devices_lock(devices_mutex_);
   devices_closed_ = true;
@@ -67,6 +70,8 @@ void Attachment::Close() {
 }
 
 void Attachment::OnAttached(const wire::Welcome& welcome) {
+  activity.SetLimits(
+      {.offers = welcome.max_offers(), .pulls = welcome.max_pulls()});
   Terms terms{welcome};
   if (welcome.restricts_peers()) {
     const std::vector<std::string> entries(welcome.allow_peers().begin(),
@@ -97,6 +102,7 @@ void Attachment::OnDetached() {
 }
 
 absl::Status Attachment::Introduce(const std::shared_ptr<Enrolment>& pool) {
+  pool->introduced_ = clock.Now();
   wire::Command command = pool->command_;
   command.set_id(NextHandleId());
   KVFERRY_ASSIGN_OR_RETURN(
@@ -142,7 +148,23 @@ void Attachment::Withdraw(uint64_t id) {
       });
   // The caller's own references to the memory outlast this call.
   if (!sent.ok()) pool->held_.clear();
-  if (!sent.ok() || !waits) pool->unmapped_.Set(true);
+  if (!sent.ok() || !waits) return pool->unmapped_.Set(true);
+  std::erase_if(withdrawn_, [](const auto& earlier) {
+    return earlier->unmapped_.WaitFor({}).has_value();
+  });
+  withdrawn_.push_back(pool);
+}
+
+absl::StatusOr<core::Issuer> Attachment::IssuerOf(
+    const std::shared_ptr<Enrolment>& pool) {
+  auto issuer = pool->issuer();
+  if (issuer.ok() || absl::IsUnavailable(issuer.status())) return issuer;
+  const std::lock_guard lock(mutex_);
+  if (clock.Now() >= pool->introduced_ + kRegisterAgain) {
+    Introduce(pool).IgnoreError();
+  }
+  return Unavailable("the pool is not yet registered with the new sidecar: ",
+                     issuer.status().message());
 }
 
 void Attachment::SendToNextSidecar(wire::Command command) {

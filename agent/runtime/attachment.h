@@ -26,9 +26,7 @@ class Enrolment {
   Enrolment(wire::Command command, Owners held)
       : command_(std::move(command)), held_(std::move(held)) {}
 
-  // The pool's issuer at the present sidecar, or why it has none.
-  absl::StatusOr<core::Issuer> issuer() const;
-  // The latest. Earlier ones stay valid as strings.
+  // The latest issuer. Earlier ones stay valid as strings.
   const std::string& issuer_text() const { return *issuer_text_; }
 
   // After its withdrawal, blocks until the engine may free the memory.
@@ -37,6 +35,7 @@ class Enrolment {
  private:
   friend class Attachment;
 
+  absl::StatusOr<core::Issuer> issuer() const;
   void SetIssuer(absl::StatusOr<core::Issuer> issuer);
   bool on_gpu() const;
 
@@ -45,6 +44,7 @@ class Enrolment {
   Owners held_;
   Latch<absl::Status> first_answer_;
   Latch<bool> unmapped_;
+  Time introduced_;  // Under the attachment's lock.
   mutable std::mutex mutex_;
   absl::StatusOr<core::Issuer> issuer_;
   std::list<std::string> issuer_texts_;
@@ -73,6 +73,10 @@ class Attachment {
   absl::Status Enrol(const std::shared_ptr<Enrolment>& pool);
   void Withdraw(uint64_t pool);
 
+  // Of an open pool, at the present sidecar. Where that could not take the
+  // pool, this asks it again now and then, without waiting.
+  absl::StatusOr<core::Issuer> IssuerOf(const std::shared_ptr<Enrolment>& pool);
+
   // For the tickets of a pull that died with a sidecar.
   void SendToNextSidecar(wire::Command command);
 
@@ -98,7 +102,7 @@ class Attachment {
       std::make_shared<Completions>();
   telemetry::Counters counters;
   core::Ledger ledger{clock};
-  std::optional<Activity> activity;  // Set by Start.
+  Activity activity{{}, counters};
   sidecar::Client client;
 
  private:
@@ -110,6 +114,8 @@ class Attachment {
   std::mutex mutex_;
   std::list<Terms> terms_;
   std::map<uint64_t, std::shared_ptr<Enrolment>> pools_;
+  // GPU pools that the sidecar may still have mapped.
+  std::vector<std::shared_ptr<Enrolment>> withdrawn_;
   std::vector<wire::Command> for_next_sidecar_;
   std::mutex devices_mutex_;
   bool devices_closed_ = false;

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <set>
 
 #include "agent/runtime/engine.h"
@@ -221,11 +222,50 @@ std::string AnswerGetStatus(Engine& engine, Parts& parts) {
   return status.SerializeAsString();
 }
 
-std::string AnswerGetHost(Engine& engine, Parts& /*parts*/) {
+// With the incarnation, a caller can attach a link, and so give UCX an address
+// that crashes it. On loopback that is not for every user of the host.
+static void TellIncarnation(const Context& context, Parts& parts,
+                            v1::Host& host) {
+  if (context.settings.tls || context.settings.insecure) {
+    return host.set_incarnation(context.incarnation);
+  }
+  if (parts.incarnation == nullptr) {
+    std::string error;
+    parts.incarnation = device::SharedMemory::Create(sizeof(uint64_t), error);
+    if (parts.incarnation == nullptr) return;
+    memcpy(parts.incarnation->bytes().data(), &context.incarnation,
+           sizeof(uint64_t));
+  }
+  const device::SharedMemory::Handle handle = parts.incarnation->handle();
+  host.set_memfd_pid(handle.pid);
+  host.set_memfd_fd(handle.fd);
+  host.set_memfd_name(handle.name);
+}
+
+std::optional<uint64_t> IncarnationOf(const v1::Host& host) {
+  using device::Access;
+  using device::SharedMemory;
+  if (host.incarnation() != 0) return host.incarnation();
+  std::string error;
+  File file =
+      SharedMemory::Open({host.memfd_pid(), host.memfd_fd(), host.memfd_name()},
+                         Access::kReader, error);
+  const auto memory = SharedMemory::Map(std::move(file), host.memfd_name(),
+                                        Access::kReader, error);
+  uint64_t incarnation = 0;
+  // Or a peer could have its caller send it the start of some other pool.
+  if (memory == nullptr || memory->bytes().size() != sizeof incarnation) {
+    return std::nullopt;
+  }
+  memcpy(&incarnation, memory->bytes().data(), sizeof incarnation);
+  return incarnation;
+}
+
+std::string AnswerGetHost(Engine& engine, Parts& parts) {
   const Context& context = engine.context();
   v1::Host host = DescribeHost();
   host.set_address(engine.address().ToString());
-  host.set_incarnation(context.incarnation);
+  TellIncarnation(context, parts, host);
   if (const auto& ports = context.settings.data_ports) {
     host.set_data_ports(ports->ToString());
   }

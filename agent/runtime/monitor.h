@@ -2,6 +2,8 @@
 #ifndef KVFERRY_AGENT_RUNTIME_MONITOR_H_
 #define KVFERRY_AGENT_RUNTIME_MONITOR_H_
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 namespace kvferry {
@@ -21,6 +23,9 @@ std::string AnswerGetHost(Engine& engine, Parts& parts);
 
 // All of a Host that needs no agent.
 v1::Host DescribeHost();
+
+// Nothing where that agent keeps it from this caller.
+std::optional<uint64_t> IncarnationOf(const v1::Host& host);
 
 }  // namespace runtime
 }  // namespace kvferry

@@ -61,6 +61,7 @@ absl::StatusOr<Address> Advertised(const AgentOptions& options,
 
 absl::StatusOr<Settings> Settings::From(const AgentOptions& options) {
   Settings settings{.tls = options.tls,
+                    .insecure = options.insecure,
                     .copy_threads = options.copy_threads,
                     .limits = options.limits};
   const auto listen = AddressRange::Parse(options.listen);

@@ -23,6 +23,7 @@ struct Settings {
   std::optional<PortRange> data_ports;
   Address advertise;  // Port 0 stands for the port that gets bound.
   std::optional<Tls> tls;
+  bool insecure = false;
   std::set<transport::Kind> transports;  // In order of preference.
   std::optional<control::AllowList> allow_peers;
   int copy_threads = 1;

@@ -135,8 +135,9 @@ def test_it_says_what_rdma_lacks(state, device, words):
 
 
 @needs_namespaces
-def test_it_names_the_namespaces_that_keep_two_containers_apart():
-    with kvferry.Agent() as agent:
+@pytest.mark.parametrize("insecure", [False, True])
+def test_it_names_the_namespaces_that_keep_two_containers_apart(insecure):
+    with kvferry.Agent(insecure=insecure) as agent:
         pids = ["unshare", "--pid", "--fork", "--mount-proc"]
         report = doctor(agent.address, "--transports=shm", prefix=pids)
         # Whether streams cross it too depends on the version of UCX.
@@ -145,6 +146,9 @@ def test_it_names_the_namespaces_that_keep_two_containers_apart():
         report = doctor(agent.address, prefix=apart)
         assert "hostIPC" in failure(report, "shm")
         assert report["best"] == "tcp"
+        # Only a peer that trusts its network lets a stranger attach a link.
+        assert verdicts(report, "tcp") == ["works" if insecure else "likely"]
+        assert (agent.stats()["messages_sent"] > 0) == insecure
 
 
 @needs_namespaces

@@ -5,6 +5,7 @@ The tests marked `sidecars` in other files check that all the rest is the same.
 
 import json
 import os
+import resource
 import signal
 import socket
 import stat
@@ -187,6 +188,33 @@ def test_calls_fail_while_the_sidecar_is_dead_and_work_once_it_is_back(cluster):
     assert again.ticket == kvferry.ticket(source.pool.issuer, "request")
     far_destination.pull(again)
     destination.pull(far_source.offer(seed=2))
+
+
+def limit_files(pid, most):
+    hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)[1]
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (most or hard, hard))
+
+
+def test_a_pool_that_cannot_be_registered_again_at_once_is_later(cluster):
+    engine = cluster.worker()
+    agent, sidecar = attach(cluster, engine)
+    source = cluster.source(*[Spec(parts=(f"part{i}",)) for i in range(16)], agent=agent)
+    limit_files(engine.pid, len(usage.descriptors(engine.pid)) + 4)
+    sidecar.kill()
+    sidecar.restart()
+    eventually(lambda: "cannot register a pool again" in engine.log())
+    assert error_of(source.offer).code == "UNAVAILABLE"
+    limit_files(engine.pid, None)
+    wait_until_registered(source)
+
+
+def test_a_new_sidecars_limits_apply(cluster):
+    agent, sidecar = attach(cluster)
+    source = cluster.source(agent=agent)
+    sidecar.kill()
+    sidecar.restart("--limits-offers=1")
+    eventually(lambda: works(source.offer))
+    assert error_of(source.offer).code == "RESOURCE_EXHAUSTED"
 
 
 def test_a_loan_does_not_outlive_the_sidecar(cluster):
@@ -413,6 +441,16 @@ def test_another_program_at_the_socket_harms_no_engine(cluster, sent, answer):
         stranger.shutdown(socket.SHUT_WR)
         assert answer in b"".join(iter(lambda: stranger.recv(4096), b""))
     cluster.destination().pull(offered)
+
+
+def test_a_pull_that_the_sidecar_cannot_start_still_releases(cluster):
+    offered = cluster.source().offer()
+    ticket = offered.ticket.encode()
+    pull = b"\x0a" + bytes([len(ticket)]) + ticket + b"\x68\x01"  # One of one rank.
+    with socket.socket(socket.AF_UNIX) as engine:
+        engine.connect(cluster.sidecar().socket)
+        engine.sendall(HELLO + frame(b"\x08\x07\x3a" + bytes([len(pull)]) + pull))
+        assert offered.end() == "released"
 
 
 def test_snapshots_are_the_engines_own_and_need_no_sidecar(cluster, tmp_path):

@@ -36,8 +36,8 @@ class Sidecar(Process):
         self._env = {**os.environ, **(env or {})}
         self.restart()
 
-    def restart(self):
-        self.spawn(self._command, env=self._env)
+    def restart(self, *more_flags):
+        self.spawn([*self._command, *more_flags], env=self._env)
         eventually(self._listens)
 
     def _listens(self):
