@@ -20,9 +20,8 @@ absl::StatusOr<bool> Drain(const std::string& socket, absl::Duration timeout) {
   command.set_id(1);
   command.mutable_drain();
   KVFERRY_RETURN_IF_ERROR(
-      client.Send(command, [&](const absl::Status& status, const auto&, auto) {
-        answer.Set(status);
-      }));
+      client.Send(command, [&](const absl::Status& status, const auto&,
+                               const auto&) { answer.Set(status); }));
   const auto status = answer.WaitFor(deadline - SteadyClock().Now());
   if (!status) return false;
   KVFERRY_RETURN_IF_ERROR(*status);

@@ -24,6 +24,11 @@ absl::Status SendTickets(Attachment& attachment, Tickets texts,
   return sifted.status;
 }
 
+void KeepForEver(const std::shared_ptr<Attachment>& attachment) {
+  static auto* const kept = new std::vector<std::shared_ptr<Attachment>>;
+  kept->push_back(attachment);
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<AgentState>> AttachedAgent::Start(
@@ -41,8 +46,7 @@ absl::StatusOr<std::shared_ptr<AgentState>> AttachedAgent::Start(
 AttachedAgent::~AttachedAgent() {
   if (birthplace().forked()) {
     // Its thread is not here to be joined, and its socket is the parent's.
-    static auto* const inherited = new std::vector<std::shared_ptr<Attachment>>;
-    inherited->push_back(attachment_);
+    KeepForEver(attachment_);
   } else if (attachment_->client.OnThread()) {
     // The last offer or pull has ended, and the thread cannot wait for itself.
     StartThread("kvferry-close", [attachment = attachment_] {

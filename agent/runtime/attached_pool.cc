@@ -128,9 +128,8 @@ class AttachedPool final : public PoolState {
           command.set_id(state->id());
           absl::Status sent = attachment_.client.Send(
               command, [this, self = shared_from_this(), state](
-                           const auto& status, const wire::Event& event, auto) {
-                OnOfferEnd(state, status, event);
-              });
+                           const auto& status, const wire::Event& event,
+                           const auto&) { OnOfferEnd(state, status, event); });
           if (!sent.ok()) attachment_.ledger.Unclaim(state->key);
           return sent;
         })));
@@ -182,7 +181,7 @@ class AttachedPool final : public PoolState {
     auto answer = [this, self = shared_from_this(), state, started,
                    to_release = std::move(to_release)](
                       const absl::Status& status, const wire::Event& event,
-                      auto) {
+                      const auto&) {
       if (event.has_layers()) return state->SetLayers(event.layers());
       if (status.ok()) {
         return End(state,

@@ -110,7 +110,8 @@ absl::Status Attachment::Introduce(const std::shared_ptr<Enrolment>& pool) {
       OpenMemory(command.register_pool().memory(), Access::kOwner));
   return client.Send(
       command,
-      [pool](const absl::Status& status, const wire::Event& event, auto) {
+      [pool](const absl::Status& status, const wire::Event& event,
+             const auto&) {
         pool->SetIssuer(status.ok() ? core::Issuer::Parse(event.issuer())
                                     : status);
       },
@@ -142,7 +143,7 @@ void Attachment::Withdraw(uint64_t id) {
   // A memfd outlives its owner, so only GPU memory waits for the answer.
   const bool waits = pool->on_gpu();
   const absl::Status sent = client.Send(
-      command, [pool](const absl::Status&, const wire::Event&, auto) {
+      command, [pool](const absl::Status&, const wire::Event&, const auto&) {
         pool->held_.clear();
         pool->unmapped_.Set(true);
       });

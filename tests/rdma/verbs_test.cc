@@ -312,6 +312,7 @@ std::string Bench(const std::string& program, const std::string& options) {
   const std::string command =
       "'" KVFERRY_BUILD_DIR "/" + program +
       "' bench --transport rdma --size 1MiB --rounds 2 " + options;
+  // NOLINTNEXTLINE(bugprone-command-processor): all of it is the test's text.
   FILE* output = popen(command.c_str(), "r");
   std::string table;
   for (int c = 0; (c = std::fgetc(output)) != EOF;)
