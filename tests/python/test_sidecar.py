@@ -1,4 +1,4 @@
-"""What only an engine with a sidecar meets: either of the two dies, freezes or is stopped.
+"""What only an engine with a sidecar meets: either of the two dies or freezes.
 
 The tests marked `sidecars` in other files check that all the rest is the same.
 """
@@ -7,11 +7,6 @@ import json
 import os
 import resource
 import signal
-import socket
-import stat
-import struct
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,6 +17,7 @@ from support import usage
 from support.memory import Spec, sized
 from support.programs import run_quietly
 from support.ranks import MODEL, error_of
+from support.sidecars import attach, wait_until_registered, works
 from support.workers import DEADLINE, eventually
 
 REUSED = 0xC3
@@ -37,29 +33,9 @@ def path():
     return "mapped"
 
 
-def attach(cluster, worker=None, **options):
-    """An agent, and its sidecar, which shares no fate with the worker."""
-    sidecar = cluster.sidecar(**options)
-    return cluster.attach(sidecar, worker), sidecar
-
-
 def pool_files(pid):
     names = [name for _, name in usage.shared_mappings(pid)] + usage.descriptors(pid)
     return [name for name in names if "memfd:kvferry" in name]
-
-
-def works(function):
-    try:
-        function()
-    except kvferry.Error as error:
-        if error.code != "UNAVAILABLE":
-            raise
-        return False
-    return True
-
-
-def wait_until_registered(rank):
-    eventually(lambda: works(lambda: rank.pool.offer(pages=[0], tokens=1).revoke()))
 
 
 def test_the_sidecar_has_the_ports_and_the_engine_none(cluster):
@@ -301,85 +277,6 @@ def many_offers(source, count):
     return [source.pool.offer(pages=[0], tokens=1, lease=120).ticket for _ in range(count)]
 
 
-def ready(agent):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with opener.open(f"http://{agent.http_address}/readyz", timeout=DEADLINE):
-            return True
-    except urllib.error.HTTPError as error:
-        error.close()
-        return False
-
-
-@pytest.mark.parametrize("how", ["SIGTERM", "kvferry drain"])
-def test_draining_lets_offers_be_pulled_and_takes_no_more(cluster, how):
-    agent, sidecar = attach(cluster, http="127.0.0.1:0", grace=4 * DEADLINE)
-    source, destination = cluster.source(agent=agent), cluster.destination()
-    under_way, not_yet_pulled = source.offer(ready_layers=1), source.offer()
-    expected = destination.expected(under_way)
-    transfer = destination.start(under_way)
-    assert ready(agent)
-    assert "kvferry_offers 2" in agent.metrics()
-
-    drain = sidecar.terminate() if how == "SIGTERM" else sidecar.drain()
-    eventually(lambda: not ready(agent))
-    assert "drain" in error_of(source.offer).message
-    latecomer = cluster.source(agent=cluster.attach(sidecar))
-    assert "drain" in error_of(latecomer.offer).message
-
-    under_way.offer.mark_ready(layers=2)
-    transfer.wait(DEADLINE)
-    destination.assert_equals(expected)
-    assert (drain or sidecar.process).poll() is None
-    destination.pull(not_yet_pulled)
-    assert under_way.end() == not_yet_pulled.end() == "released"
-    if drain:
-        assert (drain.communicate(timeout=DEADLINE)[1], drain.returncode) == ("", 0)
-        sidecar.terminate()
-    assert sidecar.status() == 0
-    assert not os.path.exists(sidecar.socket)
-
-    sidecar.restart()
-    wait_until_registered(source)
-
-
-def test_an_offer_that_was_accepted_as_the_drain_began_is_served(cluster):
-    agent, sidecar = attach(cluster, grace=4 * DEADLINE)
-    source, destination = cluster.source(agent=agent), cluster.destination()
-    sidecar.freeze()
-    sidecar.terminate()
-    offers = [source.offer() for _ in range(20)]
-    sidecar.thaw()
-    for offered in offers:
-        destination.pull(offered)
-    assert sidecar.status() == 0
-
-
-@pytest.mark.parametrize(
-    ("lease", "grace", "signals", "end"),
-    [(0.5, 100, 1, "expired"), (100, 0.2, 1, "revoked"), (100, 100, 2, "revoked")],
-)
-def test_a_drain_ends_with_the_lease_the_grace_or_a_second_signal(
-    cluster, lease, grace, signals, end
-):
-    agent, sidecar = attach(cluster, grace=grace)
-    offered = cluster.source(agent=agent).offer(lease=lease)
-    for _ in range(signals):
-        sidecar.terminate()
-        eventually(lambda: "draining" in sidecar.log())
-    assert sidecar.status() == 0
-    assert offered.end() == end
-
-
-def test_the_drain_command_gives_up_at_its_timeout(cluster):
-    agent, sidecar = attach(cluster)
-    offered = cluster.source(agent=agent).offer()
-    drain = sidecar.drain("--timeout", "100ms")
-    assert "still under way" in drain.communicate(timeout=DEADLINE)[1]
-    assert drain.returncode == 1
-    cluster.destination().pull(offered)
-
-
 def test_an_engine_can_start_before_its_sidecar(cluster):
     sidecar = cluster.sidecar()
     sidecar.kill()
@@ -387,70 +284,6 @@ def test_an_engine_can_start_before_its_sidecar(cluster):
         agent = threads.submit(cluster.attach, sidecar)
         sidecar.restart()
         cluster.destination().pull(cluster.source(agent=agent.result()).offer())
-
-
-def become(user, group):
-    os.setgroups([])
-    os.setgid(group)
-    os.setuid(user)
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
-@pytest.mark.parametrize(("mode", "group"), [(None, 0), ("0660", 0), ("0660", 4000)])
-def test_the_sockets_permissions_decide_who_attaches(cluster, mode, group):
-    sidecar, engine = cluster.sidecar(socket_mode=mode), cluster.worker()
-    os.chmod(sidecar.folder, 0o755)
-    assert stat.S_IMODE(os.stat(sidecar.socket).st_mode) == int(mode or "600", 8)
-    engine.call(Spec().values, "key", 0, 1, 0)  # Imports, while it may still read them.
-    cluster.source(agent=cluster.agent(engine))
-    engine.call(become, 4000, group)
-    if mode and group == 0:
-        source = cluster.source(agent=cluster.attach(sidecar, engine))
-        cluster.destination().pull(source.offer())
-    else:
-        error = error_of(cluster.attach, sidecar, engine)
-        assert error.code == "PERMISSION_DENIED"
-        assert "socket_mode" in error.message
-
-
-def frame(body):
-    return struct.pack("<II", len(body), 0) + body
-
-
-HELLO = frame(b"\x1a\x02\x08\x01")  # Version 1, as its first engines sent it.
-
-
-@pytest.mark.parametrize(
-    ("sent", "answer"),
-    [
-        (b"GET / HTTP/1.1\r\n\r\n", b""),
-        (frame(b"\x1a\x02\x08\x02"), b"upgrade the older"),
-        (HELLO + frame(b"\xff\xff"), b"127.0.0.1"),
-        (HELLO + frame(b"\x08\x07\xfa\x07\x00"), b"too old for this call"),
-        (HELLO + frame(b"\x08\x07\x32\x00"), b"does not know this pool"),
-        (HELLO + frame(b"\x08\x07\x22\x00"), b"rank 0 of ranks 0"),
-    ],
-)
-def test_another_program_at_the_socket_harms_no_engine(cluster, sent, answer):
-    agent, sidecar = attach(cluster)
-    offered = cluster.source(agent=agent).offer()
-    with socket.socket(socket.AF_UNIX) as stranger:
-        stranger.settimeout(DEADLINE)
-        stranger.connect(sidecar.socket)
-        stranger.sendall(sent)
-        stranger.shutdown(socket.SHUT_WR)
-        assert answer in b"".join(iter(lambda: stranger.recv(4096), b""))
-    cluster.destination().pull(offered)
-
-
-def test_a_pull_that_the_sidecar_cannot_start_still_releases(cluster):
-    offered = cluster.source().offer()
-    ticket = offered.ticket.encode()
-    pull = b"\x0a" + bytes([len(ticket)]) + ticket + b"\x68\x01"  # One of one rank.
-    with socket.socket(socket.AF_UNIX) as engine:
-        engine.connect(cluster.sidecar().socket)
-        engine.sendall(HELLO + frame(b"\x08\x07\x3a" + bytes([len(pull)]) + pull))
-        assert offered.end() == "released"
 
 
 def test_snapshots_are_the_engines_own_and_need_no_sidecar(cluster, tmp_path):

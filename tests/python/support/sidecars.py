@@ -58,3 +58,23 @@ class Sidecar(Process):
     def close(self):
         super().close()
         shutil.rmtree(self.folder)
+
+
+def attach(cluster, worker=None, **options):
+    """An agent, and its sidecar, which shares no fate with the worker."""
+    sidecar = cluster.sidecar(**options)
+    return cluster.attach(sidecar, worker), sidecar
+
+
+def works(function):
+    try:
+        function()
+    except kvferry.Error as error:
+        if error.code != "UNAVAILABLE":
+            raise
+        return False
+    return True
+
+
+def wait_until_registered(rank):
+    eventually(lambda: works(lambda: rank.pool.offer(pages=[0], tokens=1).revoke()))
