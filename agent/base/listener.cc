@@ -8,26 +8,30 @@
 #include <cerrno>
 #include <memory>
 
-#include "agent/base/file.h"
 #include "agent/base/random.h"
 #include "agent/base/status.h"
 
 namespace kvferry {
 
-absl::StatusOr<Listener> Listener::Open(const Address& address) {
-  const auto failure = [&](const std::string& why) {
-    return Unavailable("cannot listen on ", address.ToString(), ": ", why);
-  };
+absl::StatusOr<Resolved> Resolve(const Address& address) {
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error = getaddrinfo(
           address.host.c_str(), Cat(address.port).c_str(), &hints, &found)) {
-    return failure(gai_strerror(error));
+    return Unavailable(gai_strerror(error));
   }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found,
-                                                             freeaddrinfo);
+  return Resolved(found, freeaddrinfo);
+}
+
+absl::StatusOr<Listener> Listener::Open(const Address& address) {
+  const auto failure = [&](const std::string& why) {
+    return Unavailable("cannot listen on ", address.ToString(), ": ", why);
+  };
+  const auto resolved = Resolve(address);
+  if (!resolved.ok()) return failure(Cat(resolved.status().message()));
   std::string why;
-  for (; found != nullptr; found = found->ai_next) {
+  for (const addrinfo* found = resolved->get(); found != nullptr;
+       found = found->ai_next) {
     Listener listener(socket(found->ai_family,
                              SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     const int fd = listener.fd();
@@ -49,16 +53,14 @@ absl::StatusOr<Listener> Listener::Open(const Address& address) {
 }
 
 Listener::~Listener() {
-  if (fd_ < 0) return;
   // Frees the port even where a forked child has a copy of the descriptor.
-  shutdown(fd_, SHUT_RDWR);
-  close(fd_);
+  if (file_.open()) shutdown(fd(), SHUT_RDWR);
 }
 
 int Listener::port() const {
   sockaddr_in6 address = {};  // The port has the same place in both families.
   socklen_t length = sizeof address;
-  getsockname(fd_, reinterpret_cast<sockaddr*>(&address), &length);
+  getsockname(fd(), reinterpret_cast<sockaddr*>(&address), &length);
   return ntohs(address.sin6_port);
 }
 

@@ -2,14 +2,22 @@
 #ifndef KVFERRY_AGENT_BASE_LISTENER_H_
 #define KVFERRY_AGENT_BASE_LISTENER_H_
 
+#include <memory>
 #include <optional>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "agent/base/address.h"
+#include "agent/base/file.h"
+
+struct addrinfo;
 
 namespace kvferry {
+
+// The host's addresses for TCP, as a list. An error is the resolver's words.
+using Resolved = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+absl::StatusOr<Resolved> Resolve(const Address& address);
 
 // A listening TCP socket that never blocks.
 class Listener {
@@ -17,20 +25,20 @@ class Listener {
   // kAlreadyExists where the port is in use.
   static absl::StatusOr<Listener> Open(const Address& address);
 
-  Listener(Listener&& other) noexcept { *this = std::move(other); }
+  Listener(Listener&&) noexcept = default;
   Listener& operator=(Listener&& other) noexcept {
-    std::swap(fd_, other.fd_);
+    std::swap(file_, other.file_);
     return *this;
   }
   ~Listener();
 
-  int fd() const { return fd_; }
+  int fd() const { return file_.fd(); }
   int port() const;
 
  private:
-  explicit Listener(int fd) : fd_(fd) {}
+  explicit Listener(int fd) : file_(fd) {}
 
-  int fd_ = -1;
+  File file_;
 };
 
 // Calls `take` for each port in turn, while it answers kAlreadyExists.

@@ -66,9 +66,7 @@ class Activity {
   bool Drain(Duration timeout);
   absl::Status CheckOpen();
 
-  // Fails readiness probes from now on, and refuses nothing. Draining and
-  // closing do it too.
-  void MarkUnready();
+  // False once it drains or closes. It takes no lock.
   bool ready() const { return ready_; }
 
  private:
@@ -79,6 +77,7 @@ class Activity {
     bool dropping = false;
   };
 
+  void MarkUnready();
   absl::Status CheckRoom(Kind kind) const;
   void Count(Kind kind, int change);
   void Stop(Entry& entry);

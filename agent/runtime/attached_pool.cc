@@ -1,4 +1,5 @@
 // Registers pools with a sidecar, and has it run their offers and pulls.
+#include "agent/base/device_status.h"
 #include "agent/base/random.h"
 #include "agent/base/status.h"
 #include "agent/runtime/attached.h"
@@ -26,9 +27,7 @@ class AttachedControls final : public Controls {
     const auto device = device_.lock();
     if (device == nullptr) return;
     device->After(stream, [done = std::move(done)](const std::string& error) {
-      done(error.empty()
-               ? absl::OkStatus()
-               : absl::InternalError(Cat("the device failed: ", error)));
+      done(DeviceStatus(error));
     });
   }
 

@@ -214,9 +214,8 @@ absl::StatusOr<std::weak_ptr<device::Device>> Attachment::DeviceFor(
   if (location.kind == Location::Kind::kHost) {
     return device = device::CreateHostDevice(AgentOptions().copy_threads);
   }
-  auto gpu = Gpus::Get().create(location.ordinal, {});
-  if (!gpu.ok()) return Refused("cannot use GPU memory: ", gpu.error);
-  return device = std::move(gpu.value);
+  KVFERRY_ASSIGN_OR_RETURN(device, OpenGpu(location.ordinal));
+  return device;
 }
 
 }  // namespace kvferry::runtime

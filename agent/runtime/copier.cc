@@ -1,5 +1,6 @@
 #include "agent/runtime/copier.h"
 
+#include "agent/base/device_status.h"
 #include "agent/base/status.h"
 #include "agent/plan/walk.h"
 
@@ -86,9 +87,7 @@ device::Done Copier::OnLoop(Done done) {
   return [loop = context_.loop.get(),
           done = std::move(done)](const std::string& error) mutable {
     loop->Post([done = std::exchange(done, nullptr), error] {
-      done(error.empty()
-               ? absl::OkStatus()
-               : absl::InternalError(Cat("the device failed: ", error)));
+      done(DeviceStatus(error));
     });
   };
 }

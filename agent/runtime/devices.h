@@ -2,6 +2,8 @@
 #ifndef KVFERRY_AGENT_RUNTIME_DEVICES_H_
 #define KVFERRY_AGENT_RUNTIME_DEVICES_H_
 
+#include "absl/status/statusor.h"
+#include "agent/base/status.h"
 #include "agent/device/cuda_device.h"
 
 namespace kvferry::runtime {
@@ -19,6 +21,12 @@ struct Gpus {
   decltype(&device::ImportCudaMemory) map = device::ImportCudaMemory;
   decltype(&device::CudaPciAddress) pci = device::CudaPciAddress;
 };
+
+inline absl::StatusOr<std::shared_ptr<device::Device>> OpenGpu(int ordinal) {
+  auto gpu = Gpus::Get().create(ordinal, {});
+  if (!gpu.ok()) return Refused("cannot use GPU memory: ", gpu.error);
+  return std::shared_ptr<device::Device>(std::move(gpu.value));
+}
 
 }  // namespace kvferry::runtime
 

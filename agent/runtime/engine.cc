@@ -176,18 +176,14 @@ absl::StatusOr<Copier*> Engine::CopierFor(const Location& location) {
   const std::lock_guard lock(copiers_mutex_);
   if (copiers_closed_) return AgentClosed();
   const std::pair key(location.kind, location.ordinal);
-  if (const auto found = copiers_.find(key); found != copiers_.end()) {
-    KVFERRY_RETURN_IF_ERROR(found->second.Reserve());
-    return &found->second;
+  if (!copiers_.contains(key)) {
+    std::shared_ptr<device::Device> device = context_.host_device;
+    if (location.kind != Location::Kind::kHost) {
+      KVFERRY_ASSIGN_OR_RETURN(device, OpenGpu(location.ordinal));
+    }
+    copiers_.try_emplace(key, context_, std::move(device));
   }
-  std::shared_ptr<device::Device> device = context_.host_device;
-  if (location.kind != Location::Kind::kHost) {
-    auto gpu = Gpus::Get().create(location.ordinal, {});
-    if (!gpu.ok()) return Refused("cannot use GPU memory: ", gpu.error);
-    device = std::move(gpu.value);
-  }
-  Copier& copier =
-      copiers_.try_emplace(key, context_, std::move(device)).first->second;
+  Copier& copier = copiers_.at(key);
   KVFERRY_RETURN_IF_ERROR(copier.Reserve());
   return &copier;
 }

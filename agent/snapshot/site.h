@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "agent/base/device_status.h"
 #include "agent/base/status.h"
 #include "agent/device/device.h"
 #include "agent/plan/eraser.h"
@@ -19,9 +20,7 @@ template <typename Start>
 absl::Status Await(const Start& start) {
   const auto ended = std::make_shared<std::promise<std::string>>();
   start([ended](std::string error) { ended->set_value(std::move(error)); });
-  const std::string error = ended->get_future().get();
-  if (error.empty()) return absl::OkStatus();
-  return absl::InternalError(Cat("the device failed: ", error));
+  return DeviceStatus(ended->get_future().get());
 }
 
 struct Site {

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <memory>
 
+#include "agent/base/listener.h"
 #include "agent/base/status.h"
 
 namespace kvferry::bench {
@@ -28,16 +29,11 @@ absl::StatusOr<Socket> Open(const char* verb, const Address& address,
   const auto failure = [&](const std::string& why) {
     return Unavailable("cannot ", verb, " ", address.ToString(), ": ", why);
   };
-  const addrinfo hints = {.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(
-          address.host.c_str(), Cat(address.port).c_str(), &hints, &found)) {
-    return failure(gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found,
-                                                             freeaddrinfo);
+  const auto resolved = Resolve(address);
+  if (!resolved.ok()) return failure(Cat(resolved.status().message()));
   std::string why;
-  for (; found != nullptr; found = found->ai_next) {
+  for (const addrinfo* found = resolved->get(); found != nullptr;
+       found = found->ai_next) {
     Socket made(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     // Accepted sockets inherit these.
     Enable(made.fd(), IPPROTO_TCP, TCP_NODELAY);
@@ -49,10 +45,6 @@ absl::StatusOr<Socket> Open(const char* verb, const Address& address,
 }
 
 }  // namespace
-
-Socket::~Socket() {
-  if (fd_ >= 0) close(fd_);
-}
 
 absl::StatusOr<Socket> Socket::Listen(const Address& address) {
   return Open("listen on", address, [](const Socket& s, const addrinfo& a) {
@@ -78,10 +70,10 @@ absl::StatusOr<std::pair<Socket, Socket>> Socket::Pair() {
 }
 
 absl::StatusOr<Socket> Socket::Accept() const {
-  const int fd =
-      TEMP_FAILURE_RETRY(accept4(fd_, nullptr, nullptr, SOCK_CLOEXEC));
-  if (fd < 0) return SocketError(fd);
-  return Socket(fd);
+  const int accepted =
+      TEMP_FAILURE_RETRY(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC));
+  if (accepted < 0) return SocketError(accepted);
+  return Socket(accepted);
 }
 
 Address Socket::Local() const {
@@ -90,7 +82,8 @@ Address Socket::Local() const {
   socklen_t length = sizeof storage;
   std::array<char, NI_MAXHOST> host{};
   std::array<char, NI_MAXSERV> port{};
-  if (getsockname(fd_, address, &length) != 0 || storage.ss_family == AF_UNIX ||
+  if (getsockname(fd(), address, &length) != 0 ||
+      storage.ss_family == AF_UNIX ||
       getnameinfo(address, length, host.data(), host.size(), port.data(),
                   port.size(), NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
     return {"127.0.0.1"};
@@ -104,14 +97,14 @@ Address Socket::Local() const {
 void Socket::SetTimeout(int seconds) const {
   const timeval limit = {.tv_sec = seconds};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    setsockopt(fd_, SOL_SOCKET, option, &limit, sizeof limit);
+    setsockopt(fd(), SOL_SOCKET, option, &limit, sizeof limit);
   }
 }
 
 absl::Status Socket::SendAll(std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t sent =
-        TEMP_FAILURE_RETRY(send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL));
+    const ssize_t sent = TEMP_FAILURE_RETRY(
+        send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
     if (sent <= 0) return SocketError(sent);
     bytes = bytes.subspan(sent);
   }
@@ -121,7 +114,7 @@ absl::Status Socket::SendAll(std::span<const std::byte> bytes) const {
 absl::Status Socket::ReceiveAll(std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t got =
-        TEMP_FAILURE_RETRY(recv(fd_, bytes.data(), bytes.size(), 0));
+        TEMP_FAILURE_RETRY(recv(fd(), bytes.data(), bytes.size(), 0));
     if (got <= 0) return SocketError(got);
     bytes = bytes.subspan(got);
   }

@@ -9,26 +9,21 @@
 
 #include "absl/status/statusor.h"
 #include "agent/base/address.h"
+#include "agent/base/file.h"
 
 namespace kvferry::bench {
 
 // Owns a descriptor, which no child inherits.
 class Socket {
  public:
-  explicit Socket(int fd = -1) : fd_(fd) {}
-  Socket(Socket&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Socket& operator=(Socket&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Socket();
+  explicit Socket(int fd = -1) : file_(fd) {}
 
   static absl::StatusOr<Socket> Listen(const Address& address);
   static absl::StatusOr<Socket> Connect(const Address& address);
   static absl::StatusOr<std::pair<Socket, Socket>> Pair();
   absl::StatusOr<Socket> Accept() const;
 
-  int fd() const { return fd_; }
+  int fd() const { return file_.fd(); }
 
   // This end's address. It is loopback for a pair of local sockets.
   Address Local() const;
@@ -40,7 +35,7 @@ class Socket {
   absl::Status ReceiveAll(std::span<std::byte> bytes) const;
 
  private:
-  int fd_;
+  File file_;
 };
 
 // The error of a socket call that returned `result`, 0 or less.

@@ -30,12 +30,8 @@ absl::Status CompareHosting(const Settings& settings, const Path& path,
   KVFERRY_ASSIGN_OR_RETURN(
       const auto large,
       BothWays(settings, path, Relocation(OneRank(16), settings.size), 21));
-  const Workload page = {.source = OneRank(16),
-                         .destination = OneRank(16),
-                         .tokens = 16,
-                         .working_set = settings.size / 4};
-  KVFERRY_ASSIGN_OR_RETURN(const auto small,
-                           BothWays(settings, path, page, 1000));
+  KVFERRY_ASSIGN_OR_RETURN(
+      const auto small, BothWays(settings, path, OnePage(settings, 32), 1000));
   const auto add = [&](const std::string& name, const auto& series) -> Row& {
     const double embedded = series[0].Seconds();
     const double attached = series[1].Seconds();

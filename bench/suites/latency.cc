@@ -39,14 +39,6 @@ absl::Status Submit(const Settings& settings, const Path& path, Rows& rows) {
   return absl::OkStatus();
 }
 
-Workload OnePage(const Settings& settings, int layers) {
-  const std::string pool = Cat(OneRank(16), ":layers=", layers);
-  return {.source = pool,
-          .destination = pool,
-          .tokens = 16,
-          .working_set = settings.size / 4};
-}
-
 Row& AddLatency(Row& row, const Series& series) {
   const std::vector<double> samples = series.Each(&Round::seconds);
   return row.Add("wire_bytes", "bytes", series.last().bytes, kBytes)

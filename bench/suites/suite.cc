@@ -62,6 +62,14 @@ std::string OneRank(int64_t page_size) {
   return Cat("llama-3.1-8b:sglang:heads=1:page=", page_size);
 }
 
+Workload OnePage(const Settings& settings, int layers) {
+  const std::string pool = Cat(OneRank(16), ":layers=", layers);
+  return {.source = pool,
+          .destination = pool,
+          .tokens = 16,
+          .working_set = settings.size / 4};
+}
+
 Workload Relocation(const std::string& pool, int64_t bytes,
                     int64_t working_set) {
   return {.source = pool,

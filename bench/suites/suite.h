@@ -84,6 +84,9 @@ Row& Another(Rows& rows, const std::string& name);
 // a piece is 256 bytes times the page size.
 std::string OneRank(int64_t page_size);
 
+// A request of one page of 16 tokens, seldom in the CPU's cache.
+Workload OnePage(const Settings& settings, int layers);
+
 // The same pool on both sides, for requests of about `bytes`.
 Workload Relocation(const std::string& pool, int64_t bytes,
                     int64_t working_set = 0);
