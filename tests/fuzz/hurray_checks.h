@@ -19,10 +19,6 @@ inline void Require(bool condition, const char* claim) {
   std::abort();
 }
 
-inline std::string_view Chars(const uint8_t* data, size_t size) {
-  return {reinterpret_cast<const char*>(data), size};
-}
-
 inline void CheckRefusal(const absl::Status& status) {
   Require(absl::IsInvalidArgument(status) &&
               status.message().find(" at offset ") != std::string_view::npos,

@@ -1,4 +1,4 @@
-// Usage: agent_fuzzer --target=NAME CORPUS [libFuzzer's options]
+// Usage: fuzzer --target=NAME CORPUS [libFuzzer's options]
 // It first writes the target's seeds into the folder CORPUS. Where CORPUS is a
 // file, it runs that one input.
 #include <cstdint>
@@ -21,7 +21,7 @@ extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
     }
   }
   if (chosen == nullptr) {
-    std::fputs("usage: agent_fuzzer --target=NAME CORPUS\n", stderr);
+    std::fputs("usage: fuzzer --target=NAME CORPUS\n", stderr);
     std::exit(2);
   }
   int count = 0;

@@ -1,4 +1,4 @@
-// Runs the agent's fuzz targets without libFuzzer, so that every build does.
+// Runs the fuzz targets without libFuzzer, so that every build does.
 #include <random>
 
 #include "gtest/gtest.h"

@@ -1,4 +1,4 @@
-// The agent's fuzz targets. Each aborts on an input that breaks a promise.
+// The fuzz targets. Each aborts on an input that breaks a promise.
 #ifndef KVFERRY_TESTS_FUZZ_TARGETS_H_
 #define KVFERRY_TESTS_FUZZ_TARGETS_H_
 
@@ -21,9 +21,13 @@ extern const Target kTicket;
 extern const Target kControl;
 extern const Target kChunk;
 extern const Target kPlanner;
+extern const Target kHurrayDescriptor;
+extern const Target kHurrayStream;
+extern const Target kHurrayFile;
 
-inline constexpr std::array kTargets = {&kTicket, &kControl, &kChunk,
-                                        &kPlanner};
+inline constexpr std::array kTargets = {
+    &kTicket,           &kControl,      &kChunk,     &kPlanner,
+    &kHurrayDescriptor, &kHurrayStream, &kHurrayFile};
 
 }  // namespace kvferry::fuzz
 
