@@ -7,18 +7,36 @@ from pathlib import Path
 MIB = 1 << 20
 
 
+def _status_text(pid):
+    return Path(f"/proc/{pid}/status").read_text()
+
+
 def status(pid, field):
     """A figure of /proc/PID/status, with sizes in bytes."""
-    for line in Path(f"/proc/{pid}/status").read_text().splitlines():
+    for line in _status_text(pid).splitlines():
         name, _, value = line.partition(":")
         if name == field:
             return int(value.split()[0]) * (1024 if value.endswith("kB") else 1)
     raise KeyError(field)
 
 
-def processor_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def _of_each_thread(pid, read):
+    values = []
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            values.append(read(f"{pid}/task/{task.name}"))
+    return values
+
+
+def asleep(pid):
+    """Whether no thread wants a processor. One that spins always does."""
+    return not any(_of_each_thread(pid, lambda task: "\tR (" in _status_text(task)))
+
+
+def wake_ups(pid):
+    """How often its threads have left a processor, by choice or not."""
+    kinds = "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"
+    return sum(_of_each_thread(pid, lambda task: sum(status(task, kind) for kind in kinds)))
 
 
 def descriptors(pid):

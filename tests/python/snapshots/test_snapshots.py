@@ -10,8 +10,8 @@ import pytest
 
 import kvferry
 from support.memory import HEAD_MAJOR, Spec
+from support.random_pools import random_case
 from support.ranks import Destination, Offered, Source, error_of
-from test_random_pools import random_case
 
 VERSION_1 = Path(__file__).parent / "data" / "snapshot-v1.hrry"
 

@@ -1,5 +1,6 @@
 """Offers and transfers as Python objects."""
 
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,19 +53,23 @@ def test_work_goes_on_when_its_handle_is_dropped(pair):
 def test_a_wait_can_time_out_while_the_work_goes_on(pair):
     source, destination = pair
     offered = source.offer(ready_layers=0)
+    before = time.monotonic()
     transfer = destination.start(offered)
+    started = time.monotonic()
     for wait in offered.offer.wait, transfer.wait, lambda timeout: transfer.wait_layer(0, timeout):
         for timeout in 0, 0.15:
             with pytest.raises(TimeoutError):
                 wait(timeout=timeout)
     assert offered.ticket not in repr(offered.offer)
 
+    ready = time.monotonic()
     offered.offer.mark_ready(layers=2)
     report = transfer.wait(DEADLINE)
+    ended = time.monotonic()
     assert report == transfer.wait(timeout=0)
     assert (report.mode, report.transport, report.sources) == ("relocate", "shm", 1)
     assert report.reason
-    assert report.seconds > 0.45
+    assert ready - started <= report.seconds <= ended - before  # It counts the wait for the source.
 
 
 def test_a_failure_is_raised_by_every_wait(pair):

@@ -37,7 +37,10 @@ def test_exit_is_clean_with_live_agents_and_daemon_threads(path):
     run_quietly(
         busy_agents(path),
         """
+        running = threading.Barrier(6)
+
         def forever(call):
+            running.wait()
             while True:
                 try:
                     call()
@@ -50,7 +53,8 @@ def test_exit_is_clean_with_live_agents_and_daemon_threads(path):
         for call in offer.wait, transfer.wait, lambda: transfer.wait(0.001), pull, decode.stats:
             threading.Thread(target=forever, args=[call], daemon=True).start()
         pool_of(kvferry.Agent(), 1)[0].offer(pages=[0], tokens=1)  # No handle is kept.
-        time.sleep(0.1)
+        running.wait()
+        pull()
         """,
     )
 

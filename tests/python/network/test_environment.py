@@ -12,7 +12,7 @@ from support.ranks import error_of
 
 
 def test_settings_come_from_a_file_variables_and_arguments(monkeypatch, tmp_path):
-    (tmp_path / "a.yaml").write_text("advertise: file.test\nhttp: 127.0.0.1:0\ngrace: 1\n")
+    (tmp_path / "a.yaml").write_text("advertise: file.test:1\nhttp: 127.0.0.1:0\ngrace: 1\n")
     monkeypatch.setenv("KVFERRY_CONFIG", str(tmp_path / "a.yaml"))
 
     def host(**overrides):
@@ -21,11 +21,16 @@ def test_settings_come_from_a_file_variables_and_arguments(monkeypatch, tmp_path
             return agent.address.partition(":")[0]
 
     assert host() == "file.test"
-    monkeypatch.setenv("KVFERRY_ADVERTISE", "variable.test")
+    monkeypatch.setenv("KVFERRY_ADVERTISE", "variable.test:1")
     assert host() == "variable.test"
-    assert host(advertise="argument.test") == "argument.test"
+    assert host(advertise="argument.test:1") == "argument.test"
     monkeypatch.setenv("KVFERRY_LIMITS_PEERS", "none")
     assert "KVFERRY_LIMITS_PEERS" in error_of(host).message
+
+
+def test_an_address_that_nothing_listens_on_is_not_advertised(monkeypatch):
+    monkeypatch.setenv("KVFERRY_ADVERTISE", "192.0.2.7")
+    assert "KVFERRY_LISTEN" in error_of(kvferry.Agent.from_environment).message
 
 
 def test_a_sidecar_is_used_where_one_is_named(cluster, monkeypatch):

@@ -195,21 +195,13 @@ def test_a_frozen_peer_stalls_nobody_else(cluster):
         destination.pull(rank.offer(seed=1))
 
 
-def processor_share(seconds):
-    start = time.process_time()
-    time.sleep(seconds)
-    return (time.process_time() - start) / seconds
-
-
-def share_while_threads_wait(destination, offers, seconds):
+def wait_in_threads(destination, offers):
     for offered in offers:
         transfer = destination.start(offered)
         threading.Thread(target=error_of, args=[transfer.wait], daemon=True).start()
-    time.sleep(0.2)
-    return processor_share(seconds)
 
 
-def test_waiting_costs_almost_nothing(cluster):
+def test_agents_that_wait_neither_spin_nor_poll(cluster):
     prefill, idle, waiting = cluster.worker(), cluster.shared_worker, cluster.worker()
     frozen = cluster.worker()
 
@@ -231,13 +223,16 @@ def test_waiting_costs_almost_nothing(cluster):
     offers = [source.offer() for source in stuck]
     frozen.freeze()
 
-    sidecars = [sidecar.pid for sidecar in idle.companions + waiting.companions]
-    before = [usage.processor_seconds(pid) for pid in sidecars]
-    idle.start(processor_share, 5)
-    waiting.start(share_while_threads_wait, stalled, offers, 5)
-    assert idle.result() < 0.01
-    assert waiting.result() < 0.01
-    for pid, seconds in zip(sidecars, before, strict=True):
-        assert usage.processor_seconds(pid) - seconds < 0.1
+    waiting.call(wait_in_threads, stalled, offers)
+
+    pids = [process.pid for process in (idle, waiting, *idle.companions, *waiting.companions)]
+    eventually(lambda: all(map(usage.asleep, pids)))
+    before = list(map(usage.wake_ups, pids))
+    start = time.monotonic()
+    time.sleep(2)
+    for pid, count in zip(pids, before, strict=True):
+        # A busy machine only lowers this. Each waiting thread looks for Ctrl-C now and then.
+        assert usage.wake_ups(pid) - count < 300 * (time.monotonic() - start)
+    eventually(lambda: all(map(usage.asleep, pids)))
     for source in sources:
         destination.pull(source.offer(seed=1))

@@ -67,7 +67,6 @@ def test_a_large_pull_needs_little_memory_beyond_the_pools(cluster):
 
 
 @pytest.mark.paths
-@pytest.mark.paths
 def test_peers_that_come_and_go_leave_no_memory_behind(cluster):
     prefill = cluster.worker()
     source = cluster.source(agent=cluster.agent(prefill))

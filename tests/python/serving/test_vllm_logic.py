@@ -5,13 +5,11 @@ import itertools
 import random
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 import kvferry
-from kvferry.vllm._handoff import Handoff, Layers, Source, parent_of, read_handoff
-from kvferry.vllm._identity import model_string, request_tag
+from kvferry.vllm._handoff import Handoff, Layers, Source, is_later_prompt, parent_of, read_handoff
 from kvferry.vllm._leases import LINGER, Leases
 from kvferry.vllm._options import read_options
 from kvferry.vllm._version import check_version
@@ -148,7 +146,8 @@ def test_options_read_as_people_type_them():
         ("kv_lease_duration", "nan"),
         ("model_id", " "),
         ("tls", {"cert": "c"}),
-        ("num_threads", 4),
+        ("transfer_mode", "push"),
+        ("losy", True),
     ],
 )
 def test_a_bad_option_is_named(name, value):
@@ -156,53 +155,45 @@ def test_a_bad_option_is_named(name, value):
         read_options({name: value})
 
 
-def model(name, revision=None, rope=None):
-    config = SimpleNamespace(rope_parameters=rope)
-    return model_string(
-        SimpleNamespace(
-            model=str(name),
-            model_weights="",
-            revision=revision,
-            hf_config=config,
-            hf_text_config=config,
-        )
-    )
+def test_nixls_settings_are_explained():
+    keys = "backends bidirectional_kv_xfer decoder_kv_blocks_ttl enforce_handshake_compat "
+    keys += "engine_ttl kv_recompute_threshold mamba_checkpoint_backoff num_threads "
+    keys += "push_registration_timeout ucx_backend_params"
+    options = read_options(dict.fromkeys(keys.split(), 1) | {"transfer_mode": "pull"})
+    assert options.agent == {}
+    assert [note.split()[3] for note in options.notes[:-1]] == [f"{k}:" for k in keys.split()]
 
 
-def test_a_hub_model_is_named_by_its_commit(tmp_path):
-    first, second = "a" * 40, "b" * 40
-    online = model("org/llama", SimpleNamespace(resolved=first))
-    assert online.startswith(f"org/llama@{first}")
-    assert online != model("org/llama", SimpleNamespace(resolved=second))
-    assert online != model("org/llama", SimpleNamespace(resolved=first), rope={"factor": 4})
-    offline = tmp_path / "models--org--llama" / "snapshots" / first
-    offline.mkdir(parents=True)
-    assert model(offline) == online
+@pytest.mark.parametrize(
+    ("host", "more", "listen"),
+    [
+        ("10.0.0.5", {}, "10.0.0.5:5600-5663"),
+        ("fd00::5", {"VLLM_NIXL_SIDE_CHANNEL_PORT": "6000"}, "[fd00::5]:6000-6063"),
+        ("localhost", {}, None),
+        ("10.0.0.5", {"KVFERRY_LISTEN": "127.0.0.1:7400"}, None),
+        ("10.0.0.5", {"KVFERRY_SIDECAR": "/run/kvferry/agent.sock"}, None),
+    ],
+)
+def test_prefill_listens_where_nixl_would_unless_told_otherwise(monkeypatch, host, more, listen):
+    for name, value in {"VLLM_NIXL_SIDE_CHANNEL_HOST": host, **more}.items():
+        monkeypatch.setenv(name, value)
+    assert read_options({}).agent.get("listen") == listen
+    assert read_options({}, prefills=False).agent == {}
 
 
-def test_a_local_model_is_named_by_its_weights(tmp_path):
-    weights = random.Random(1).randbytes(8 << 20)
-    tuned = weights[: 5 << 20] + bytes(1 << 15) + weights[(5 << 20) + (1 << 15) :]
-    names = []
-    for folder, content in (("a", weights), ("b", weights), ("c", tuned)):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "model.safetensors").write_bytes(content)
-        (tmp_path / folder / "training_args.bin").write_text(folder)
-        names.append(model(tmp_path / folder))
-    assert names[0] == names[1] != names[2]
+def test_an_advertised_host_needs_a_listener_beyond_loopback():
+    with pytest.raises(kvferry.Error, match="KVFERRY_LISTEN"):
+        kvferry.Agent(advertise="10.0.0.5")
+    with kvferry.Agent(advertise="10.0.0.5:15006") as behind_a_proxy:
+        assert behind_a_proxy.address == "10.0.0.5:15006"
 
 
-def test_weights_that_cannot_be_told_apart_get_a_warning(caplog):
-    assert model("s3://bucket/llama", "v1") != model("s3://bucket/llama", "v2")
-    assert "model_id" in caplog.text
+def test_only_a_completions_later_prompts_are_known_as_such():
+    first = ["cmpl-a-0-12345678", "cmpl-a-5-0", "2_cmpl-a-0-0abcdef1", "chatcmpl-a-3", "a-1"]
+    later = ["cmpl-a-1-12345678", "cmpl-a-0-12", "2_cmpl-a-b-10-0abcdef1"]
+    assert list(filter(is_later_prompt, first + later)) == later
 
 
-def test_the_tag_covers_prompt_embeddings():
-    torch = pytest.importorskip("torch")
-
-    def tag(value):
-        embeds = torch.full((3, 4), value, dtype=torch.bfloat16)
-        fields = {"lora_request": None, "cache_salt": None, "prompt_token_ids": None}
-        return request_tag(SimpleNamespace(num_prompt_tokens=3, prompt_embeds=embeds, **fields))
-
-    assert tag(1) == tag(1) != tag(2)
+def test_the_plugin_loads_nothing_native():
+    code = "import _kvferry_plugins.vllm, sys; assert 'kvferry' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -105,8 +105,7 @@ def test_only_renewal_moves_a_lease(cluster):
         destination.agent.renew([renewed.ticket])
         time.sleep(0.05)
     assert neglected.end() == "expired"
-    time.sleep(0.1)
-    destination.pull(renewed)
+    destination.pull(renewed)  # Its first lease ended before the other one.
     assert renewed.end() == "released"
 
 

@@ -88,8 +88,26 @@ def test_prefill_makes_one_token_and_decode_gets_its_parameters(
 
 
 @pytest.mark.parametrize(
+    ("path", "client", "for_prefill"),
+    [
+        ("/v1/responses", {"input": "a", "store": True}, {"max_output_tokens": 1, "store": False}),
+        ("/v1/messages", {"messages": [], "max_tokens": 9}, {"max_tokens": 1}),
+    ],
+)
+def test_responses_and_messages_have_a_hand_off_too(rig, path, client, for_prefill):
+    rig.decode.script = lambda call: call.reply({"response": {"kv_transfer_params": PARAMS}})
+    assert rig.ask(client, path) == (200, {"response": {}})
+    (first,), (second,) = rig.prefill.calls, rig.decode.calls
+    asked = {"stream": False, "kv_transfer_params": ASKS_FOR_PREFILL}
+    assert first.body == client | for_prefill | asked
+    assert second.body == client | {"kv_transfer_params": PARAMS}
+
+
+@pytest.mark.parametrize(
     "options",
     [
+        {"previous_response_id": "resp_1"},
+        {"background": True},
         {"prompt": ["a", "b"]},
         {"prompt": [[1], [2]]},
         {"prompt_embeds": "AAAA"},

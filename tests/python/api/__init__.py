@@ -1,0 +1,1 @@
+"""The Python API's arguments, handles and limits."""

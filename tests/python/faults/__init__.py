@@ -1,0 +1,1 @@
+"""Leases, and peers that die, freeze or stop."""

@@ -1,0 +1,1 @@
+"""Any pool to any pool: layouts, types and shards."""

@@ -1,0 +1,1 @@
+"""The proxy, Transformers, and the parts of the vLLM connector that need no vLLM."""

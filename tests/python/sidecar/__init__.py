@@ -1,0 +1,1 @@
+"""Engines attached to `kvferry serve`."""
