@@ -22,7 +22,8 @@ constexpr std::string_view kPrefix = "KVFERRY_";
 
 // Checks the value as an agent would, so that an error can say where it is.
 absl::Status Set(Config& config, const Setting& setting, const Values& values) {
-  Config alone{.agent = {.advertise = "localhost", .insecure = true}};
+  Config alone{
+      .agent = {.listen = "0.0.0.0:0", .advertise = "localhost", .insecure = true}};
   KVFERRY_RETURN_IF_ERROR(setting.set(alone, values));
   KVFERRY_RETURN_IF_ERROR(runtime::Settings::From(alone.agent).status());
   config.given[setting.key] = values;

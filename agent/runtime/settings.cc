@@ -49,6 +49,13 @@ absl::StatusOr<Address> Advertised(const AgentOptions& options,
       return Invalid("advertise is ", address->host,
                      ", which no peer can dial; name this host's own address");
     }
+    // With a port of its own, it may name a proxy that forwards to loopback.
+    if (address.ok() && address->port == 0 && !address->loopback() &&
+        listen.loopback()) {
+      return Invalid("advertise is ", address->host,
+                     ", but the agent listens only on ", listen.host,
+                     "; set listen or KVFERRY_LISTEN, as in 0.0.0.0:7400");
+    }
     return address.ok() ? address : Annotate("advertise", address.status());
   }
   if (!wildcard(listen)) return Address{listen.host};
