@@ -199,7 +199,7 @@ class _Proxy:
 
         # Or prefill would hold the pages, for nobody, to the end of their lease.
         await self._decode.require(self._session)
-        body = _messages.encode(_messages.for_prefill(request))
+        body = _messages.encode(_messages.for_prefill(exchange.request.path, request))
         async with self._prefill.send(
             self._session, exchange.request.path, exchange.headers, body, repeatable=True
         ) as upstream:
@@ -242,7 +242,7 @@ async def _json_errors(
     except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
         failure = Failure(
             error.status,
-            "the proxy serves POST /v1/completions, POST /v1/chat/completions, "
+            f"the proxy serves POST {', POST '.join(_messages.ONE_TOKEN)}, "
             "GET /v1/models and GET /health",
         )
         allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
@@ -278,8 +278,8 @@ def create_app(
     proxy = _Proxy(Side("prefill", prefill), Side("decode", decode), timeout, health_interval)
     app = web.Application(client_max_size=max_body_bytes, middlewares=[_json_errors])
     app.cleanup_ctx.append(proxy.run)
-    app.router.add_post("/v1/completions", _route(proxy.complete))
-    app.router.add_post("/v1/chat/completions", _route(proxy.complete))
+    for path in _messages.ONE_TOKEN:
+        app.router.add_post(path, _route(proxy.complete))
     app.router.add_get("/v1/models", _route(proxy.models))
     app.router.add_get("/health", proxy.health)
     return app

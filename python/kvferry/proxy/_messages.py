@@ -17,6 +17,14 @@ _WORD = re.compile(r"""[^\s"'\\]+""")
 _PIECE = 12  # A word that shares this many characters in a row with a parameter is hidden.
 _MAX_QUOTED = 2000  # Bytes of an error that is not JSON.
 
+# The routes that have a hand-off, and how each asks for one token.
+ONE_TOKEN: dict[str, Json] = {
+    "/v1/completions": {"max_tokens": 1},
+    "/v1/chat/completions": {"max_tokens": 1},
+    "/v1/responses": {"max_output_tokens": 1, "store": False},
+    "/v1/messages": {"max_tokens": 1},
+}
+
 
 class Failure(Exception):
     """Ends a request with this status, and a message that its client may see."""
@@ -76,6 +84,8 @@ def why_not_split(request: Json) -> str | None:
         return "it has several prompts"
     if request.get("use_beam_search"):
         return "it uses beam search"
+    if request.get("previous_response_id") or request.get("background"):
+        return "it needs a response that one server stores"
     logprobs = request.get("logprobs")
     echoed = request.get("echo") and logprobs is not None and logprobs is not False
     if echoed or request.get("prompt_logprobs") is not None:
@@ -83,10 +93,10 @@ def why_not_split(request: Json) -> str | None:
     return None
 
 
-def for_prefill(request: Json) -> Json:
+def for_prefill(path: str, request: Json) -> Json:
     # With n, each sample would hold pages, and the answer name only those of one.
     result = _without(request, ("stream_options", "min_tokens", "n"))
-    result.update(stream=False, max_tokens=1)
+    result.update(ONE_TOKEN[path], stream=False)
     if "max_completion_tokens" in result:
         result["max_completion_tokens"] = 1
     result[PARAMS] = {
@@ -142,6 +152,11 @@ class Censor:
             answer = _without(decode(body), _ROUTERS_OWN)
         except ValueError:
             raise Failure(502, "a server's answer is not a JSON object") from None
+        for key in ("response", "message"):  # Where the events of two APIs hold a whole answer.
+            if isinstance(answer.get(key), dict):
+                answer[key] = _without(answer[key], _ROUTERS_OWN)
+                if answer[key].get("error"):
+                    answer[key]["error"] = self._value(answer[key]["error"])
         failed = answer.get("error") or answer.get("object") == "error"
         return encode(self._value(answer) if failed else answer)
 
