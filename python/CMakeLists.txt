@@ -28,8 +28,9 @@ list(REMOVE_ITEM entries __pycache__)
 foreach(entry IN LISTS entries)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/kvferry/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
-file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/_kvferry_native
-                 ${CMAKE_CURRENT_BINARY_DIR}/_kvferry_native SYMBOLIC)
+foreach(entry _kvferry_native _kvferry_plugins)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${entry} ${CMAKE_CURRENT_BINARY_DIR}/${entry} SYMBOLIC)
+endforeach()
 
 install(TARGETS kvferry_python LIBRARY DESTINATION kvferry COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS kvferry_cli RUNTIME DESTINATION _kvferry_native/bin

@@ -56,7 +56,7 @@ def test_it_works_beside_torch_and_grpcio(tmp_path, wheel):
     environment.install(wheel)
     environment.borrow_packages()
     assert str(environment.site) in environment.python("-c", "import kvferry as k; print(k)").stdout
-    test = f"{ROOT}/tests/python/test_package.py::test_it_works_beside_torch_and_grpcio"
+    test = f"{ROOT}/tests/python/project/test_package.py::test_it_works_beside_torch_and_grpcio"
     environment.python("-m", "pytest", test, KVFERRY_UCX="bundled")
 
 

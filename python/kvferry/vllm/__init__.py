@@ -1,11 +1,11 @@
 """A KV connector for vLLM, which takes the place of NixlConnector. See docs/vllm.md.
 
-vllm serve MODEL --kv-transfer-config '{"kv_connector": "KvferryConnector",
-    "kv_connector_module_path": "kvferry.vllm", "kv_role": "kv_both"}'
+vllm serve MODEL --kv-transfer-config '{"kv_connector":"KvferryConnector","kv_role":"kv_producer"}'
 """
 
 from typing import TYPE_CHECKING, Any
 
+from _kvferry_plugins.vllm import register
 from kvferry.vllm._version import require_vllm
 
 if TYPE_CHECKING:
@@ -21,5 +21,6 @@ def __getattr__(name: str) -> Any:
     require_vllm()
     from kvferry.vllm._connector import KvferryConnector
 
+    register()  # MultiConnector looks the name up, and a build tree has no entry point.
     globals()[name] = KvferryConnector
     return KvferryConnector

@@ -13,11 +13,17 @@ from vllm.v1.metrics.cache_hit_source import CacheHitSource
 
 from kvferry.vllm._decode import Decode
 from kvferry.vllm._groups import Groups, check_engine
+from kvferry.vllm._handoff import is_later_prompt
 from kvferry.vllm._messages import Roster, Step
-from kvferry.vllm._options import read_options
+from kvferry.vllm._options import Options, read_options
 from kvferry.vllm._prefill import Prefill
 from kvferry.vllm._stats import Metrics, Stats
+from kvferry.vllm._version import logger
 from kvferry.vllm._worker import Worker
+
+
+def _options_of(transfer: Any) -> Options:
+    return read_options(transfer.kv_connector_extra_config, prefills=transfer.is_kv_producer)
 
 
 class KvferryConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
@@ -27,15 +33,30 @@ class KvferryConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
 
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
-        self._options = read_options(self._kv_transfer_config.kv_connector_extra_config)
+        self._options = _options_of(self._kv_transfer_config)
         check_engine(vllm_config, kv_cache_config)
         if role == KVConnectorRole.WORKER:
             self._worker = Worker(vllm_config, kv_cache_config, self._options)
+        else:
+            for note in self._options.notes:
+                logger.warning("%s", note)
 
     @classmethod
     def kv_cache_access(cls, kv_transfer_config: Any) -> Any:
-        # The cuda-ipc transport and the sidecar both map the cache by CUDA IPC handles.
-        return KVCacheAccess.REGISTERS | KVCacheAccess.LEGACY_IPC
+        if _options_of(kv_transfer_config).uses_cuda_ipc:
+            return KVCacheAccess.REGISTERS | KVCacheAccess.LEGACY_IPC
+        return KVCacheAccess.REGISTERS
+
+    @classmethod
+    def supports_sleep_mode(cls, kv_transfer_config: Any) -> bool:
+        # A sidecar maps the cache by CUDA IPC, which cannot share the memory of sleep mode.
+        return not _options_of(kv_transfer_config).has_sidecar
+
+    @classmethod
+    def get_required_kvcache_layout(cls, vllm_config: Any) -> str | None:
+        # Only a preference. A head's slots are then one piece, however the ranks split the heads.
+        model = vllm_config.model_config
+        return None if model is None or model.use_mla else "LBHNC"
 
     @classmethod
     def build_kv_connector_stats(cls, data: dict[str, Any] | None = None) -> Stats:
@@ -59,9 +80,13 @@ class KvferryConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def bind_kv_cache_manager(self, kv_cache_manager: Any) -> None:
         super().bind_kv_cache_manager(kv_cache_manager)
         config, lease = self._vllm_config, self._options.kv_lease_duration
-        groups = Groups(config, kv_cache_manager)
+        self._groups = groups = Groups(config, kv_cache_manager)
         self._prefill = Prefill(config, self._kv_cache_config, groups, lease)
         self._decode = Decode(config, groups)
+
+    @property
+    def supports_divergent_local_hybrid_hits(self) -> bool:
+        return self._groups.loads_all_but_attention
 
     def set_xfer_handshake_metadata(self, metadata: Mapping[Any, Any]) -> None:
         for roster in metadata.values():
@@ -78,6 +103,8 @@ class KvferryConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         if not isinstance(params, Mapping):
             request.kv_transfer_params = None  # The scheduler itself would crash on it.
             self._decode.add(request, {})
+        elif is_later_prompt(request.request_id):
+            return  # The one hand-off is the first prompt's, so decode computes this one.
         elif params.get("do_remote_prefill"):
             self._decode.add(request, params)
         elif params.get("do_remote_decode"):

@@ -7,16 +7,16 @@ from typing import Any
 
 from kvferry.vllm._groups import Groups
 from kvferry.vllm._handoff import Handoff, Layers, parent_of, read_handoff
-from kvferry.vllm._identity import request_tag
 from kvferry.vllm._leases import Leases
 from kvferry.vllm._messages import Load, Roster, Step
+from kvferry.vllm._tags import Tag, tag_of, with_media_of_prefill
 
 
 @dataclass(slots=True)
 class _Wait:
     """A request from its arrival until it has loaded, or no longer will."""
 
-    tag: str
+    tag: Tag
     tokens: int  # Where the load ends.
     handoff: Handoff | None
     error: str = ""  # Why the load must fail.
@@ -26,6 +26,7 @@ class _Wait:
 
 class Decode:
     def __init__(self, config: Any, groups: Groups) -> None:
+        self._config = config
         self._consumer: bool = config.kv_transfer_config.is_kv_consumer
         self._groups = groups
         self._layers: set[tuple[int, Layers]] = set()  # Each pool's, with its cache group.
@@ -43,7 +44,8 @@ class Decode:
         self._layers |= {(p.group, p.layers) for pools in roster.pools.values() for p in pools}
 
     def add(self, request: Any, params: Mapping[str, Any]) -> None:
-        wait = _Wait(request_tag(request), request.num_prompt_tokens - self._groups.tail, None)
+        tag = tag_of(self._config, request)
+        wait = _Wait(tag, request.num_prompt_tokens - self._groups.tail, None)
         self._waits[request.request_id] = wait
         # vLLM lets a connector fail a request only by failing its load, so that is what bad
         # parameters get.
@@ -52,6 +54,8 @@ class Decode:
         except ValueError as error:
             wait.error = str(error)
             return
+        if handoff.media and not tag.media:
+            wait.tag = with_media_of_prefill(tag, request, handoff.media)
         if handoff.sources:
             wait.handoff = handoff
             self._leases.hold(handoff, time.monotonic())
@@ -91,7 +95,8 @@ class Decode:
         if self._groups.recurrent and tokens != handoff.tokens and not wait.error:
             wait.error = (
                 f"prefill's recurrent state is that of {handoff.tokens} tokens, and decode needs "
-                f"that of {tokens}; send both the same prompt, and give both the same drafter"
+                f"that of {tokens}; send both the same prompt, and give both the same "
+                "--speculative-config"
             )
         spans = self._groups.to_load(request_id, tables, wait.local, tokens, offered)
         invalid = self._groups.invalid_blocks(spans)

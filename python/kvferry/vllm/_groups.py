@@ -43,6 +43,9 @@ class Groups:
         kinds = {type(manager) for manager in self._managers}
         self.recurrent = MambaManager in kinds
         self.plain = len(self._managers) == 1 and kinds == {FullAttentionManager}
+        # A load brings a recurrent state whole, so only attention needs a local prefix hit.
+        others = [type(each) for each in self._managers if type(each) is not MambaManager]
+        self.loads_all_but_attention = self.recurrent and others == [FullAttentionManager]
         # Decode computes the end of the prompt itself, to get logits.
         self.tail: int = max(1, config.num_reprefillable_tokens)
         # Prefill must then stop short of that end: a state cannot be rewound, a window has

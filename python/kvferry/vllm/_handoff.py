@@ -6,13 +6,16 @@ NixlConnector forwards that key, and a string survives one that turns numbers in
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_PREFIX = "kvferry1:"
+_PREFIX = "kvferry2:"
 _MAX_LENGTH = 1 << 20
 _MAX_TICKETS = 4096
+# vLLM names a completion's prompts cmpl-ID-INDEX, and as a rule adds 8 random digits.
+_PROMPT = re.compile(r"(?:\d+_)?cmpl-.*?-(\d{1,7})(?:-[0-9a-f]{8})?")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Handoff:
     tokens: int
     lease: float
     sources: tuple[Source, ...] = ()
+    media: str = ""  # That part of the tag, for a decode that gets only placeholder tokens.
 
     @property
     def tickets(self) -> list[str]:
@@ -55,7 +59,8 @@ class Handoff:
             [source.layers.family, f"{source.layers.mask:x}", source.first_token, source.tickets]
             for source in self.sources
         ]
-        return _PREFIX + json.dumps([self.tokens, self.lease, sources], separators=(",", ":"))
+        fields = [self.tokens, self.lease, sources, self.media]
+        return _PREFIX + json.dumps(fields, separators=(",", ":"))
 
 
 def _is_count(value: object) -> bool:
@@ -81,14 +86,16 @@ def read_handoff(params: Mapping[str, Any]) -> Handoff:
     if not isinstance(text, str) or not text.startswith(_PREFIX):
         raise ValueError(
             "kv_transfer_params has no remote_request_id from KvferryConnector; run the same "
-            "connector on prefill, and pass on the kv_transfer_params of its response"
+            "connector and version of kvferry on prefill, and pass on the kv_transfer_params of "
+            "its response"
         )
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"remote_request_id is longer than the limit of {_MAX_LENGTH} characters")
     try:
-        tokens, lease, sources = json.loads(text[len(_PREFIX) :])
-        handoff = Handoff(tokens, float(lease), tuple(map(_source, sources)))
-        if not _is_count(tokens) or not 0 < handoff.lease < math.inf:
+        tokens, lease, sources, media = json.loads(text[len(_PREFIX) :])
+        handoff = Handoff(tokens, float(lease), tuple(map(_source, sources)), media)
+        well_formed = _is_count(tokens) and re.fullmatch("([0-9a-f]{32})?", media)
+        if not well_formed or not 0 < handoff.lease < math.inf:
             raise ValueError
     except (ValueError, TypeError, OverflowError, RecursionError):
         raise ValueError(
@@ -103,3 +110,9 @@ def parent_of(request_id: str) -> str | None:
     """For one of the `n` samples of a request, which vLLM names "INDEX_PARENT", that parent."""
     index, _, parent = request_id.partition("_")
     return parent if index.isdecimal() and parent else None
+
+
+def is_later_prompt(request_id: str) -> bool:
+    """Whether this is one of a completion's several prompts, and not the first."""
+    match = _PROMPT.fullmatch(request_id)
+    return match is not None and int(match[1]) > 0

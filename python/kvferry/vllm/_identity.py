@@ -1,79 +1,114 @@
-"""What both sides must agree on: the model string of a pool, and the tag of a request."""
+"""The model string of a pool: the weights, and each setting that changes what they cache."""
 
-import array
 import hashlib
 import json
 import re
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from kvferry.vllm._version import logger
+from kvferry.vllm._weights import Unidentified, name_of
 
-_SNAPSHOT = re.compile(r"/models--([^/]+)/snapshots/([0-9a-f]{40})$")
-_WEIGHT_SUFFIXES = ((".safetensors",), (".gguf",), (".bin", ".pt", ".pth"))  # By preference.
-_SAMPLES = 1024  # Over all files, since each may be a seek on a network volume.
-_SAMPLE_BYTES = 4096
+# What an operator sets to change each field of a model string. The weights come first, unnamed.
+FLAGS = {
+    "weights": "the model and --revision, or model_id",
+    "quantization": "--quantization",
+    "config": "config.json, --hf-overrides or --disable-sliding-window",
+    "long_rope": "--max-model-len, which picks this model's rotary factors",
+    "impl": "--model-impl",
+    "code": "--code-revision or --model-class-overrides",
+    "non_causal": "use_non_causal in --attention-config",
+    "drafter": "the model in --speculative-config",
+}
 
-
-def _weight_files(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    files = sorted(path.iterdir())
-    for suffixes in _WEIGHT_SUFFIXES:
-        if found := [file for file in files if file.suffix in suffixes]:
-            return found
-    return []
-
-
-def _fingerprint(files: list[Path]) -> str:
-    """A digest of the files' sizes and of evenly spread samples of their bytes."""
-    digest = hashlib.sha256()
-    samples = max(4, _SAMPLES // len(files))
-    for path in files:
-        size = path.stat().st_size
-        digest.update(size.to_bytes(8, "little"))
-        with path.open("rb", buffering=0) as file:
-            for offset in range(0, size, max(_SAMPLE_BYTES, size // samples)):
-                file.seek(offset)
-                digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()[:32]
+# Any other key of a model's configuration counts, so that an unknown one cannot be overlooked.
+# The types are the pools' own business, and the quantization belongs to the weights.
+_CHANGES_NO_VALUE = re.compile(
+    r"_.*|(.*_)?dtype|(quantization|compression)_config|transformers_version|name_or_path"
+    r"|max_model_len|use_cache|return_dict|output_.*s|(bos|eos|pad|sep)_token_id|id2label|label2id"
+    r"|initializer_range|.*(dropout|pdrop)|pretraining_tp|transformers\.js_config|unsloth_.*"
+)
 
 
-def _weights(config: Any) -> str:
-    name = config.model_weights or config.model
-    path = Path(name)
-    if not path.exists():
-        commit = getattr(config.revision, "resolved", None)
-        if commit := commit or getattr(config.hf_config, "_commit_hash", None):
-            return f"{name}@{commit}"
-    elif snapshot := _SNAPSHOT.search(str(path.resolve())):
-        # Offline, vLLM puts the cache's folder in place of the name.
-        return f"{snapshot[1].replace('--', '/')}@{snapshot[2]}"
-    elif files := _weight_files(path):
-        return f"local@{_fingerprint(files)}"
-    logger.warning(
-        "kvferry cannot tell which weights %r holds, so it trusts the name; to keep versions "
-        "apart, set model_id in kv_connector_extra_config",
-        name,
-    )
-    return f"{name}@{config.revision or 'unknown'}"
+def digest(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, default=lambda v: sorted(v) if type(v) is set else "")
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def model_string(config: Any) -> str:
-    """Names the weights of a vLLM ModelConfig, and the rotary settings that shape its keys."""
-    rope = getattr(config.hf_text_config, "rope_parameters", None)
-    digest = hashlib.sha256(json.dumps(rope, sort_keys=True, default=str).encode())
-    return f"{_weights(config)} rope={digest.hexdigest()[:8]}"
+def _relevant(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+    return {
+        str(key): _relevant(item)
+        for key, item in value.items()
+        if item is not None and not _CHANGES_NO_VALUE.fullmatch(str(key))
+    }
 
 
-def request_tag(request: Any) -> str:
-    """A digest of what a vLLM Request's cache depends on, besides the model."""
-    lora = request.lora_request
-    adapter = [lora.lora_name, lora.lora_path] if lora else None
-    header = [request.num_prompt_tokens, adapter, request.cache_salt or None]
-    digest = hashlib.sha256(json.dumps(header).encode())
-    if request.prompt_token_ids is not None:
-        digest.update(array.array("i", request.prompt_token_ids))
-    if request.prompt_embeds is not None:
-        digest.update(request.prompt_embeds.detach().cpu().float().contiguous().numpy())
-    return digest.hexdigest()[:32]
+def _uses_long_rope(settings: Any, max_model_len: int) -> bool:
+    """vLLM takes LongRoPE's long factors for every request once the server may get a long one."""
+    if not isinstance(settings, Mapping):
+        return False
+    if settings.get("rope_type") == "longrope":
+        return bool(max_model_len > settings.get("original_max_position_embeddings", 0))
+    return any(_uses_long_rope(item, max_model_len) for item in settings.values())
+
+
+def _weights(config: Any, load_format: str) -> str:
+    if load_format == "dummy":
+        return "dummy"
+    try:
+        return name_of(config)
+    except Unidentified as error:
+        raise ValueError(
+            f"{error}; give prefill and decode the same model_id in kv_connector_extra_config, "
+            "and change it whenever the weights change"
+        ) from None
+
+
+def _string(weights: str, fields: Mapping[str, object]) -> str:
+    return " ".join([weights, *(f"{name}={value}" for name, value in fields.items() if value)])
+
+
+def model_strings(config: Any, model_id: str | None) -> tuple[str, str]:
+    """For the layers of a VllmConfig's model, and for those of its drafter.
+
+    Call it once the model is built, since some models settle their configuration then.
+    """
+    model, load_format = config.model_config, config.load_config.load_format
+    settings = _relevant(model.hf_config.to_dict())
+    logger.info("kvferry's config= stands for %s", json.dumps(settings, default=str))
+    code = [model.code_revision, model.model_class_overrides]
+    fields = {
+        "quantization": not model_id and _quantization(model),
+        "config": digest(settings),
+        "long_rope": _uses_long_rope(settings, model.max_model_len),
+        "impl": model.using_transformers_backend() and "transformers",
+        "code": any(code) and digest(code),
+        "non_causal": config.attention_config.use_non_causal,
+    }
+    weights = model_id or _weights(model, load_format)
+    drafter = getattr(config.speculative_config, "draft_model_config", None)
+    if drafter is None or drafter is model:
+        return _string(weights, fields), _string(weights, fields)
+    its_weights = model_id or drafter.model == model.model or _weights(drafter, load_format)
+    own = digest([its_weights, _relevant(drafter.hf_config.to_dict())])
+    return _string(weights, fields), _string(weights, fields | {"drafter": own})
+
+
+def _quantization(model: Any) -> str | None:
+    """What vLLM applies as it loads. For a quantized checkpoint it only names the GPU's kernels."""
+    if not model.quantization or getattr(model.hf_config, "quantization_config", None):
+        return None
+    return f"{model.quantization}:{digest(repr(model.quantization_config))[:4]}"
+
+
+def differences(first: str, second: str) -> list[str]:
+    """What an operator would change to make two model strings agree."""
+
+    def fields(text: str) -> dict[str, str]:
+        weights, *rest = re.split(rf" ({'|'.join(FLAGS)})=", text)
+        return {"weights": weights, **dict(zip(rest[::2], rest[1::2], strict=True))}
+
+    one, other = fields(first), fields(second)
+    return [flags for name, flags in FLAGS.items() if one.get(name) != other.get(name)]

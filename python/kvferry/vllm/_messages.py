@@ -10,6 +10,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
 )
 
 from kvferry.vllm._handoff import Handoff, Layers
+from kvferry.vllm._tags import Tag
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Span:
 class Send:
     request_id: str
     name: str
-    tag: str
+    tag: Tag = field(repr=False)
     spans: list[Span]  # By cache group.
     tickets: list[str] = field(repr=False)  # What decode was told.
 
@@ -34,7 +35,7 @@ class Send:
 @dataclass(frozen=True)
 class Load:
     request_id: str
-    tag: str
+    tag: Tag = field(repr=False)
     spans: list[Span]
     handoff: Handoff | str = field(repr=False)  # Or why the load must fail.
     invalid_blocks: list[int]  # To report if it fails.

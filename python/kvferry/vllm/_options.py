@@ -2,11 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import kvferry
+from kvferry import _core
+from kvferry.vllm import _nixl
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +20,18 @@ class Options:
     pull_timeout: float = 30.0
     model_id: str | None = None
     agent: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()  # For the log, at start-up.
+
+    @property
+    def has_sidecar(self) -> bool:
+        return bool(self.agent.get("sidecar", os.environ.get("KVFERRY_SIDECAR")))
+
+    @property
+    def uses_cuda_ipc(self) -> bool:
+        if self.has_sidecar:
+            return True
+        names = self.agent.get("transports") or _core.options_from_environment().transports
+        return names is None or any("ipc" in name.lower() for name in names)
 
 
 def _wrong(name: str, wanted: str, value: object) -> ValueError:
@@ -68,14 +83,21 @@ def _agent_option(name: str, value: Any) -> Any:
     return _flag(name, value) if name == "insecure" else value
 
 
-def read_options(extra: Mapping[str, Any]) -> Options:
+def read_options(extra: Mapping[str, Any], *, prefills: bool = True) -> Options:
     """Raises ValueError, naming the key. A null stands for the default."""
     known = [*_OWN, *inspect.signature(kvferry.Agent).parameters]
-    if unknown := [name for name in extra if name not in known]:
+    if unknown := [name for name in extra if name not in (*known, *_nixl.IGNORED)]:
         raise ValueError(
             f"KvferryConnector has no setting {unknown[0]!r}; remove it from "
             f"kv_connector_extra_config, which takes {', '.join(known)}"
         )
-    given = {name: value for name, value in extra.items() if value is not None}
+    given = {name: value for name, value in extra.items() if name in known and value is not None}
     own: dict[str, Any] = {k: _OWN[k](k, v) for k, v in given.items() if k in _OWN}
-    return Options(**own, agent={k: _agent_option(k, v) for k, v in given.items() if k not in _OWN})
+    agent = {k: _agent_option(k, v) for k, v in given.items() if k not in _OWN}
+    options = Options(**own, agent=agent, notes=_nixl.notes_on(extra))
+    if prefills and not options.has_sidecar and (listen := _nixl.side_channel()):
+        settled = agent.get("listen", _core.options_from_environment().listen)
+        if settled == _core.AgentOptions().listen:
+            note = f"kvferry listens on {listen}, as NIXL would; KVFERRY_LISTEN overrides that"
+            return replace(options, agent=agent | {"listen": listen}, notes=[*options.notes, note])
+    return options

@@ -26,6 +26,7 @@ class Layout:
     family: str
     split: int  # How many pages one of the scheduler's blocks is: the kernels may want smaller.
     page_size: int
+    drafts: bool  # Whether they are the drafter's.
     views: dict[int, dict[str, View]] = field(default_factory=dict)  # By layer, then by part.
     caches: list[Any] = field(default_factory=list)  # vLLM's own tensors.
 
@@ -117,9 +118,8 @@ def describe(config: Any, cache: Any, tensors: Mapping[str, Any], rank: Rank) ->
                 )
             family, number = _family_and_number(name)
             form = tuple((p, v.first_head, v.total_heads, v.dtype) for p, v in views.items())
-            layout = layouts.setdefault(
-                (index, family, page_size, form), Layout(index, family, split, page_size)
-            )
+            key = index, family, split, page_size, getattr(layer, "is_draft_layer", False)
+            layout = layouts.setdefault((key, form), Layout(*key))
             layout.views[number] = views
             layout.caches.append(tensor)
     return list(layouts.values())

@@ -4,18 +4,19 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
+from vllm.distributed.kv_transfer.kv_connector.utils import MROPE_POSITION_DELTA_KEY
 from vllm.v1.request import RequestStatus
 
 import kvferry
 from kvferry.vllm._groups import Groups
 from kvferry.vllm._handoff import Handoff, Layers, Source, parent_of
-from kvferry.vllm._identity import request_tag
 from kvferry.vllm._messages import Roster, Send, Span, Step
+from kvferry.vllm._tags import Tag, tag_of
 from kvferry.vllm._version import logger
 
 _COMPLETE = (RequestStatus.FINISHED_LENGTH_CAPPED, RequestStatus.FINISHED_STOPPED)
 
-Family = tuple[str, str]  # The parent of a request's samples, and their tag.
+Family = tuple[str, Tag]  # The parent of a request's samples, and their tag.
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Prefill:
         self._lease = lease
         self._roster = Roster()
         self._names = itertools.count()  # Request ids can come twice, and names must not.
-        self._running: dict[str, tuple[str, int]] = {}  # The tag, and the tokens to offer.
+        self._running: dict[str, tuple[Tag, int]] = {}  # The tag, and the tokens to offer.
         self._holds: dict[Family, _Hold] = {}
         self._families: dict[str, Family] = {}  # By the request whose blocks are held.
         self._sends: list[tuple[Send, dict[str, Any]]] = []  # With the parameters given out.
@@ -40,7 +41,7 @@ class Prefill:
         self._renew: list[list[str]] = []
 
     def add(self, request: Any) -> None:
-        tag = request_tag(request)
+        tag = tag_of(self._config, request)
         tokens = request.num_prompt_tokens
         if not self._config.kv_transfer_config.is_kv_producer:
             logger.warning("a request has do_remote_decode, but this server is a kv_consumer")
@@ -96,24 +97,28 @@ class Prefill:
                     "again; send prefill max_tokens=1 and no min_tokens",
                     request.request_id,
                 )
-            return False, self._params(Handoff(0, self._lease))
+            return False, self._params(Handoff(0, self._lease, media=tag.media))
         name = str(next(self._names))
-        handoff = self._handoff(name, tokens, spans)
+        handoff = self._handoff(name, tokens, spans, tag)
         if family is not None:
             self._holds[family] = _Hold(request.request_id, handoff)
             self._families[request.request_id] = family
         params = self._params(handoff)
+        if request.mrope_position_delta is not None:
+            # vLLM would add this to a copy, which `meet` could not correct.
+            params[MROPE_POSITION_DELTA_KEY] = request.mrope_position_delta
+            request.mrope_position_delta = None
         self._sends.append((Send(request.request_id, name, tag, spans, handoff.tickets), params))
         return True, params
 
-    def _handoff(self, name: str, tokens: int, spans: list[Span]) -> Handoff:
+    def _handoff(self, name: str, tokens: int, spans: list[Span], tag: Tag) -> Handoff:
         tickets: dict[tuple[Layers, int], list[str]] = {}
         for _, pools in sorted(self._roster.pools.items()):
             for pool in pools:
                 key = pool.layers, spans[pool.group].first_token
                 tickets.setdefault(key, []).append(kvferry.ticket(pool.issuer, name))
         sources = tuple(Source(*key, tuple(values)) for key, values in tickets.items())
-        return Handoff(tokens, self._lease, sources)
+        return Handoff(tokens, self._lease, sources, tag.media)
 
     def _params(self, handoff: Handoff) -> dict[str, Any]:
         host, _, port = self._roster.addresses[0].rpartition(":")
@@ -123,7 +128,8 @@ class Prefill:
             "remote_request_id": handoff.encode(),
             # Decode needs none of the rest, but routers look for it.
             "remote_engine_id": self._config.kv_transfer_config.engine_id,
-            "remote_block_ids": [],
+            # A NixlConnector that gets these fails its load. Without a block, its engine dies.
+            "remote_block_ids": [[0] for _ in self._cache.kv_cache_groups],
             "remote_host": host.strip("[]"),
             "remote_port": int(port),
             "remote_num_tokens": handoff.tokens,
@@ -137,7 +143,7 @@ class Prefill:
         # vLLM finishes a step's requests before it shows us that step's news, but has not sent
         # their responses yet. So their tickets can still be put right.
         for index, (send, params) in enumerate(self._sends):
-            handoff = self._handoff(send.name, params["remote_num_tokens"], send.spans)
+            handoff = self._handoff(send.name, params["remote_num_tokens"], send.spans, send.tag)
             params.update(self._params(handoff))
             self._sends[index] = replace(send, tickets=handoff.tickets), params
             if (family := self._families.get(send.request_id)) is not None:

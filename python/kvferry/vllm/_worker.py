@@ -9,8 +9,10 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorTransfe
 from vllm.distributed.parallel_state import get_pp_group, get_tp_group
 
 import kvferry
+from kvferry.vllm._adapters import Adapters
+from kvferry.vllm._advice import explain
 from kvferry.vllm._handoff import Layers
-from kvferry.vllm._identity import model_string
+from kvferry.vllm._identity import model_strings
 from kvferry.vllm._messages import Load, PoolInfo, Roster, Send, Step
 from kvferry.vllm._options import Options
 from kvferry.vllm._pools import Layout, describe
@@ -42,8 +44,9 @@ class _Pulls:
             for transfer in self.open:
                 transfer.cancel()
 
-    def fail(self, why: object) -> None:
+    def fail(self, error: kvferry.Error) -> None:
         if self.outcome == "succeeded":
+            why = explain(error)
             logger.warning("kvferry could not load request %r: %s", self.load.request_id, why)
         self.stop("failed")
 
@@ -59,8 +62,12 @@ class Worker:
         self._tp = Rank(tp.rank_in_group, tp.world_size)
         self._rank: int = pp.rank_in_group * tp.world_size + tp.rank_in_group
         self._ranks: int = pp.world_size * tp.world_size
-        self._model = options.model_id or model_string(config.model_config)
-        self._agent = kvferry.Agent.from_environment(**options.agent)
+        self._model, self._drafter = model_strings(config, options.model_id)
+        self._adapters = Adapters(config.lora_config)
+        try:
+            self._agent = kvferry.Agent.from_environment(**options.agent)
+        except kvferry.Error as error:
+            raise ValueError(f"kvferry cannot start: {explain(error)}") from None
         self._layouts: list[Layout] = []
         self._pools: list[tuple[Layout, Layers, kvferry.Pool]] = []
         self._issuers: list[str] = []  # As the scheduler knows them.
@@ -88,17 +95,17 @@ class Worker:
             len(self._pools),
             self._agent.address,
         )
+        if self._config.kv_transfer_config.is_kv_consumer and any(e.drafts for e in self._layouts):
+            logger.warning(
+                "kvferry loads the drafter's cache too, so every load fails unless prefill has "
+                "the same --speculative-config"
+            )
 
     def register(self) -> None:
-        if not self._pools:
-            self._pools = [
-                (
-                    each,
-                    each.layers,
-                    each.register(self._agent, self._model, self._rank, self._ranks),
-                )
-                for each in self._layouts
-            ]
+        for each in () if self._pools else self._layouts:
+            model = self._drafter if each.drafts else self._model
+            pool = each.register(self._agent, model, self._rank, self._ranks)
+            self._pools.append((each, each.layers, pool))
 
     def unregister(self) -> None:
         for _, _, pool in self._pools:
@@ -154,6 +161,7 @@ class Worker:
     def _offer(self, send: Send) -> None:
         self._offers[send.request_id] = offers = _Offers(send.request_id)
         try:
+            tag = self._adapters.offered(send.tag)
             for layout, _, pool in self._pools:
                 span = send.spans[layout.group]
                 offer = pool.offer(
@@ -161,7 +169,7 @@ class Worker:
                     span.tokens,
                     first_token=span.first_token,
                     lease=self._options.kv_lease_duration,
-                    tag=send.tag,
+                    tag=tag,
                     name=send.name,
                     stream=self._stream,
                 )
@@ -191,13 +199,14 @@ class Worker:
             raise kvferry.Error("INVALID_ARGUMENT", load.handoff)
         if self._layouts and not self._pools:
             raise kvferry.Error("UNAVAILABLE", "the cache is asleep")
+        tag = self._adapters.wanted(load.tag)
         for layout, layers, pool in self._pools:
             tickets = [t for source in load.handoff.sources_of(layers) for t in source.tickets]
             if not tickets:
                 raise kvferry.Error(
                     "FAILED_PRECONDITION",
                     f"prefill offers no layer {min(layout.views)} of {layers.family}; give both "
-                    "sides the same model and drafter",
+                    "servers the same model and --speculative-config",
                 )
             span = load.spans[layout.group]
             transfer = pool.pull(
@@ -207,7 +216,7 @@ class Worker:
                 first_token=span.first_token,
                 skip_tokens=span.skip_tokens,
                 timeout=self._options.pull_timeout,
-                tag=load.tag,
+                tag=tag,
                 lossy=self._options.lossy,
                 verify=self._options.verify,
                 keep=True,  # Only the scheduler knows when no sample needs them any more.
