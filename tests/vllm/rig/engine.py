@@ -94,7 +94,6 @@ class Engine:
                 attention_backend=backend or ("TRITON_MLA" if model == "mla" else "FLASH_ATTN"),
                 kv_transfer_config=KVTransferConfig(
                     kv_connector="KvferryConnector",
-                    kv_connector_module_path="kvferry.vllm",
                     kv_role=role,
                     kv_load_failure_policy=policy,
                     kv_connector_extra_config=extra or {},

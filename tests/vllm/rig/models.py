@@ -2,6 +2,7 @@
 
 import json
 
+import numpy
 from safetensors.numpy import save_file
 from vllm import ModelRegistry
 from vllm.model_executor.models.deepseek_v2 import DeepseekV2ForCausalLM
@@ -43,6 +44,20 @@ MODELS = {
         LlamaForCausalLM,
         "llama",
         {"num_key_value_heads": 1, "swa_num_key_value_heads": 2},
+    ),
+    # As in Phi-3.5.
+    "long rope": (
+        LlamaForCausalLM,
+        "llama",
+        {
+            "rope_parameters": {
+                "rope_type": "longrope",
+                "rope_theta": 1e4,
+                "original_max_position_embeddings": 256,
+                "short_factor": [1.0] * 16,
+                "long_factor": [4.0] * 16,
+            },
+        },
     ),
     "mla": (
         DeepseekV2ForCausalLM,
@@ -109,8 +124,13 @@ for _class, _, _ in MODELS.values():
     ModelRegistry.register_model(_class.__name__, _class)  # Or vLLM asks a new process about it.
 
 
+def write_weights(folder, words, file="model.safetensors"):
+    folder.mkdir(exist_ok=True)
+    save_file({"words": numpy.frombuffer(words.encode(), numpy.uint8)}, folder / file)
+
+
 def write_model(folder, name, weights):
     model, kind, settings = MODELS[name]
     config = {"architectures": [model.__name__], "model_type": kind, **_COMMON, **settings}
     (folder / "config.json").write_text(json.dumps(config))
-    save_file({}, folder / "model.safetensors", metadata={"weights": weights})
+    write_weights(folder, weights)

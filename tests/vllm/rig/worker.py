@@ -103,7 +103,7 @@ class Worker(WorkerBase):
             self.sequences.pop(request_id, None)
         begins = {}
         for new in step.scheduled_new_reqs:
-            adapter = new.lora_request.lora_name if new.lora_request else ""
+            adapter = "adapted" if new.lora_request else ""
             self.sequences[new.req_id] = Sequence(new.prefill_token_ids, adapter, new.block_ids)
             begins[new.req_id] = new.num_computed_tokens
             self.first_computed.setdefault(new.req_id, new.num_computed_tokens)

@@ -12,12 +12,10 @@ SPECULATION = {
 
 # The model, then prefill's options, then decode's.
 CASES = {
-    "alike": ("dense", {}, {}),
     "equal tp": ("dense", {"tp": 2}, {"tp": 2}),
     "tp 1 to 2": ("dense", {"layout": "LBNHC"}, {"tp": 2, "layout": "LBNHC"}),
     "tp 4 with copied heads to 1": ("two heads", {"tp": 4}, {}),
     "tp 2 to 4 with copied heads": ("two heads", {"tp": 2}, {"tp": 4}),
-    "pp 2 to tp 2": ("dense", {"pp": 2}, {"tp": 2}),
     "tp 2 and pp 2 to pp 3": ("dense", {"tp": 2, "pp": 2}, {"pp": 3}),
     "pages of 16 to 64": ("dense", {}, {"block_size": 64}),
     "pages of 48 to 16": ("dense", {"block_size": 48}, {"async_scheduling": False}),

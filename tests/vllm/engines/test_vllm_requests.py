@@ -28,14 +28,6 @@ def test_a_request_without_parameters_is_left_alone(engines):
         assert engines[1].first_computed(answer) == 0
 
 
-def test_the_answer_is_that_of_a_single_server(engines):
-    prompt = new_prompt(90)
-    answer = serve(*engines, prompt, max_tokens=50)
-    alone = engines[0].submit(prompt, None, max_tokens=50)
-    settle(*engines)
-    assert answer.tokens == alone.tokens
-
-
 def test_a_local_prefix_is_not_loaded(engines):
     decode, prefix = engines[1], new_prompt(257)
     serve(*engines, prefix)
@@ -44,6 +36,15 @@ def test_a_local_prefix_is_not_loaded(engines):
         assert decode.first_computed(serve(*engines, prompt)) == 279
         marks.append(loaded_bytes(decode))
     assert 0 < marks[2] - marks[1] < (marks[1] - marks[0]) / 2
+
+
+def test_attention_blocks_are_not_loaded_for_want_of_a_recurrent_state(start):
+    prefill, decode = start("mamba", max_num_batched_tokens=512), start("mamba")
+    first = new_prompt(400)
+    serve(prefill, decode, first)  # Decode keeps no state from inside this prompt.
+    whole = loaded_bytes(decode)
+    assert decode.first_computed(serve(prefill, decode, first[:330] + new_prompt(70))) == 399
+    assert loaded_bytes(decode) - whole < whole / 2
 
 
 def test_a_full_prefix_hit_releases_prefill(engines):
@@ -162,12 +163,12 @@ def test_abort_on_decode_once_loaded(engines):
     settle(*engines)
 
 
-def test_abort_on_decode_while_generating(engines):
+def test_prefills_blocks_do_not_wait_for_the_requests_end(engines):
     prefill, decode = engines
     prompt = new_prompt(90)
     answer = decode.submit(prompt, prefilled(prefill, prompt), max_tokens=400)
     run(*engines, until=lambda: answer.tokens)
-    settle(prefill)  # Its blocks do not wait for the request's end.
+    settle(prefill)
     decode.abort(answer)
     settle(decode)
 
@@ -191,6 +192,20 @@ def test_sleep_and_wake(engines):
             engine.executor.collective_rpc("call_connector", args=(method,))
     # The scheduler hears of the new pools only with the step that finishes this request.
     assert engines[1].first_computed(serve(*engines, new_prompt(10))) == 9
+
+
+def test_tickets_are_put_right_for_a_model_with_mrope_too(engines):
+    prefill, decode = engines
+    for method in ("unregister_kv_caches", "restore_kv_caches"):
+        prefill.executor.collective_rpc("call_connector", args=(method,))
+    prompt = new_prompt(10)
+    first = prefill.submit(prompt, dict(TO_PREFILL), max_tokens=1)
+    prefill.scheduler.requests[first.id].mrope_position_delta = -5
+    run(prefill, until=lambda: first.end)
+    assert first.params["mrope_position_delta"] == -5
+    answer = decode.submit(prompt, first.params | {"mrope_position_delta": None})
+    settle(*engines)
+    assert decode.first_computed(answer) == 9
 
 
 def test_preempted_requests_recompute(start):

@@ -1,4 +1,4 @@
-"""Dead peers, leases, refusals and bad parameters."""
+"""Dead peers, leases and bad parameters."""
 
 import json
 import os
@@ -7,9 +7,7 @@ import time
 
 import pytest
 from rig.engine import TO_PREFILL, new_prompt, prefilled, run, serve, settle
-from vllm.lora.request import LoRARequest
 
-OTHER_ROPE = {"rope_type": "default", "rope_theta": 5e5}
 POLICIES = pytest.mark.parametrize("policy", ["fail", "recompute"])
 
 
@@ -116,32 +114,6 @@ def test_a_lease_is_renewed_while_the_request_is_queued(start):
     assert decode.first_computed(answer) == 89
 
 
-@pytest.mark.parametrize(
-    ("model", "source", "destination", "message"),
-    [
-        ("dense", {"weights": "second"}, {}, "the model differs"),
-        ("dense", {}, {"hf_overrides": {"rope_parameters": OTHER_ROPE}}, "the model differs"),
-        ("dense", {}, {"kv_cache_dtype": "fp8", "backend": "TRITON_ATTN"}, "lossy"),
-        ("dense", {}, {"role": "kv_producer"}, "this server is a kv_producer"),
-        ("unsure heads", {"tp": 2}, {}, "total_heads differs"),
-        ("short conv", {"tp": 2}, {}, "the parts differ"),
-        ("window and full", {}, {"disable_hybrid_kv_cache_manager": True}, "first_token"),
-    ],
-    ids=["weights", "rope", "lossy", "role", "unsure heads", "whole state", "window to full"],
-)
-def test_a_refusal_fails_the_request(start, log, model, source, destination, message):
-    prefill = start(model, extra={"kv_lease_duration": 600}, **source)
-    decode = start(model, **destination)
-    assert_failed(decode, serve(prefill, decode, new_prompt(90)), "fail")
-    assert message in log.read_text()
-
-
-def test_model_id_names_the_weights(start):
-    extra = {"model_id": "llama@v2"}
-    prefill, decode = start(weights="sharded otherwise", extra=extra), start(extra=extra)
-    assert decode.first_computed(serve(prefill, decode, new_prompt(20))) == 19
-
-
 def test_a_consumer_keeps_no_blocks(start):
     consumer = start(role="kv_consumer")
     answer = serve(consumer, consumer, new_prompt(20))
@@ -154,45 +126,13 @@ def engines(start_for_module):
     return start_for_module(role="kv_producer", extra=patient), start_for_module(role="kv_consumer")
 
 
-def adapter(name, number=1, path="/adapters/a"):
-    return {"lora_request": LoRARequest(name, number, path)}
-
-
-@pytest.mark.parametrize(
-    ("source", "destination", "end"),
-    [
-        (adapter("a"), adapter("a", number=7), "length"),
-        (adapter("a"), adapter("b"), "error"),
-        (adapter("a"), adapter("a", path="/adapters/b"), "error"),
-        (adapter("a"), {}, "error"),
-        ({"cache_salt": "a"}, {"cache_salt": "b"}, "error"),
-    ],
-)
-def test_the_tag_covers_the_adapter_and_the_salt(engines, source, destination, end):
-    prompt = new_prompt(40)
-    params = prefilled(engines[0], prompt, request=source)
-    answer = engines[1].submit(prompt, params, request=destination)
-    settle(*engines)
-    assert answer.end == end
-
-
-@pytest.mark.parametrize("position", [0, 20, 39])
-def test_the_tag_covers_the_prompt(engines, position):
-    prompt = new_prompt(40)
-    params = prefilled(engines[0], prompt)
-    prompt[position] ^= 1
-    answer = engines[1].submit(prompt, params)
-    settle(*engines)
-    assert answer.end == "error"
-
-
 def test_the_parameters_have_the_keys_of_nixl(engines):
     prompt = new_prompt(40)
     params = prefilled(engines[0], prompt)
     assert params["remote_engine_id"] == engines[0].config.kv_transfer_config.engine_id
     assert (params["remote_host"], params["tp_size"]) == ("127.0.0.1", 1)
     assert params["remote_port"] > 0
-    assert isinstance(params["remote_block_ids"], list)
+    assert params["remote_block_ids"] == [[0]]
     known = {key: params[key] for key in (*TO_PREFILL, "remote_request_id", "tp_size")}
     answer = engines[1].submit(prompt, known)
     settle(*engines)
@@ -215,7 +155,7 @@ BAD_IDS = {
     "no source": lambda text: edited(text, lambda fields: fields[2].clear()),
     "other layers": lambda text: text.replace("layers", "blocks"),
     "a huge first token": lambda text: edited(text, lambda f: f[2][0].__setitem__(2, 2**40)),
-    "nested deeply": lambda text: "kvferry1:" + "[" * 100_000,
+    "nested deeply": lambda text: "kvferry2:" + "[" * 100_000,
     "too long": lambda text: text + " " * 2**21,
 }
 

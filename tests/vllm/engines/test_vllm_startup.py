@@ -2,12 +2,16 @@
 
 import copy
 import importlib.util
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import prometheus_client
 import pytest
 from rig.engine import new_prompt, prefilled, serve
 from rig.worker import WorkerError
+from vllm.config.kv_transfer import KVCacheAccess, KVTransferConfig
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
 from vllm.distributed.kv_transfer.kv_connector.v1.metrics import (
@@ -24,14 +28,66 @@ from vllm.v1.kv_cache_interface import ManagerConfig
         ({"backend": "CPU_ATTN"}, "does not support the attention backend CPU_ATTN"),
         ({"backend": "TRITON_ATTN", "kv_cache_dtype": "fp8_e5m2"}, "cache type fp8_e5m2 with TRI"),
         ({"backend": "FLASHINFER", "kv_cache_dtype": "nvfp4"}, "cache type nvfp4"),
-        ({"extra": {"backends": ["UCX"]}}, "has no setting 'backends'"),
-        ({"extra": {"listen": "0.0.0.0:0"}}, "insecure"),
+        ({"extra": {"listen": "0.0.0.0:0"}}, "KVFERRY_INSECURE=true"),
+        ({"environment": {"KVFERRY_ADVERTISE": "10.0.0.5"}}, "set KVFERRY_LISTEN"),
     ],
-    ids=["backend", "e5m2", "nvfp4", "setting", "agent"],
+    ids=["backend", "e5m2", "nvfp4", "insecure", "advertise"],
 )
 def test_the_engine_does_not_start(start, options, message):
     with pytest.raises(WorkerError, match=message):
         start(**options)
+
+
+def test_an_unknown_setting_stops_the_engine(start):
+    with pytest.raises(ValueError, match="has no setting 'losy'"):
+        start(extra={"losy": True})
+
+
+@pytest.mark.parametrize(
+    ("extra", "ipc", "sleeps"),
+    [
+        ({}, True, True),
+        ({"transports": ["rdma"]}, False, True),
+        ({"transports": "rdma, CUDA_IPC"}, True, True),
+        ({"sidecar": "/run/kvferry/agent.sock"}, True, False),
+    ],
+)
+def test_it_asks_of_the_caches_memory_only_what_it_needs(extra, ipc, sleeps):
+    config = transfer_config(kv_connector_extra_config=extra)
+    assert (KVCacheAccess.LEGACY_IPC in config.kv_cache_access()) == ipc
+    assert KVConnectorFactory.get_connector_class(config).supports_sleep_mode(config) == sleeps
+
+
+def transfer_config(**options):
+    from vllm.plugins import load_general_plugins
+
+    load_general_plugins()
+    return KVTransferConfig(kv_connector="KvferryConnector", kv_role="kv_producer", **options)
+
+
+def test_dynamo_takes_the_connector():
+    code = """
+        import types
+        from dynamo.vllm import kv_connector_protocols as dynamo
+        from vllm.plugins import load_general_plugins
+        load_general_plugins()
+        transfer = types.SimpleNamespace(kv_connector="KvferryConnector")
+        config = types.SimpleNamespace(kv_transfer_config=transfer)
+        protocol = dynamo.make_kv_connector_protocol(config)
+        assert protocol.prefill_request_kv_transfer_params()["do_remote_decode"]
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True)
+
+
+def test_the_module_path_is_enough_without_the_entry_point():
+    code = """
+        from vllm.config import KVTransferConfig
+        from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory as factory
+        name, where = "KvferryConnector", {"kv_connector_module_path": "kvferry.vllm"}
+        config = KVTransferConfig(kv_connector=name, kv_role="kv_both", **where)
+        assert factory.get_connector_class(config) is factory.get_connector_class_by_name(name)
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True)
 
 
 @pytest.fixture(scope="module")

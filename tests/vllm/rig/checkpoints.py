@@ -1,0 +1,95 @@
+"""Models with weights, for whole servers."""
+
+import json
+import os
+import subprocess
+import sys
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_CHAT = "{% for m in messages %}{{ m['content'] }} {% endfor %}"
+
+
+def download(name):
+    """Whether the model is in the Hub's cache now. Servers run offline."""
+    code = "import sys, huggingface_hub as hub; hub.snapshot_download(sys.argv[1], "
+    code += "allow_patterns=['*.json', '*.safetensors', '*.txt'], ignore_patterns=['*/*'])"
+    online = {**os.environ, "HF_HUB_OFFLINE": "0"}
+    return subprocess.run([sys.executable, "-c", code, name], env=online).returncode == 0
+
+
+def _tokenizer(**options):
+    """Its words are t0 to t125, a stop and an image."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    words = [*(f"t{number}" for number in range(126)), "<stop>", "<image>"]
+    core = Tokenizer(models.WordLevel({word: at for at, word in enumerate(words)}, "t0"))
+    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core, eos_token="<stop>", chat_template=_CHAT, **options
+    )
+
+
+def _text_config():
+    from transformers import LlamaConfig
+
+    return LlamaConfig(
+        vocab_size=128,
+        hidden_size=128,
+        intermediate_size=128,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=1024,
+        initializer_range=0.1,  # So that every cached token matters to the answer.
+        eos_token_id=126,
+    )
+
+
+def tiny(folder):
+    """A random Llama whose heads and layers can be split over two ranks."""
+    import torch
+    from transformers import LlamaForCausalLM
+
+    torch.manual_seed(0)
+    LlamaForCausalLM(_text_config()).save_pretrained(folder)
+    _tokenizer().save_pretrained(folder)
+    return folder
+
+
+def tiny_llava(folder):
+    import torch
+    import transformers as hf
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    vision = hf.CLIPVisionConfig(**sizes, num_hidden_layers=2, image_size=48, patch_size=8)
+    config = hf.LlavaConfig(vision_config=vision, text_config=_text_config(), image_token_index=127)
+    hf.LlavaForConditionalGeneration(config).save_pretrained(folder)
+    hf.LlavaProcessor(
+        hf.CLIPImageProcessor(size={"shortest_edge": 48}, crop_size=48),
+        _tokenizer(extra_special_tokens={"image_token": "<image>"}),
+        patch_size=8,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+        chat_template=_CHAT,
+    ).save_pretrained(folder)
+    return folder
+
+
+def adapter(folder, seed):
+    """A LoRA adapter for `tiny`, which changes every layer's values."""
+    import torch
+    from safetensors.torch import save_file
+
+    torch.manual_seed(seed)
+    tensors = {
+        f"base_model.model.model.layers.{layer}.self_attn.v_proj.lora_{side}.weight": weight
+        for layer in range(4)
+        for side, weight in (("A", torch.randn(8, 128) / 10), ("B", torch.randn(64, 8) / 10))
+    }
+    folder.mkdir(exist_ok=True)
+    save_file(tensors, folder / "adapter_model.safetensors")
+    settings = {"r": 8, "lora_alpha": 8, "target_modules": ["v_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    return folder
