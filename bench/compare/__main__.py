@@ -27,7 +27,8 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
     add = parser.add_argument
     add("--quick", action="store_true", help="32 MiB, 2 rounds and the piece sizes only")
     add("--only", nargs="+", metavar="TEXT", help="the cases whose names hold one of these")
-    add("--transport", nargs="+", choices=["shm", "tcp"], default=["shm", "tcp"])
+    add("--transport", nargs="+", choices=list(report.PATHS), default=["shm", "tcp"])
+    add("--device", choices=["cuda", "cpu"], help="hold the pools in PyTorch's tensors there")
     add("--peers", nargs="*", choices=["nixl", "mooncake"], default=["nixl", "mooncake"])
     add("--mib", type=positive, help="the size of a request, a multiple of 8 (256)")
     add("--rounds", type=positive, help="timed rounds of each case (5)")
@@ -39,6 +40,8 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
     for name, quick, full in (("mib", 32, 256), ("rounds", 2, 5), ("seconds", 1, 3)):
         if getattr(arguments, name) is None:
             setattr(arguments, name, quick if arguments.quick else full)
+    if (arguments.device == "cuda") != (arguments.transport == ["cuda-ipc"]):
+        parser.error("--device cuda and --transport cuda-ipc go together, with no other transport")
     if arguments.mib % 8:
         parser.error("--mib must be a multiple of 8")
 
@@ -83,7 +86,8 @@ def main() -> int:
         copy_threads=arguments.copy_threads,
         libraries=arguments.peers,
         log=out / "libraries.log",
-        isolated=network.isolate(),
+        isolated=not arguments.device and network.isolate(),
+        device=arguments.device,
     )
     start = time.monotonic()
     results: list[Result] = []
@@ -107,7 +111,9 @@ def main() -> int:
     except ModuleNotFoundError as error:
         print(f"There is no plot: {error}", file=sys.stderr)
     print(f"Took {time.monotonic() - start:.0f} s. The results are in {out}", file=sys.stderr)
-    return int(any(result.skipped and "kvferry" in result.library for result in results))
+    # On a device no baseline stands in for a peer, so a peer's failure leaves nothing to compare.
+    failed = [result.library for result in results if "it failed" in (result.skipped or "")]
+    return int(any(arguments.device or "kvferry" in library for library in failed))
 
 
 if __name__ == "__main__":

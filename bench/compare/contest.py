@@ -24,6 +24,7 @@ class Options:
     libraries: list[str]
     log: Path
     isolated: bool  # Loopback is the only network.
+    device: str | None = None
 
 
 @dataclass
@@ -76,12 +77,12 @@ class Contest:
                 with self._guard(results[-1]):
                     entries.append(self._enter(results[-1], work))
 
-        shm = self.transport == "shm"
+        shm = self.transport == "shm" and not self.options.device
         for library in (s.KVFERRY_MAPPED, s.KVFERRY) if shm else (s.KVFERRY,):
             enter(library, case)
         for library in (s.NIXL, s.MOONCAKE):
             enter(library, case.staged())
-        if any(result.skipped for result in results[-2:]):
+        if any(result.skipped for result in results[-2:]) and not self.options.device:
             for library in (s.BASELINE_MAPPED, s.BASELINE) if shm else (s.BASELINE,):
                 enter(library, case.staged())
         if case.converts:
@@ -103,6 +104,8 @@ class Contest:
     def _obstacle(self, library: str) -> str | None:
         if library in (s.NIXL, s.MOONCAKE) and library.lower() not in self.options.libraries:
             return "it was not asked for"
+        if library == s.MOONCAKE and self.options.device:
+            return "its wheel takes only host memory"
         if library == s.MOONCAKE and self.transport == "shm":
             return "its wheel has no shared-memory transport"
         if library == s.MOONCAKE and not self.options.isolated:
@@ -123,6 +126,7 @@ class Contest:
         if (library, label) not in self._pairs:
             every = s.candidates(library, self.transport, self.options.copy_threads)
             (setting,) = (setting for setting in every if setting.label == label)
+            setting = replace(setting, device=self.options.device)
             self._pairs[library, label] = Pair(setting, self.options.log)
         return self._pairs[library, label]
 

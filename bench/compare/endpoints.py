@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .cases import POISON, TYPES, Array, Case
+from .cases import AXES, POISON, TYPES, Array, Case, Pool
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,15 @@ class Setting:
     shareable: bool = False
     # The destination starts every method but "write".
     methods: tuple[str, ...] = ("read", "write")
+    device: str | None = None  # The pools are PyTorch's tensors there.
+
+
+def typed_view(case: Case, pool: Pool, tensor: Any) -> Any:
+    """Case.view for a tensor of bytes, in the pool's own type."""
+    import torch
+
+    stored = tensor.view(getattr(torch, TYPES[pool.dtype][0].__name__)).view(case.shape(pool))
+    return stored.permute([pool.order.index(axis) for axis in AXES])
 
 
 class Endpoint:
@@ -33,10 +42,12 @@ class Endpoint:
         self.setting, self.case, self.is_source = setting, case, is_source
         self.pool = case.source if is_source else case.destination
         self.memory = self.allocate(case.nbytes(self.pool))
-        self.address = self.memory.ctypes.data
         if is_source:
             case.fill(self.memory)
-        else:
+        # With a device, `memory` only serves to fill and check the pool.
+        self.tensor = self.on_device(self.memory) if setting.device else None
+        self.address = self.memory.ctypes.data if self.tensor is None else self.tensor.data_ptr()
+        if not is_source:
             self.poison()
 
     def allocate(self, nbytes: int) -> Array:
@@ -44,11 +55,26 @@ class Endpoint:
         padded = np.empty(nbytes + 4096, np.uint8)
         return padded[-padded.ctypes.data % 4096 :][:nbytes]
 
+    def on_device(self, memory: Array) -> Any:
+        import torch
+
+        return torch.from_numpy(memory).to(self.setting.device, copy=bool(self.setting.device))
+
+    def synchronize(self) -> None:
+        if self.setting.device == "cuda":
+            import torch
+
+            torch.cuda.synchronize()
+
     def poison(self) -> None:
-        self.memory.fill(POISON)
+        if self.tensor is None:
+            self.memory.fill(POISON)
+        else:
+            self.tensor.fill_(POISON)
+            self.synchronize()
 
     def check(self) -> None:
-        self.case.check(self.memory)
+        self.case.check(self.memory if self.tensor is None else self.tensor.cpu().numpy())
 
     def hello(self) -> Any:
         """Registers the memory, and gives what the other side needs to reach it."""
@@ -89,6 +115,9 @@ class Kvferry(Endpoint):
             transports=[self.setting.transport], copy_threads=self.setting.threads
         )
         self.table = case.table(pool)
+        ranks = case.view(pool, self.memory)
+        if self.tensor is not None:
+            ranks = typed_view(case, pool, self.tensor)
         self.pools = [
             self.agent.register(
                 model="compare",
@@ -102,7 +131,7 @@ class Kvferry(Endpoint):
                 rank=rank,
                 ranks=pool.tp,
             )
-            for rank, view in enumerate(case.view(pool, self.memory))
+            for rank, view in enumerate(ranks)
         ]
 
     def prepare(self) -> list[str]:
@@ -129,7 +158,8 @@ class Nixl(Endpoint):
         if self.setting.threads:
             options["num_threads"] = str(self.setting.threads)
         self.agent.create_backend("UCX", options)
-        self.agent.register_memory([(self.address, self.memory.nbytes, 0, "")], "DRAM")
+        self.kind = "VRAM" if self.setting.device == "cuda" else "DRAM"
+        self.agent.register_memory([(self.address, self.memory.nbytes, 0, "")], self.kind)
         return self.agent.get_agent_metadata(), self.address
 
     def connect(self, hello: tuple[bytes, int]) -> None:
@@ -139,7 +169,7 @@ class Nixl(Endpoint):
             pieces = np.zeros((case.piece_count, 3), np.uint64)
             pieces[:, 0] = address + np.arange(case.piece_count) * case.piece_bytes
             pieces[:, 1] = case.piece_bytes
-            return self.agent.prep_xfer_dlist(agent, pieces, "DRAM")
+            return self.agent.prep_xfer_dlist(agent, pieces, self.kind)
 
         # This path merges neighbours itself.
         other = case.destination if self.is_source else case.source
@@ -251,20 +281,19 @@ class Torch(Endpoint):
         staged = self.allocate(case.nbytes(source))
         case.fill(staged)
 
-        def typed(bits: Array, dtype: str) -> Any:
-            return torch.from_numpy(bits).view(getattr(torch, TYPES[dtype][0].__name__))
+        own = self.on_device(self.memory) if self.tensor is None else self.tensor
 
         # Both get the axes [L, P, K, source page within P, S, R, H, D].
         group = self.pool.page_size // source.page_size
-        self.sources = typed(case.view(source, staged), source.dtype)
+        self.sources = typed_view(case, source, self.on_device(staged))
         self.sources = self.sources.unflatten(3, (-1, group)).permute(1, 3, 2, 4, 5, 0, 6, 7)
-        self.layers = typed(case.view(self.pool, self.memory)[0], self.pool.dtype).transpose(1, 2)
+        self.layers = typed_view(case, self.pool, own)[0].transpose(1, 2)
         self.layers = self.layers.unflatten(4, (source.tp, -1)).unflatten(3, (group, -1))
-        self.table = torch.from_numpy(case.table(self.pool))
+        self.table = self.on_device(case.table(self.pool))
         self.scratch = torch.empty_like(self.layers[0])
         pages = (len(self.table), self.memory.nbytes // 8 // case.layers // len(self.table))
-        self.rows = torch.from_numpy(self.memory).view(torch.int64).view(-1, *pages)
-        self.scratch_rows = torch.empty(0, dtype=torch.int64)
+        self.rows = own.view(torch.int64).view(-1, *pages)
+        self.scratch_rows = own.new_empty(0, dtype=torch.int64)
         self.scratch_rows.set_(self.scratch.untyped_storage(), 0, pages)
 
     def move(self, method: str, ticket: None) -> None:
@@ -274,3 +303,4 @@ class Torch(Endpoint):
             else:
                 self.scratch.copy_(source)
                 rows.index_copy_(0, self.table, self.scratch_rows)
+        self.synchronize()

@@ -9,7 +9,7 @@ from .contest import Result
 
 LIBRARIES = [s.KVFERRY, s.NIXL, s.MOONCAKE, s.BASELINE]
 COLOURS = ["#1f6fb5", "#e69f00", "#009e73", "#9aa0a8"]
-PATHS = {"shm": ["shm, mapped", "shm"], "tcp": ["tcp"]}
+PATHS = {"shm": ["shm, mapped", "shm"], "tcp": ["tcp"], "cuda-ipc": ["cuda-ipc"]}
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ def make_rows(case: Case, transport: str, results: list[Result]) -> list[Row]:
     afterwards = by_name[s.TORCH].seconds if case.converts else 0.0
     rows = []
     for path in PATHS[transport]:
+        if path.endswith("mapped") and s.KVFERRY_MAPPED not in by_name:
+            continue
         gbps, partial = {}, []
         for library in LIBRARIES:
             result = by_name.get(library)

@@ -10,6 +10,8 @@ TORCH = "PyTorch"
 UCX = {
     "shm": {"UCX_TLS": "sm,self"},
     "tcp": {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"},
+    # By default UCX reads through CUDA IPC only where it finds NVLink.
+    "cuda-ipc": {"UCX_TLS": "cuda_ipc,cuda_copy,sm,self", "UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on"},
 }
 # The segments that kvferry itself uses; UCX's defaults are much smaller.
 LARGE_SEGMENTS = {
@@ -26,12 +28,14 @@ MOONCAKE_TCP = {
 
 
 def candidates(library: str, transport: str, copy_threads: int) -> list[Setting]:
-    ucx, large = UCX[transport], UCX[transport] | LARGE_SEGMENTS[transport]
+    ucx, large = UCX[transport], UCX[transport] | LARGE_SEGMENTS.get(transport, {})
     read = ("read",)
     if library in (KVFERRY, KVFERRY_MAPPED):
         mapped = library == KVFERRY_MAPPED
         label = f"{copy_threads} copy threads"
         return [Setting(Kvferry, label, transport, {}, copy_threads, mapped, read)]
+    if library == NIXL and transport == "cuda-ipc":
+        return [Setting(Nixl, f"threads: {n}", transport, ucx, threads=n) for n in (0, 2)]
     if library == NIXL:
         return [
             Setting(Nixl, "default segments", transport, ucx),
@@ -52,6 +56,8 @@ def candidates(library: str, transport: str, copy_threads: int) -> list[Setting]
         ]
     if library == TORCH:
         methods = ("index_put", "index_copy")
+        if transport == "cuda-ipc":
+            return [Setting(Torch, "the GPU", transport, methods=methods)]
         return [
             Setting(Torch, "all cores", transport, methods=methods),
             Setting(Torch, "one thread", transport, {"OMP_NUM_THREADS": "1"}, methods=methods),

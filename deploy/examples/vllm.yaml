@@ -18,8 +18,7 @@ engine:
     - --shutdown-timeout=80
     - --kv-transfer-config
     - >-
-      {"kv_connector": "KvferryConnector", "kv_connector_module_path": "kvferry.vllm",
-      "kv_role": "kv_both", "kv_load_failure_policy": "recompute"}
+      {"kv_connector": "KvferryConnector", "kv_role": "kv_both", "kv_load_failure_policy": "recompute"}
   env:
     - {name: HOME, value: /home/vllm}
     - name: HF_TOKEN

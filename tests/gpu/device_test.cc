@@ -81,7 +81,7 @@ void KernelsMatchTheOracle(int ordinal) {
   const auto device = Value(CreateCudaDevice(ordinal));
   const Engine engine(kBytes);
   const auto staging = device->AllocateStaging(kBytes);
-  for (uint64_t seed = 0; seed < 600; ++seed) {
+  for (uint64_t seed = 0; seed < seeds; ++seed) {
     std::byte* const image = seed % 4 == 0 ? staging.get() : engine.memory();
     const std::string error =
         kernels::CheckRandomBatch(seed, On(*device, engine, image, kBytes));

@@ -27,6 +27,9 @@ using Here = std::source_location;
 // Of the kernel. Only the emulated runtime counts them.
 inline std::atomic<int> launches = 0;
 
+// How many random batches the kernel is checked on.
+inline uint64_t seeds = 600;
+
 inline void Require(bool holds, const std::string& what,
                     Here here = Here::current()) {
   if (holds) return;

@@ -1,4 +1,5 @@
-// Usage: gpu_test [bench MEBIBYTES]. Exits with 77 where there is no GPU.
+// Usage: gpu_test [seeds COUNT | bench MEBIBYTES]. Exits with 77 where there is
+// no GPU.
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -20,12 +21,15 @@ int main(int argc, char** argv) {
   Ok(cudaSetDevice(--ordinal));
   if (words.empty()) {
     RunTests(ordinal);
+  } else if (words.size() == 2 && words[0] == "seeds") {
+    seeds = std::stoull(words[1]);
+    RunTests(ordinal);
   } else if (words.size() == 2 && words[0] == "import") {
     RunImporter(ordinal, words[1]);
   } else if (words.size() == 2 && words[0] == "bench") {
     RunBenchmark(ordinal, std::stoll(words[1]));
   } else {
-    fprintf(stderr, "usage: gpu_test [bench MEBIBYTES]\n");
+    fprintf(stderr, "usage: gpu_test [seeds COUNT | bench MEBIBYTES]\n");
     return 2;
   }
 }

@@ -32,6 +32,9 @@ run_with_vllm() {
 ## test-vllm [ARG...]: test the vLLM connector, in vLLM's engine core and in whole servers
 verb_test_vllm() { run_with_vllm -m pytest -o testpaths=tests/vllm "$@"; }
 
+## vllm serve MODEL [ARG...]: run a vLLM server on the CPU, as the tests do
+verb_vllm() { run_with_vllm -m rig.command "$@"; }
+
 ## bench-vllm [step|servers [ARG...]]: measure the connector's step, and a pair beside NIXL
 verb_bench_vllm() {
   local name names=(step servers)

@@ -31,6 +31,7 @@ def test_a_pull_after_the_lease_fails(cluster):
 
 def restore_and_offer(source, original, lease):
     source.buffers[0][:] = original.buffers[0]
+    source.upload()
     spec = source.specs[0]
     return source.offer(spec.pages * spec.slots, write=False, lease=lease)
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support import usage
+from support import gpu, usage
 from support.memory import Spec, sized
 from support.ranks import error_of
 from support.usage import MIB
@@ -99,6 +99,8 @@ def test_a_dead_peers_memory_sockets_and_plans_are_freed(cluster):
     def held():
         stats = destination.agent.stats()
         mapped = sum(size for size, _ in usage.shared_mappings(pid))
+        if gpu.TORCH == "cuda":  # The kernel's list does not show what CUDA has mapped.
+            mapped = stats["mappings"] * 256 * MIB
         return [mapped, len(usage.descriptors(pid))], [
             stats[name] for name in ("peers", "plans", "mappings")
         ]

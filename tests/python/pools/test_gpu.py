@@ -1,10 +1,10 @@
-"""That the suites which tests/agent/on_stand_in runs really are on the stand-in GPU."""
+"""That the suites which are meant to run on a GPU, or on the stand-in, really do."""
 
 import pytest
 
 from support import gpu
 
-pytestmark = pytest.mark.skipif(not gpu.SIDES, reason="./dev test-gpu runs these")
+pytestmark = pytest.mark.skipif(not gpu.IS_CUDA, reason="it needs a GPU, or ./dev test-gpu")
 
 
 @pytest.mark.paths

@@ -36,7 +36,7 @@ class Cluster(contextlib.ExitStack):
         return worker
 
     def _with_transports(self, options):
-        ipc = ["cuda-ipc"] if self.path == "mapped" and gpu.SIDES else []
+        ipc = ["cuda-ipc"] if self.path == "mapped" and gpu.IS_CUDA else []
         return {"transports": [*ipc, self.transport]} | options
 
     def _agent(self, worker, **options):

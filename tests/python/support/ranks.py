@@ -42,15 +42,17 @@ class Rank(Resident):
     ):
         self.agent = agent
         self.specs = tuple(specs)
-        self.buffers = buffers or [spec.allocate(shared) for spec in specs]
-        if on_gpu:
-            self.buffers = [gpu.allocate(len(buffer)) for buffer in self.buffers]
+        buffers = buffers or [spec.allocate(shared) for spec in specs]
+        self._memories = [
+            gpu.allocate(len(buffer), shared) if on_gpu else gpu.HostMemory(buffer)
+            for buffer in buffers
+        ]
         if fill is not None:
             self.fill(fill)
-        self.parts, shard, dtype, scales = {}, {}, {}, {}
-        for spec, buffer in zip(specs, self.buffers, strict=True):
-            self.parts |= spec.views(buffer)
-            for part in spec.parts:
+        parts, shard, dtype, scales = {}, {}, {}, {}
+        for spec, memory in zip(specs, self._memories, strict=True):
+            for part, views in spec.views(memory.host).items():
+                parts[part] = [memory.array(view) for view in views]
                 dtype[part] = spec.dtype
                 shard[part] = kvferry.Shard(
                     layers=spec.layer_numbers,
@@ -61,7 +63,7 @@ class Rank(Resident):
                     scales[part] = _registered_scales(spec, part)
         self.pool = agent.register(
             model=model,
-            parts=gpu.device_arrays(self.parts) if on_gpu else self.parts,
+            parts=parts,
             shard=shard,
             rank=specs[0].rank,
             ranks=specs[0].ranks,
@@ -69,9 +71,26 @@ class Rank(Resident):
             scales=scales,
         )
 
+    @property
+    def buffers(self):
+        for memory in self._memories:
+            memory.download()
+        return [memory.host for memory in self._memories]
+
+    @property
+    def parts(self):
+        pairs = zip(self.specs, self.buffers, strict=True)
+        return {part: views for spec, buffer in pairs for part, views in spec.views(buffer).items()}
+
+    def upload(self):
+        """After a write to `buffers`."""
+        for memory in self._memories:
+            memory.upload()
+
     def fill(self, byte):
-        for buffer in self.buffers:
-            buffer.fill(byte)
+        for memory in self._memories:
+            memory.host.fill(byte)
+        self.upload()
 
     def holds_only(self, byte=SENTINEL):
         return all(buffer.min() == buffer.max() == byte for buffer in self.buffers)
@@ -94,6 +113,7 @@ class Source(Rank):
                 return spec.values(part, layer, tokens, seed)
 
             spec.store(buffer, table, first_token, tokens, values_of, only_layer)
+        self.upload()
 
     def offer(self, tokens=40, *, table=None, seed=0, first_token=0, write=True, **options):
         """Ranks that give the same `tokens` and `seed` hold shards of one request."""
