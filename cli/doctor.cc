@@ -27,7 +27,8 @@ const char* VerdictOf(const Finding& finding) {
 // Prints each line at once, or at the end all of it as JSON.
 class Printout final : public Chart {
  public:
-  explicit Printout(bool json) : json_(json) {}
+  // `withholds` is for an agent that has TLS and names no transports.
+  Printout(bool json, bool withholds) : json_(json), withholds_(withholds) {}
 
   void Fact(const std::string& section, const std::string& name,
             const std::string& value) override {
@@ -36,7 +37,13 @@ class Printout final : public Chart {
          absl::StrFormat("  %-12s", name), value);
   }
 
-  void Check(const std::string& name, const Finding& finding) override {
+  void Check(const std::string& name, const Finding& found) override {
+    const auto kind = transport::FindKind(name);
+    const bool withheld = withholds_ && kind && LeavesHostUnencrypted(*kind);
+    Finding finding = found;
+    if (withheld && !finding.failed()) {
+      finding.fixes.emplace_back(transport::kWhyWithheld);
+    }
     auto& entry = report_["checks"][name];
     entry = {{"verdict", VerdictOf(finding)},
              {"detail", Printable(finding.detail)},
@@ -47,8 +54,9 @@ class Printout final : public Chart {
       entry["fixes"].push_back(Printable(fix));
       Line("Checks", absl::StrFormat("%-14s%-8s", "", "fix:"), fix);
     }
-    if (const auto kind = transport::FindKind(name)) {
-      if (finding.verdict == Finding::Verdict::kWorks) working_.insert(*kind);
+    if (withheld) return;
+    if (kind) {
+ if (finding.verdict == Finding::Verdict::kWorks) working_.insert(*kind);
       if (finding.verdict == Finding::Verdict::kLikely) likely_.insert(*kind);
       any_transport_failed_ |= finding.failed();
     } else if (name != "mapping" && name != "data_ports") {
@@ -96,6 +104,7 @@ class Printout final : public Chart {
   }
 
   const bool json_;
+  const bool withholds_;
   nlohmann::ordered_json report_;
   std::string heading_;
   Kinds working_;
@@ -150,7 +159,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
     KVFERRY_ASSIGN_OR_RETURN(peer, Remote::From(arguments.peer, tls, timeout));
   }
 
-  Printout printout(arguments.json);
+  Printout printout(arguments.json, tls && !options.transports && arguments.transports.empty());
   const Equipment equipment = Equipment::Survey();
   equipment.Describe(printout);
   if (ports.first != 0) printout.Check("data_ports", ExaminePorts(ports));

@@ -167,7 +167,14 @@ class Pair {
 
   std::optional<Finding> NotAllowed() const {
     const auto named = Address::Parse(peer_.address());
-    if (!named.ok() || !options_.allow_peers) return std::nullopt;
+    if (!named.ok()) return std::nullopt;
+    if (!named->loopback() && !options_.tls && !options_.insecure) {
+      return Finding::Fails(
+          Cat("its tickets name ", named->host,
+              ", and an agent here would dial only loopback"),
+          "give it `tls`, or `insecure` on a network that you trust");
+    }
+    if (!options_.allow_peers) return std::nullopt;
     const auto allowed = control::AllowList::Parse(*options_.allow_peers);
     if (allowed.ok() && allowed->Allows(*named)) return std::nullopt;
     return Finding::Fails(allowed.ok()
@@ -250,7 +257,9 @@ class Pair {
     }
     if (std::ranges::count(peer_.transports(), Name(kind)) == 0) {
       return Finding::Fails("the peer does not allow it",
-                            Cat("add ", Name(kind), " to its `transports`"));
+          options_.tls && LeavesHostUnencrypted(kind)
+              ? std::string(transport::kWhyWithheld)
+              : Cat("add ", Name(kind), " to its `transports`"));
     }
     if (kind == Kind::kShm && !SameNetwork()) {
       return Finding::Fails(

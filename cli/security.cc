@@ -43,6 +43,7 @@ absl::StatusOr<AgentOptions> Security::OptionsOfAgent(
                         insecure};
   KVFERRY_ASSIGN_OR_RETURN(const bench::Site site, chosen.ToSite());
   config.agent.tls = site.tls;
+  config.agent.insecure |= insecure;
   return config.agent;
 }
 

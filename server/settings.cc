@@ -140,6 +140,7 @@ const std::vector<Setting>& AllSettings() {
        SetLimit<&Limits::peers>},
       {"limits.early_arrivals", "N", "Names asked for before their offer",
        SetLimit<&Limits::early_arrivals>},
+      {"limits.names", "N", "Named offers of each engine in 120 s", SetLimit<&Limits::names>},
       {"grace", "SECONDS", "How long SIGTERM may drain (30)", SetGrace},
       {"log", "LEVEL", "debug, info, warning or off (info)", SetLog},
       {"log_format", "FORMAT", "text or json (text)", SetLogFormat}};

@@ -95,6 +95,8 @@ class Sidecar {
     }
     welcome.set_max_offers(options_.limits.offers);
     welcome.set_max_pulls(options_.limits.pulls);
+    welcome.set_max_names(options_.limits.names);
+    welcome.set_loopback_only(!options_.tls && !options_.insecure);
     welcome.set_draining(draining_);
     welcome.set_now(sidecar::Nanoseconds());
     return welcome;
@@ -133,9 +135,9 @@ absl::Status Serve(const Config& config, int stop) {
   KVFERRY_ASSIGN_OR_RETURN(const File listener,
                            sidecar::Listen(config.socket, config.socket_mode));
   absl::Cleanup remove = [&] { unlink(config.socket.c_str()); };
-  // Each engine keeps to these two itself, so that it can refuse at once.
+  // Each engine keeps to these itself, so that it can refuse at once.
   AgentOptions options = config.agent;
-  options.limits.offers = options.limits.pulls = INT64_MAX;
+  options.limits.offers = options.limits.pulls = options.limits.names = INT64_MAX;
   KVFERRY_ASSIGN_OR_RETURN(const auto agent,
                            runtime::EmbeddedAgent::Start(options));
   Sidecar sidecar(config.agent, *agent);

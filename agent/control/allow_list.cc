@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "agent/base/status.h"
+#include "agent/base/refusal.h"
 
 namespace kvferry::control {
 namespace {
@@ -67,6 +68,21 @@ bool AllowList::Allows(const Address& address) const {
   return std::any_of(names_.begin(), names_.end(), [&](const auto& name) {
     return name.starts_with('.') ? host.ends_with(name) : host == name;
   });
+}
+
+absl::Status DialPolicy::Check(const Address& address) const {
+  const auto denied = [&](std::string_view why) {
+    return Because(Refusal::kAllowPeers,
+                   absl::PermissionDeniedError(Cat(
+                       "the ticket points to ", address.ToString(), why)));
+  };
+  if (allowed && !allowed->Allows(address)) {
+    return denied(", which is not in this agent's allow_peers");
+  }
+  if (beyond_loopback || address.loopback()) return absl::OkStatus();
+  return denied(
+      ", beyond loopback; give this agent `tls` too, or `insecure` on a "
+      "network that you trust");
 }
 
 }  // namespace kvferry::control

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "agent/base/address.h"
+#include <optional>
 
 namespace kvferry::control {
 
@@ -30,6 +31,15 @@ class AllowList {
 
   std::vector<Range> ranges_;
   std::vector<std::string> names_;  // A leading dot stands for "*.".
+};
+
+struct DialPolicy {
+  // kPermissionDenied for the address of a ticket that must not be followed.
+  absl::Status Check(const Address& address) const;
+
+  std::optional<AllowList> allowed;
+  // Only an agent with TLS, or one that was told to trust its network.
+  bool beyond_loopback = false;
 };
 
 }  // namespace kvferry::control

@@ -12,9 +12,8 @@ constexpr size_t kUnnamedKept = 4096;
 absl::Status Ledger::Claim(const Key& key) {
   const std::lock_guard lock(mutex_);
   ForgetOld();
-  if (keys_.size() >= kMaxNames + unnamed_.size()) {
-    return Exhausted("the limit of ", kMaxNames, " named offers in ",
-                     kRemembered.count(), " s is reached");
+  if (keys_.size() >= limit_ + unnamed_.size()) {
+    return Exhausted("the limit of ", limit_.load(), " named offers in ", kRemembered.count(), " s is reached; raise limits.names");
   }
   if (keys_.try_emplace(key).second) return absl::OkStatus();
   return absl::AlreadyExistsError(

@@ -14,18 +14,23 @@
 #include "agent/base/clock.h"
 #include "agent/core/ticket.h"
 #include "kvferry/offer.h"
+#include <atomic>
+#include "kvferry/agent.h"
 
 namespace kvferry::core {
 
 // How long an ended name, or a release that came before its offer, is kept.
 inline constexpr std::chrono::seconds kRemembered{120};
-inline constexpr size_t kMaxNames = 1 << 20;
+
 
 // Thread-safe, so that Pool::Offer can refuse a name without waiting for the
 // agent's thread.
 class Ledger {
  public:
-  explicit Ledger(const Clock& clock) : clock_(clock) {}
+  explicit Ledger(const Clock& clock, size_t limit = Limits().names)
+      : clock_(clock), limit_(limit) {}
+
+  void SetLimit(size_t limit) { limit_ = limit; }
 
   // Takes a named offer's key, until kRemembered after its end.
   absl::Status Claim(const Key& key);
@@ -41,6 +46,7 @@ class Ledger {
   void ForgetOld();
 
   const Clock& clock_;
+  std::atomic<size_t> limit_;
   std::mutex mutex_;
   absl::flat_hash_map<Key, std::optional<OfferEnd>> keys_;
   std::deque<std::pair<Time, Key>> named_;  // Ended, oldest first.

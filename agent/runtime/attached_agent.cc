@@ -14,7 +14,7 @@ constexpr std::chrono::seconds kStatsTime{1};
 absl::Status SendTickets(Attachment& attachment, Tickets texts,
                          wire::Command& command, wire::Tickets& message) {
   KVFERRY_RETURN_IF_ERROR(attachment.activity.CheckOpen());
-  const Sifted sifted = SiftTickets(texts, attachment.terms().allow_peers);
+  const Sifted sifted = SiftTickets(texts, attachment.terms().dial);
   for (const core::Ticket& ticket : sifted.tickets) {
     message.add_tickets(ticket.ToString());
   }

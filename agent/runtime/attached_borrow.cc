@@ -75,7 +75,7 @@ class AttachedLoan final : public BorrowState {
 absl::StatusOr<std::shared_ptr<BorrowState>> AttachedAgent::Borrow(
     const std::string& ticket, const BorrowOptions& options) {
   KVFERRY_RETURN_IF_ERROR(attachment_->Counted(
-      ParseTickets({&ticket, 1}, attachment_->terms().allow_peers).status()));
+      ParseTickets({&ticket, 1}, attachment_->terms().dial).status()));
   auto loan = std::make_shared<AttachedLoan>(shared_from_this(), *attachment_,
                                              Bounded(options.timeout));
   KVFERRY_RETURN_IF_ERROR(loan->Get(ticket, options));

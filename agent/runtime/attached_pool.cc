@@ -154,7 +154,7 @@ class AttachedPool final : public PoolState {
       Tickets tickets, const PullOptions& options) override {
     const Time started = attachment_.clock.Now();
     KVFERRY_RETURN_IF_ERROR(attachment_.Counted(
-        ParseTickets(tickets, attachment_.terms().allow_peers).status()));
+        ParseTickets(tickets, attachment_.terms().dial).status()));
     auto state = std::make_shared<TransferState>(
         controls_, agent->completions(), pool->geometry);
     wire::Command command = About(pool->id());

@@ -72,13 +72,14 @@ void Attachment::Close() {
 void Attachment::OnAttached(const wire::Welcome& welcome) {
   activity.SetLimits(
       {.offers = welcome.max_offers(), .pulls = welcome.max_pulls()});
-  Terms terms{welcome};
+  if (welcome.max_names() > 0) ledger.SetLimit(welcome.max_names());
+  Terms terms{welcome, {.beyond_loopback = !welcome.loopback_only()}};
   if (welcome.restricts_peers()) {
     const std::vector<std::string> entries(welcome.allow_peers().begin(),
                                            welcome.allow_peers().end());
     // The sidecar checks too, so one that cannot be read here does no harm.
     if (auto list = control::AllowList::Parse(entries); list.ok()) {
-      terms.allow_peers = *std::move(list);
+      terms.dial.allowed = *std::move(list);
     }
   }
   const std::lock_guard lock(mutex_);

@@ -57,7 +57,7 @@ class Attachment {
   // What a sidecar says of itself.
   struct Terms {
     wire::Welcome welcome;
-    std::optional<control::AllowList> allow_peers;
+    control::DialPolicy dial;
   };
 
   explicit Attachment(const std::string& path);

@@ -24,7 +24,7 @@ struct Context {
   Context(Settings settings, std::unique_ptr<Loop> loop)
       : settings(std::move(settings)),
         loop(std::move(loop)),
-        ledger(this->loop->clock()),
+        ledger(this->loop->clock(), this->settings.limits.names),
         host_device(device::CreateHostDevice(this->settings.copy_threads)),
         ucx(std::make_unique<transport::Ucx>(*this->loop, counters,
                                              this->settings.data_ports)) {}

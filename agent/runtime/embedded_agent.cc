@@ -57,7 +57,7 @@ absl::Status ForEachTicket(
     Engine& engine, Tickets texts,
     std::function<void(Parts&, const core::Ticket&)> visit) {
   KVFERRY_RETURN_IF_ERROR(engine.activity().CheckOpen());
-  Sifted sifted = SiftTickets(texts, engine.context().settings.allow_peers);
+  Sifted sifted = SiftTickets(texts, engine.context().settings.dial);
   engine.Post([tickets = std::move(sifted.tickets),
                visit = std::move(visit)](Parts& parts) {
     for (const core::Ticket& ticket : tickets) visit(parts, ticket);

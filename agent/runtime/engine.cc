@@ -45,6 +45,9 @@ absl::Status Engine::Listen() {
   listening_ = true;
   Log(LogLevel::kInfo, "agent ", address_.ToString(), " has started",
       http_ ? ", with HTTP on " : "", http_address_);
+  if (settings.withholds_plain_text) {
+    Log(LogLevel::kInfo, transport::kWhyWithheld);
+  }
   return absl::OkStatus();
 }
 
@@ -139,7 +142,7 @@ void Engine::PostOr(Task task,
 
 absl::StatusOr<std::vector<core::Ticket>> Engine::ParseTickets(
     std::span<const std::string> texts) {
-  auto tickets = runtime::ParseTickets(texts, context_.settings.allow_peers);
+  auto tickets = runtime::ParseTickets(texts, context_.settings.dial);
   context_.metrics.OnRefusal(tickets.status());
   return tickets;
 }

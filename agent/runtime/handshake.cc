@@ -113,8 +113,8 @@ void Handshake::TryNext() {
         Refusal::kTransport, "no transport works: this agent allows ",
         TransportsOf(HelloOf(context_, 0)), " and the peer, on ",
         outcome_.same_host ? "this" : "another", " host, allows ",
-        TransportsOf(source_), failures_.empty() ? "" : "; ",
-        outcome_.failures);
+        TransportsOf(source_), failures_.empty() ? "" : "; ", outcome_.failures,
+        context_.settings.tls ? Cat("; ", transport::kWhyWithheld) : "");
     return Finish(outcome_);
   }
   outcome_.kind = candidates_.front();

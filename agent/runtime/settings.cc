@@ -99,8 +99,12 @@ absl::StatusOr<Settings> Settings::From(const AgentOptions& options) {
   }
   KVFERRY_ASSIGN_OR_RETURN(settings.transports,
                            ParseTransports(options.transports));
-  if (options.allow_peers) {
-    KVFERRY_ASSIGN_OR_RETURN(settings.allow_peers,
+  settings.withholds_plain_text = options.tls && !options.transports;
+  if (settings.withholds_plain_text) {
+    std::erase_if(settings.transports, transport::LeavesHostUnencrypted);
+  }
+  settings.dial.beyond_loopback = options.tls || options.insecure;
+  if (options.allow_peers) { KVFERRY_ASSIGN_OR_RETURN(settings.dial.allowed,
                              control::AllowList::Parse(*options.allow_peers));
   }
   if (options.copy_threads < 1 || options.copy_threads > kMaxCopyThreads) {
@@ -109,7 +113,7 @@ absl::StatusOr<Settings> Settings::From(const AgentOptions& options) {
   }
   const Limits& limits = options.limits;
   if (std::min({limits.offers, limits.pulls, limits.peers,
-                limits.early_arrivals}) < 1) {
+                limits.early_arrivals, limits.names}) < 1) {
     return Invalid("every limit must be 1 or more");
   }
   return settings;

@@ -25,7 +25,9 @@ struct Settings {
   std::optional<Tls> tls;
   bool insecure = false;
   std::set<transport::Kind> transports;  // In order of preference.
-  std::optional<control::AllowList> allow_peers;
+  // Left out because they would not encrypt, and the options did not name them.
+  bool withholds_plain_text = false;
+  control::DialPolicy dial;
   int copy_threads = 1;
   Limits limits;
 };

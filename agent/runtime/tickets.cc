@@ -1,6 +1,6 @@
 #include "agent/runtime/tickets.h"
 
-#include "agent/base/refusal.h"
+#include "agent/base/status.h"
 #include "agent/core/pull.h"
 
 namespace kvferry::runtime {
@@ -10,15 +10,9 @@ namespace {
 constexpr size_t kMaxTicketsOfManyRequests = 1 << 16;
 
 absl::StatusOr<core::Ticket> ParseTicket(
-    std::string_view text, const std::optional<control::AllowList>& allowed) {
+    std::string_view text, const control::DialPolicy& policy) {
   KVFERRY_ASSIGN_OR_RETURN(core::Ticket ticket, core::Ticket::Parse(text));
-  if (allowed && !allowed->Allows(ticket.origin.address)) {
-    return Because(
-        Refusal::kAllowPeers,
-        absl::PermissionDeniedError(
-            Cat("the ticket points to ", ticket.origin.address.ToString(),
-                ", which is not in this agent's allow_peers")));
-  }
+  KVFERRY_RETURN_IF_ERROR(policy.Check(ticket.origin.address));
   return ticket;
 }
 
@@ -32,22 +26,22 @@ absl::Status CheckCount(size_t tickets, size_t most) {
 
 absl::StatusOr<std::vector<core::Ticket>> ParseTickets(
     std::span<const std::string> texts,
-    const std::optional<control::AllowList>& allowed) {
+    const control::DialPolicy& policy) {
   if (texts.empty()) {
     return Invalid("there are no tickets; pass one for each prefill rank");
   }
   KVFERRY_RETURN_IF_ERROR(CheckCount(texts.size(), core::kMaxTickets));
-  Sifted sifted = SiftTickets(texts, allowed);
+  Sifted sifted = SiftTickets(texts, policy);
   KVFERRY_RETURN_IF_ERROR(sifted.status);
   return std::move(sifted.tickets);
 }
 
 Sifted SiftTickets(std::span<const std::string> texts,
-                   const std::optional<control::AllowList>& allowed) {
+                   const control::DialPolicy& policy) {
   Sifted sifted{.status = CheckCount(texts.size(), kMaxTicketsOfManyRequests)};
   if (!sifted.status.ok()) return sifted;
   for (const std::string& text : texts) {
-    auto ticket = ParseTicket(text, allowed);
+    auto ticket = ParseTicket(text, policy);
     sifted.status.Update(ticket.status());
     if (ticket.ok()) sifted.tickets.push_back(*std::move(ticket));
   }

@@ -13,10 +13,10 @@
 namespace kvferry::runtime {
 
 // For one request: all of them, or the first error. Each must point where
-// `allowed` lets this agent dial.
+// `policy` lets this agent dial.
 absl::StatusOr<std::vector<core::Ticket>> ParseTickets(
     std::span<const std::string> texts,
-    const std::optional<control::AllowList>& allowed);
+    const control::DialPolicy& policy);
 
 // For many requests: those that are valid, and the first error.
 struct Sifted {
@@ -24,7 +24,7 @@ struct Sifted {
   absl::Status status;
 };
 Sifted SiftTickets(std::span<const std::string> texts,
-                   const std::optional<control::AllowList>& allowed);
+                   const control::DialPolicy& policy);
 
 }  // namespace kvferry::runtime
 

@@ -25,6 +25,16 @@ inline bool UsesUcx(Kind kind) {
   return kind != Kind::kCudaIpc && kind != Kind::kGrpc;
 }
 
+// TLS covers only the control connection, which carries grpc.
+inline bool LeavesHostUnencrypted(Kind kind) {
+  return kind == Kind::kRdma || kind == Kind::kTcp;
+}
+
+inline constexpr std::string_view kWhyWithheld =
+    "under TLS, pages cross hosts only by grpc, which encrypts them; on a "
+    "network that you trust, name rdma or tcp in `transports` on both sides, "
+    "which is several times as fast";
+
 inline std::optional<Kind> FindKind(std::string_view name) {
   for (size_t i = 0; i < kKindNames.size(); ++i) {
     if (kKindNames[i] == name) return static_cast<Kind>(i);

@@ -65,7 +65,8 @@ void BindOptions(nb::module_& module) {
       .def_rw("offers", &Limits::offers)
       .def_rw("pulls", &Limits::pulls)
       .def_rw("peers", &Limits::peers)
-      .def_rw("early_arrivals", &Limits::early_arrivals);
+      .def_rw("early_arrivals", &Limits::early_arrivals)
+      .def_rw("names", &Limits::names);
   nb::class_<AgentOptions>(module, "AgentOptions")
       .def(nb::init<>())
       .def_rw("listen", &AgentOptions::listen)

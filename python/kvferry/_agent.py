@@ -43,6 +43,7 @@ class Limits:
     pulls: int = _DEFAULTS.limits.pulls  # In flight at once.
     peers: int = _DEFAULTS.limits.peers  # Connections, in each direction.
     early_arrivals: int = _DEFAULTS.limits.early_arrivals  # Names asked for before their offer.
+    names: int = _DEFAULTS.limits.names  # Offers' names that are live, or ended in 120 s.
 
 
 def _path(name: str, value: object) -> str:

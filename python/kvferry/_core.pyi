@@ -60,6 +60,7 @@ class Limits:
     pulls: int
     peers: int
     early_arrivals: int
+    names: int
 
 class AgentOptions:
     def __init__(self) -> None: ...

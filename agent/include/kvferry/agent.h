@@ -47,6 +47,7 @@ struct Limits {
   int64_t pulls = 1 << 16;           // In flight at once.
   int64_t peers = 1024;              // Connections, in each direction.
   int64_t early_arrivals = 1 << 16;  // Names asked for before their offer.
+  int64_t names = 1 << 22;  // Offers' names that are live, or ended in 120 s.
 
   bool operator==(const Limits&) const = default;
 };
@@ -58,9 +59,10 @@ struct AgentOptions {
   // The host, or host:port, that tickets name. The default is `listen`.
   std::string advertise;
   std::optional<Tls> tls;
+  // Listen and dial beyond loopback without TLS.
   bool insecure = false;
   // Those allowed, of "shm", "cuda-ipc", "rdma", "tcp" and "grpc". The default
-  // is all.
+  // is all, but with `tls` it leaves out rdma and tcp, which do not encrypt.
   std::optional<std::vector<std::string>> transports;
   // Where tickets may point: addresses, ranges such as "10.0.0.0/8", and names
   // such as "*.prefill.svc". The default is anywhere.
