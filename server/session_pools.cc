@@ -141,11 +141,12 @@ absl::Status Session::Pull(const wire::Command& command) {
 
 void Session::ControlOffer(const wire::Command& command) {
   const auto state = offers_.Find(command.target());
-  if (state == nullptr) return;
-  const kvferry::Offer offer(state);
-  if (command.has_revoke() || !offer.MarkReady(command.mark_ready()).ok()) {
-    offer.Revoke();
+  const auto controls = state ? state->controls() : nullptr;
+  if (controls == nullptr) return;
+  if (command.has_revoke() || command.mark_ready() > state->layers) {
+    return controls->Revoke(state->id(), state->key);
   }
+  controls->MarkReady(state->id(), state->key, command.mark_ready());
 }
 
 void Session::ControlPull(const wire::Command& command) {
@@ -157,6 +158,7 @@ void Session::ControlPull(const wire::Command& command) {
     return controls->PagesFree(state->id(),
                                sidecar::StatusOf(command.pages_free()));
   }
+  controls->WantLayers(state->id());
   state->WatchLayers([this, id = command.target()](int layers) {
     wire::Event event;
     event.set_layers(layers);

@@ -38,8 +38,8 @@ void OfferBook::Add(OfferSpec spec) {
   Entry& entry = found->second;
   entry.state = State::kLive;
   entry.spec = std::move(spec);
-  std::shared_ptr<HeldPages>& held = held_[entry.spec.pool->id()];
-  if (held == nullptr) held = std::make_shared<HeldPages>();
+  std::shared_ptr<plan::HeldPages>& held = held_[entry.spec.pool->id()];
+  if (held == nullptr) held = std::make_shared<plan::HeldPages>();
   entry.held = held;
   pages_held_ += held->Count(entry.spec.table, 1);
   SetDeadline(key, entry, entry.spec.made + entry.spec.lease);
@@ -175,7 +175,7 @@ void OfferBook::ForEach(
   }
 }
 
-const HeldPages* OfferBook::held(uint32_t pool) const {
+const plan::HeldPages* OfferBook::held(uint32_t pool) const {
   const auto found = held_.find(pool);
   return found == held_.end() ? nullptr : found->second.get();
 }

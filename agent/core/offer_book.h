@@ -21,7 +21,7 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "agent/base/clock.h"
-#include "agent/core/held_pages.h"
+#include "agent/plan/held_pages.h"
 #include "agent/core/ledger.h"
 #include "agent/core/pool.h"
 
@@ -95,7 +95,7 @@ class OfferBook {
   // Of all pools.
   int64_t pages_held() const { return pages_held_; }
   // Null for a pool that has made no offer.
-  const HeldPages* held(uint32_t pool) const;
+  const plan::HeldPages* held(uint32_t pool) const;
 
   bool empty() const {
     return entries_.empty() && deadlines_.empty() && awaited_ == 0;
@@ -106,7 +106,7 @@ class OfferBook {
   struct Entry {
     State state = State::kAwaited;
     OfferSpec spec;
-    std::shared_ptr<HeldPages> held;  // Its pool's.
+    std::shared_ptr<plan::HeldPages> held;  // Its pool's.
     Time deadline;
     std::vector<uint32_t> released;  // Ranks, of `ranks`.
     uint32_t ranks = 0;
@@ -127,7 +127,7 @@ class OfferBook {
   bool takes_more_ = true;
   int64_t awaited_ = 0;
   int64_t pages_held_ = 0;
-  std::map<uint32_t, std::shared_ptr<HeldPages>> held_;  // By pool.
+  std::map<uint32_t, std::shared_ptr<plan::HeldPages>> held_;  // By pool.
   absl::node_hash_map<Key, Entry> entries_;
   std::set<std::pair<Time, Key>> deadlines_;
 };

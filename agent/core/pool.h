@@ -12,10 +12,11 @@
 #include "agent/plan/eraser.h"
 #include "agent/plan/survey.h"
 #include "kvferry/v1/agent.pb.h"
+#include "agent/plan/offered_slots.h"
 
 namespace kvferry::core {
 
-// Immutable once shared. It does not keep the memory alive: its owner does,
+// Immutable once shared, but for `offered`. It does not keep the memory alive: its owner does,
 // until the pool's offers and pulls are final.
 struct Pool {
   Pool(Issuer issuer, plan::Survey survey, v1::Pool description)
@@ -23,6 +24,7 @@ struct Pool {
         geometry(std::move(survey.geometry)),
         regions(std::move(survey.regions)),
         eraser(geometry),
+ offered(geometry->page_size),
         description(std::move(description)) {}
 
   uint32_t id() const { return issuer.origin.pool; }
@@ -31,6 +33,7 @@ struct Pool {
   std::shared_ptr<const plan::Geometry> geometry;
   std::vector<std::byte*> regions;
   plan::Eraser eraser;
+  mutable plan::OfferedSlots offered;
   v1::Pool description;
   int rank = 0;
   int ranks = 1;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "agent/base/refusal.h"
 #include "agent/plan/table.h"
+#include "agent/plan/cover.h"
 
 namespace kvferry::core {
 namespace {
@@ -20,7 +21,7 @@ Pull::Pull(PullSpec spec, const Clock& clock, Effects& effects)
       effects_(effects),
       sources_(spec_.tickets.size()) {}
 
-void Pull::OnNegotiated(int index, plan::PlanPtr plan, std::string transport) {
+void Pull::OnNegotiated(int index, plan::PlanPtr plan, std::string transport, bool digests) {
   Source& source = sources_[index];
   if (state_ >= State::kStopping ||
       source.state != Source::State::kNegotiating) {
@@ -28,7 +29,10 @@ void Pull::OnNegotiated(int index, plan::PlanPtr plan, std::string transport) {
   }
   source.plan = std::move(plan);
   source.transport = std::move(transport);
-  if (!spec_.lossy && !source.plan->loss.ok()) {
+  source.digests = digests || spec_.verify;
+  if (const absl::Status mixed = CheckTickets(index); !mixed.ok()) {
+    Lose(index, mixed);
+  } else if (!spec_.lossy && !source.plan->loss.ok()) {
     Lose(index, source.plan->loss);
   } else if (source.plan->steps.empty()) {
     source.state = Source::State::kUnneeded;
@@ -51,7 +55,12 @@ void Pull::OnReply(int index, const v1::Reply& reply,
   if (reply.has_error()) {
     if (job != nullptr || reply.id() == kOpenId) Lose(index, StatusOf(reply));
   } else if (job != nullptr) {
-    if (job->state == Job::State::kConfirming) job->state = Job::State::kDone;
+    if (reply.id() == job->check) {
+      job->confirmed = job->checked;
+      job->check = 0;
+    } else if (job->state == Job::State::kConfirming) {
+      job->state = Job::State::kDone;
+    }
   } else if (reply.id() == kOpenId) {
     const uint32_t ready =
         reply.has_grant() ? reply.grant().ready_layers() : reply.ready_layers();
@@ -65,6 +74,22 @@ void Pull::OnReply(int index, const v1::Reply& reply,
     }
   }
   Advance();
+}
+
+absl::Status Pull::CheckTickets(int index) const {
+  const Ticket& own = spec_.tickets[index];
+  for (const Ticket& other : spec_.tickets) {
+    const bool same_pool = other.origin.incarnation == own.origin.incarnation &&
+                           other.origin.pool == own.origin.pool;
+    if (same_pool && other.key == own.key) continue;
+    if (same_pool) {
+      return RefusedFor(Refusal::kCoverage,
+                        "two tickets are offers of one pool, and so of two "
+                        "requests; pass one ticket for each prefill rank");
+    }
+    if (sources_[index].plan->source->whole) return plan::NotAlone("ticket");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Pull::Admit(Source& source, const v1::Grant& grant,
@@ -83,6 +108,11 @@ absl::Status Pull::Admit(Source& source, const v1::Grant& grant,
 
 void Pull::OnPagesFree() {
   spec_.gated = false;
+  Advance();
+}
+
+void Pull::WantLayers() {
+  layers_wanted_ = true;
   Advance();
 }
 
@@ -196,7 +226,7 @@ absl::Status Pull::ChooseTokens() {
   KVFERRY_ASSIGN_OR_RETURN(
       table_, plan::CheckTable(*spec_.pool->geometry, spec_.pages, begin_, end_,
                                /*distinct=*/true));
-  return absl::OkStatus();
+  return spec_.pool->offered.CheckWrite(table_, spec_.skip_tokens, begin_, end_);
 }
 
 absl::Status Pull::CheckTokens(const Source& source) const {

@@ -77,10 +77,9 @@ class Pull {
     virtual void Send(int source, v1::Request request) = 0;
     // True if the copies have ended on return. Otherwise OnWritten follows.
     virtual bool Copy(const plan::Copies& copies, const Write& write) = 0;
-    // The destination's lowest `layers` layers have arrived.
+    // The destination's lowest `layers` layers have arrived, were read while
+    // their offers held, and are not written again.
     virtual void OnLayers(int layers) = 0;
-    // Takes that back. False if somebody has already acted on it.
-    virtual bool RetractLayers() = 0;
     // Exactly once. The pages are not written again.
     virtual void OnFinal(absl::StatusOr<Report> result) = 0;
     // After OnFinal, for each source, unless the spec says keep.
@@ -102,7 +101,9 @@ class Pull {
   bool stopping() const { return state_ >= State::kStopping; }
   Standing standing() const;
 
-  void OnNegotiated(int source, plan::PlanPtr plan, std::string transport);
+  // With `digests`, the link may damage bytes unseen, so chunks are checked.
+  void OnNegotiated(int source, plan::PlanPtr plan, std::string transport,
+                    bool digests = false);
   // `mapping` comes with a grant that can be read in place.
   void OnReply(int source, const v1::Reply& reply,
                std::shared_ptr<const Mapping> mapping);
@@ -110,6 +111,10 @@ class Pull {
   void OnChunk(int source, uint64_t id, const Chunk& chunk);
   void OnWritten(const Write& write, const absl::Status& status);
   void OnPagesFree();
+
+  // Somebody waits for layers. Those that are read in place are then confirmed
+  // as they arrive, and not only at the end.
+  void WantLayers();
   // The source is gone, or refuses.
   void OnLost(int source, const absl::Status& why);
   // The source has fallen silent, or is heard again.
@@ -128,6 +133,7 @@ class Pull {
     State state = State::kNegotiating;
     bool stalled = false;
     bool opened = false;
+    bool digests = false;
     absl::Status error;
     plan::PlanPtr plan;
     std::string transport;
@@ -147,6 +153,12 @@ class Pull {
     Progress received;
     Progress written;
     int writes = 0;
+
+    // In place: the source has said that its offer held up to `confirmed`, and
+    // the request with the id `check` asks about all up to `checked`.
+    int64_t confirmed = 0;
+    int64_t checked = 0;
+    uint64_t check = 0;
   };
 
   // pull.cc: the states.
@@ -158,6 +170,7 @@ class Pull {
   void Lose(int source, const absl::Status& why);
   absl::Status Admit(Source& source, const v1::Grant& grant,
                      std::shared_ptr<const Mapping> mapping);
+  absl::Status CheckTickets(int source) const;
   absl::Status ChooseTokens();
   absl::Status CheckTokens(const Source& source) const;
   std::string PeerName(int source) const;
@@ -170,6 +183,7 @@ class Pull {
   void StopFetch(int index);
   Job* FindJob(int source, uint64_t id);
   void Drive(int index);
+  void CheckLayers(Job& job);
   void Replace(int index);
   void Start(Write write);
   void PublishLayers();
@@ -189,6 +203,9 @@ class Pull {
   int writes_ = 0;
   bool erasing_ = false;
   int layers_ = 0;  // Last published.
+  bool layers_wanted_ = false;
+  uint64_t last_check_ = kPullIds / 2;  // The ids of jobs are below it.
+  int64_t kept_bytes_ = 0;  // Of published layers, from jobs that were replaced.
   plan::Copies copies_;
 };
 

@@ -37,7 +37,7 @@ absl::StatusOr<std::vector<plan::PlanPtr>> Pull::Deal(
 void Pull::StartJobs(const std::vector<plan::PlanPtr>& shares) {
   for (int i = 0; i < shares.size(); ++i) {
     if (shares[i] == nullptr) continue;
-    if (jobs_.size() + 1 == kPullIds) {
+    if (jobs_.size() + 1 == kPullIds / 2) {
       return Stop(Exhausted("too many of the pull's sources failed"));
     }
     jobs_.push_back({i, plan::Walk(shares[i], begin_, end_)});
@@ -49,7 +49,7 @@ void Pull::StartJobs(const std::vector<plan::PlanPtr>& shares) {
     fetch.set_destination_id(spec_.pool->id());
     fetch.set_begin(begin_);
     fetch.set_end(end_);
-    fetch.set_verify(spec_.verify);
+    fetch.set_verify(source.digests);
     if (shares[i] != source.plan) {
       for (const plan::Heads& heads : shares[i]->selection) {
         v1::Fetch::Heads& added = *fetch.add_selection();
@@ -74,9 +74,12 @@ void Pull::StopFetch(int index) {
 }
 
 Pull::Job* Pull::FindJob(int source, uint64_t id) {
-  if (id == 0 || id > jobs_.size()) return nullptr;
-  Job& job = jobs_[id - 1];
-  return job.source == source && job.state < Job::State::kDone ? &job : nullptr;
+  if (id == 0) return nullptr;
+  const auto job = id <= jobs_.size() ? jobs_.begin() + (id - 1)
+                                      : std::ranges::find(jobs_, id, &Job::check);
+  const bool open = job != jobs_.end() && job->source == source &&
+                    job->state < Job::State::kDone;
+  return open ? &*job : nullptr;
 }
 
 void Pull::OnChunk(int source, uint64_t id, const Chunk& chunk) {
@@ -89,7 +92,7 @@ void Pull::OnChunk(int source, uint64_t id, const Chunk& chunk) {
     Lose(source, absl::DataLossError(
                      Cat("a chunk of ", chunk.payload.size(),
                          " bytes does not fit its place in the transfer")));
-  } else if (spec_.verify && Digest(chunk) != chunk.header.digest) {
+  } else if (sources_[source].digests && Digest(chunk) != chunk.header.digest) {
     Lose(source, absl::DataLossError(
                      Cat("digest mismatch: a chunk of ", chunk.payload.size(),
                          " bytes was damaged on the way; pull again")));
@@ -164,7 +167,10 @@ void Pull::Drive(int index) {
       Start({Write::From::kMapping, index, slice, job.walk.Bytes(slice)});
     }
   }
-  if (job.written.prefix() < job.walk.size()) return;
+  if (job.written.prefix() < job.walk.size()) {
+    if (source.mapping != nullptr && layers_wanted_) CheckLayers(job);
+    return;
+  }
   // A source packs only while its offer holds. Of a read in place it knows
   // nothing, so it has to be asked after the last byte.
   if (source.mapping == nullptr) {
@@ -180,21 +186,43 @@ void Pull::Drive(int index) {
   effects_.Send(job.source, std::move(request));
 }
 
+void Pull::CheckLayers(Job& job) {
+  const int64_t read = job.written.prefix();
+  if (job.check != 0 || last_check_ + 1 == kPullIds ||
+      job.walk.DestinationLayersBefore(read) ==
+          job.walk.DestinationLayersBefore(job.confirmed)) {
+    return;
+  }
+  job.checked = read;
+  job.check = ++last_check_;
+  v1::Request request = RequestTo(job.source, job.check);
+  request.mutable_confirm()->set_serial(sources_[job.source].serial);
+  effects_.Send(job.source, std::move(request));
+}
+
 void Pull::Replace(int index) {
   Job& job = jobs_[index];
   const Source& source = sources_[job.source];
   const bool failed = job.state == Job::State::kFailed;
   // A late write of this job must not land on its replacement's bytes.
   if (job.writes > 0) return;
-  const auto shares = Deal(job.walk.plan().selection, /*use_stalled=*/failed);
-  // Layers read in place and never confirmed may be wrong. Once the engine has
-  // used one, a later success would hide that.
-  if (!shares.ok() ||
-      (source.mapping != nullptr && !effects_.RetractLayers())) {
+  // The engine may be using the published layers, and another source's bytes
+  // could be wrong until it has confirmed them.
+  const plan::Geometry& geometry = *spec_.pool->geometry;
+  const plan::Plan& plan = job.walk.plan();
+  plan::Selection rest = plan.selection;
+  for (size_t i = 0; i < rest.size() && layers_ > 0; ++i) {
+    if (geometry.planes[i].layer <= geometry.layers[layers_ - 1]) rest[i] = {};
+  }
+  const auto shares = Deal(rest, /*use_stalled=*/failed);
+  if (!shares.ok()) {
     if (failed) Stop(source.error);
     return;
   }
-  if (source.mapping != nullptr) layers_ = 0;
+  const auto next = std::ranges::lower_bound(plan.steps, layers_, {},
+                                             &plan::Step::destination_layer);
+  kept_bytes_ += (end_ - begin_) *
+                 (next == plan.steps.end() ? plan.token_bytes : next->bytes_before);
   StopFetch(index);
   job.state = Job::State::kReplaced;
   StartJobs(*shares);
@@ -206,8 +234,10 @@ void Pull::PublishLayers() {
   for (const Job& job : jobs_) {
     if (job.state == Job::State::kFailed) return;
     if (job.state == Job::State::kReplaced) continue;
-    layers = std::min(layers,
-                      job.walk.DestinationLayersBefore(job.written.prefix()));
+    const bool unconfirmed = sources_[job.source].mapping != nullptr &&
+                             job.state != Job::State::kDone;
+    layers = std::min(layers, job.walk.DestinationLayersBefore(
+        unconfirmed ? job.confirmed : job.written.prefix()));
   }
   if (layers > layers_) effects_.OnLayers(layers_ = layers);
 }
@@ -227,6 +257,7 @@ Pull::Standing Pull::standing() const {
 Report Pull::MakeReport() const {
   Report report{.mode = std::string(Name(plan::Mode::kRelocate)),
                 .reason = "there was nothing to move",
+                .bytes = kept_bytes_,
                 .seconds = Seconds(clock_.Now() - spec_.started),
                 .tokens = end_};
   std::optional<std::pair<plan::Mode, int>> highest;

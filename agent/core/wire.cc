@@ -49,6 +49,34 @@ uint64_t Digest(const Chunk& chunk) {
                 digest(&chunk.header, offsetof(ChunkHeader, digest), 0));
 }
 
+namespace {
+
+constexpr char kDigestTag = v1::Frame::kDigestFieldNumber << 3 | 1;
+constexpr size_t kDigestFieldBytes = 1 + sizeof(uint64_t);
+
+}  // namespace
+
+std::string SealFrame(const v1::Frame& frame) {
+  std::string bytes(kDigestFieldBytes, kDigestTag);
+  frame.AppendToString(&bytes);
+  const uint64_t digest =
+      kvferry::Digest(std::string_view(bytes).substr(kDigestFieldBytes), 0);
+  std::memcpy(&bytes[1], &digest, sizeof digest);
+  return bytes;
+}
+
+absl::StatusOr<v1::Frame> ParseFrame(std::string_view bytes) {
+  v1::Frame frame;
+  if (!frame.ParseFromArray(bytes.data(), bytes.size())) {
+    return absl::DataLossError("it sent a malformed message");
+  }
+  if (bytes.starts_with(kDigestTag) &&
+      frame.digest() != kvferry::Digest(bytes.substr(kDigestFieldBytes), 0)) {
+    return absl::DataLossError("a message was damaged on the way; pull again");
+  }
+  return frame;
+}
+
 v1::OfferRef RefOf(const Ticket& ticket) {
   v1::OfferRef ref;
   ref.set_pool(ticket.origin.pool);

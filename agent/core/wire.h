@@ -44,6 +44,13 @@ void SealChunk(ChunkHeader header, bool verify, std::span<std::byte> chunk);
 // Covers the header's other fields too, so bytes cannot pass in another place.
 uint64_t Digest(const Chunk& chunk);
 
+// A request or a reply as bytes, with a digest. A damaged block table or range
+// of tokens would otherwise move the wrong pages.
+std::string SealFrame(const v1::Frame& frame);
+
+// kDataLoss where the bytes are malformed, or do not match their digest.
+absl::StatusOr<v1::Frame> ParseFrame(std::string_view bytes);
+
 v1::OfferRef RefOf(const Ticket& ticket);
 
 // A reply with no body: yes, or the error.

@@ -44,4 +44,11 @@ absl::StatusOr<std::vector<PlanPtr>> Cover(const Geometry& destination,
   return result;
 }
 
+absl::Status NotAlone(std::string_view source) {
+  return RefusedFor(Refusal::kCoverage, "its pool has no shard, so it is the ",
+                    "whole model, but there is another ", source,
+                    " too; register each rank with a Shard, and ranks that "
+                    "hold copies with Shard()");
+}
+
 }  // namespace kvferry::plan

@@ -21,6 +21,10 @@ absl::StatusOr<std::vector<PlanPtr>> Cover(const Geometry& destination,
                                            int rank,
                                            std::string_view source = "ticket");
 
+// The refusal of a source that has no shard and is one of several. Workers that
+// forgot their shards would all look like copies of the first.
+absl::Status NotAlone(std::string_view source);
+
 }  // namespace kvferry::plan
 
 #endif  // KVFERRY_AGENT_PLAN_COVER_H_

@@ -143,6 +143,7 @@ absl::Status ReadPlane(const v1::Plane& message, Geometry& geometry) {
 absl::StatusOr<v1::Pool> Describe(const Geometry& geometry) {
   v1::Pool pool;
   pool.set_model(geometry.model);
+  pool.set_whole(geometry.whole);
   for (const std::string& part : geometry.parts) pool.add_parts(part);
   for (const Plane& plane : geometry.planes) {
     v1::Plane& message = *pool.add_planes();
@@ -171,6 +172,7 @@ absl::StatusOr<std::shared_ptr<const Geometry>> ReadDescription(
   }
   auto geometry = std::make_shared<Geometry>();
   geometry->model = description.model();
+  geometry->whole = description.whole();
   geometry->parts.assign(description.parts().begin(),
                          description.parts().end());
   for (const v1::Plane& plane : description.planes()) {

@@ -67,6 +67,7 @@ struct Geometry {
   std::vector<std::string> parts;  // Sorted.
   std::vector<Plane> planes;       // Sorted by layer, then part.
   std::vector<int64_t> region_bytes;
+  bool whole = false;  // No part has a shard, so it claims to be the model.
 
   // Set by Finish.
   std::vector<int> layers;  // Sorted.

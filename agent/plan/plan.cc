@@ -188,6 +188,14 @@ absl::StatusOr<PlanPtr> MakePlan(std::shared_ptr<const Geometry> source,
                       PartList(*source), " and the destination ",
                       PartList(*destination));
   }
+  if (destination->whole &&
+      !std::ranges::includes(destination->layers, source->layers)) {
+    return RefusedFor(
+        Refusal::kShape, "the layers differ: the source has layer ",
+        source->layers.back(), ", but the destination has no shard and only ",
+        destination->layers.size(),
+        " layers; if it holds a part of the model, register it with a Shard");
+  }
   const Selection all = Everything(*destination);
   return Build(std::move(source), std::move(destination), all);
 }
@@ -206,7 +214,13 @@ absl::StatusOr<PlanPtr> Restrict(const PlanPtr& plan,
 absl::Status CheckSame(std::string_view field, std::string_view source,
                        std::string_view destination) {
   if (source == destination) return absl::OkStatus();
-  return RefusedFor(field == "tag" ? Refusal::kTag : Refusal::kModel, "the ",
+  if (field == "tag") {
+    // Tags stand for prompts, and errors end up in logs.
+    return RefusedFor(Refusal::kTag,
+                      "the tag differs, so the cache is another request's; "
+                      "give both sides the same tag");
+  }
+  return RefusedFor(Refusal::kModel, "the ",
                     field, " differs: the source has ", Quote(source),
                     " and the destination ", Quote(destination));
 }

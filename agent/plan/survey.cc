@@ -144,6 +144,7 @@ absl::StatusOr<Survey> SurveyViews(std::string_view model,
     }
   }
   geometry->memory = survey.location.kind;
+  geometry->whole = planes > 0 && std::ranges::none_of(parts, HasShard);
   survey.regions = PlaceInRegions(*geometry);
   KVFERRY_RETURN_IF_ERROR(Finish(*geometry));
   survey.geometry = std::move(geometry);

@@ -20,6 +20,10 @@ struct Survey {
   Location location;
 };
 
+inline bool HasShard(const Part& part) {
+  return !part.shard.layers.empty() || part.shard.total_heads != 0;
+}
+
 // Works on the addresses alone and never reads through them, so a pool that
 // has no memory can be planned with made-up ones.
 absl::StatusOr<Survey> SurveyViews(std::string_view model,

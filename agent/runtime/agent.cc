@@ -45,9 +45,11 @@ std::vector<std::variant<Offer, Transfer>> Agent::Finished() const {
 }
 
 bool Agent::Drain(absl::Duration timeout) const {
-  return state_->birthplace().forked() ||
+  return !state_->birthplace().forked() &&
          state_->activity().Drain(runtime::Bounded(timeout));
 }
+
+absl::Status Agent::CheckProcess() const { return state_->birthplace().Check(); }
 
 Stats Agent::GetStats() const { return state_->GetStats(); }
 

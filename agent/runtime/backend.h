@@ -92,7 +92,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   // The options have passed their checks, which gave `table`.
   virtual absl::StatusOr<std::shared_ptr<OfferState>> StartOffer(
       const OfferOptions& options, int ready_layers,
-      std::vector<int32_t> table) = 0;
+      std::vector<int32_t> table, plan::OfferedSlots::Hold hold) = 0;
   virtual absl::StatusOr<std::shared_ptr<TransferState>> StartPull(
       Tickets tickets, const PullOptions& options) = 0;
 
@@ -101,6 +101,12 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   void End(const std::shared_ptr<TransferState>& state,
            absl::StatusOr<Report> result) const;
 };
+
+template <typename Options>
+Options WithStream(Options options, const PoolState& state) {
+  if (!options.stream) options.stream = DefaultStream(*state.pool->geometry);
+  return options;
+}
 
 // What copies of a Borrowed share. A subclass releases when it is destroyed.
 class BorrowState {

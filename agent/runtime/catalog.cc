@@ -110,7 +110,7 @@ absl::StatusOr<Catalog::Terms> Catalog::Settle(uint32_t pool,
                              plan::ReadDescription(answer.source()));
     remotes_[pool].geometry = std::move(geometry);
   }
-  Terms terms{remotes_.at(pool).geometry, nullptr, link_.kind};
+  Terms terms{remotes_.at(pool).geometry, nullptr, link_.kind, link_.digests};
   if (destination == nullptr) return terms;
   KVFERRY_ASSIGN_OR_RETURN(terms.plan,
                            plan::MakePlan(terms.source, destination->geometry));

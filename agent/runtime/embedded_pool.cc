@@ -69,8 +69,9 @@ class EmbeddedControls final : public Controls {
     engine_->Post([id](Parts& parts) { parts.pulling.Cancel(id); });
   }
 
-  // The loop reports every layer unasked.
-  void WantLayers(uint64_t /*id*/) override {}
+  void WantLayers(uint64_t id) override {
+    engine_->Post([id](Parts& parts) { parts.pulling.WantLayers(id); });
+  }
 
  private:
   const std::shared_ptr<Engine> engine_;
@@ -91,19 +92,20 @@ class EmbeddedPool final : public PoolState {
 
   snapshot::Site site() const override {
     return {pool->geometry, pool->regions,
-            pool->eraser,   pool->copier->device(),
-            pool->rank,     engine_.context().settings.copy_threads};
+            pool->eraser, pool->offered,   pool->copier->device(),
+            pool->rank, pool->ranks, engine_.context().settings.copy_threads};
   }
 
  private:
   absl::StatusOr<std::shared_ptr<OfferState>> StartOffer(
       const OfferOptions& options, int ready_layers,
-      std::vector<int32_t> table) override {
+      std::vector<int32_t> table, plan::OfferedSlots::Hold hold) override {
     const core::Ticket ticket = options.name
                                     ? pool->issuer.Named(*options.name)
                                     : pool->issuer.Unnamed(Random<core::Key>());
     auto state = std::make_shared<OfferState>(controls_, engine_.completions(),
                                               ticket, *pool->geometry);
+    state->hold = std::move(hold);
     auto spec = std::make_shared<core::OfferSpec>(core::OfferSpec{
         state->id(), ticket.key, ticket.named, pool, std::move(table),
         options.first_token, options.tokens, options.tag, ready_layers,

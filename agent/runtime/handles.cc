@@ -5,12 +5,13 @@
 
 #include "agent/base/status.h"
 #include "agent/telemetry/log.h"
+#include <stdexcept>
 
 namespace kvferry {
 namespace runtime {
 namespace {
 
-// For a program that neither waits nor asks what has finished.
+
 constexpr size_t kMaxCompletions = 1 << 18;
 
 }  // namespace
@@ -18,14 +19,18 @@ constexpr size_t kMaxCompletions = 1 << 18;
 void Completions::Add(uint64_t id, Handle handle) {
   const std::lock_guard lock(mutex_);
   by_id_[id] = entries_.emplace(entries_.end(), id, std::move(handle));
-  if (entries_.size() <= kMaxCompletions) return;
+  // A program that has never polled has other ways to know, or no need to.
+  if (polled_ || entries_.size() <= kMaxCompletions) return;
   by_id_.erase(entries_.front().first);
   entries_.pop_front();
-  if (!std::exchange(warned_, true)) {
-    telemetry::Log(telemetry::Level::kWarning,
-                   "finished() keeps only the last ", kMaxCompletions,
-                   " results; call it, or wait(), more often");
-  }
+}
+
+absl::Status Completions::CheckRoom() {
+  const std::lock_guard lock(mutex_);
+  if (!polled_ || entries_.size() < kMaxCompletions) return absl::OkStatus();
+  return Exhausted("the limit of ", kMaxCompletions,
+                   " results that finished() has yet to return is reached; "
+                   "call it more often");
 }
 
 void Completions::Remove(uint64_t id) {
@@ -35,6 +40,7 @@ void Completions::Remove(uint64_t id) {
 
 std::vector<Handle> Completions::Take() {
   const std::lock_guard lock(mutex_);
+  polled_ = true;
   std::vector<Handle> handles;
   handles.reserve(entries_.size());
   for (Entry& entry : entries_) handles.push_back(std::move(entry.second));
@@ -63,14 +69,8 @@ void TransferState::WatchLayers(std::function<void(int)> watcher) {
 
 void TransferState::TellWatcher() {
   if (!layer_watcher_ || layers_ == 0) return;
-  layer_reported_ = true;
+  
   layer_watcher_(layers_);
-}
-
-bool TransferState::RetractLayers() {
-  const std::lock_guard lock(mutex_);
-  if (!layer_reported_) layers_ = 0;
-  return !layer_reported_;
 }
 
 absl::StatusOr<bool> TransferState::WaitLayer(int layer, Duration timeout) {
@@ -90,7 +90,7 @@ absl::StatusOr<bool> TransferState::WaitLayer(int layer, Duration timeout) {
   });
   --layer_waiters_;
   if (result_ && !result_->ok()) return result_->status();
-  layer_reported_ |= arrived;
+  
   return arrived;
 }
 
@@ -114,12 +114,17 @@ Offer::Offer(std::shared_ptr<runtime::OfferState> state)
 
 const std::string& Offer::ticket() const { return state_->ticket; }
 uint64_t Offer::id() const { return state_->id(); }
+absl::Status Offer::CheckProcess() const { return state_->birthplace().Check(); }
+
 bool Offer::Done() const { return state_->Done(); }
-OfferEnd Offer::Wait() const { return *WaitFor(absl::InfiniteDuration()); }
+OfferEnd Offer::Wait() const {
+  if (const absl::Status status = CheckProcess(); !status.ok()) {
+    throw std::logic_error(std::string(status.message()));
+  }
+  return *WaitFor(absl::InfiniteDuration()); }
 
 std::optional<OfferEnd> Offer::WaitFor(absl::Duration timeout) const {
-  // No peer reads the child's copy of the pages.
-  if (state_->birthplace().forked()) return OfferEnd::kRevoked;
+  if (state_->birthplace().forked()) return std::nullopt;
   return state_->WaitFor(runtime::Bounded(timeout));
 }
 
@@ -135,7 +140,7 @@ absl::Status Offer::MarkReady(int layers, Stream stream) const {
     return Invalid("cannot mark ", layers, " layers ready in a pool of ",
                    state_->layers, "; pass how many of its layers are written");
   }
-  state_->After(stream,
+  state_->After(stream ? stream : state_->default_stream,
                 [id = id(), key = state_->key, layers](
                     runtime::Controls& controls, const absl::Status& status) {
                   if (status.ok()) return controls.MarkReady(id, key, layers);
@@ -150,6 +155,8 @@ Transfer::Transfer(std::shared_ptr<runtime::TransferState> state)
     : state_(std::move(state)) {}
 
 uint64_t Transfer::id() const { return state_->id(); }
+absl::Status Transfer::CheckProcess() const { return state_->birthplace().Check(); }
+
 bool Transfer::Done() const { return state_->Done(); }
 
 absl::StatusOr<Report> Transfer::Wait() const {

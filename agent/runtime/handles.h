@@ -19,6 +19,7 @@
 #include "agent/runtime/latch.h"
 #include "kvferry/offer.h"
 #include "kvferry/transfer.h"
+#include "agent/plan/offered_slots.h"
 
 namespace kvferry::runtime {
 
@@ -27,6 +28,9 @@ using Handle = std::variant<Offer, Transfer>;
 // What Agent::Finished has yet to return.
 class Completions {
  public:
+  // Refuses new work for a program that polls, and has fallen far behind.
+  absl::Status CheckRoom();
+
   void Add(uint64_t id, Handle handle);
   void Remove(uint64_t id);
   std::vector<Handle> Take();
@@ -37,10 +41,15 @@ class Completions {
   std::mutex mutex_;
   std::list<Entry> entries_;
   absl::flat_hash_map<uint64_t, std::list<Entry>::iterator> by_id_;
-  bool warned_ = false;
+  bool polled_ = false;
 };
 
 uint64_t NextHandleId();
+
+// What a call waits for if it names no stream: on a GPU, CUDA's default one.
+inline Stream DefaultStream(const plan::Geometry& geometry) {
+  return geometry.memory == Location::Kind::kCuda ? Stream(0) : Stream();
+}
 
 // What handles ask of their pool's backend. No call blocks, and one about work
 // that has ended does nothing.
@@ -115,7 +124,7 @@ class Work {
   }
 
   bool Done() {
-    if (birthplace_.forked()) return true;
+    if (birthplace_.forked()) return false;
     const std::lock_guard lock(mutex_);
     return result_.has_value();
   }
@@ -152,11 +161,13 @@ class OfferState : public Work<OfferEnd> {
       : Work(std::move(controls), std::move(completions)),
         ticket(ticket.ToString()),
         key(ticket.key),
-        layers(geometry.layers.size()) {}
+        layers(geometry.layers.size()), default_stream(DefaultStream(geometry)) {}
 
   const std::string ticket;
   const core::Key key;
   const int layers;
+  const Stream default_stream;
+  plan::OfferedSlots::Hold hold;  // Until it ends.
 };
 
 class TransferState : public Work<absl::StatusOr<Report>> {
@@ -168,8 +179,7 @@ class TransferState : public Work<absl::StatusOr<Report>> {
         geometry_(std::move(geometry)) {}
 
   void SetLayers(int layers);
-  // False if somebody has already been told of a layer.
-  bool RetractLayers();
+  
   absl::StatusOr<bool> WaitLayer(int layer, Duration timeout);
   // Tells `watcher`, which must not block, how many layers have arrived.
   void WatchLayers(std::function<void(int)> watcher);
@@ -182,7 +192,7 @@ class TransferState : public Work<absl::StatusOr<Report>> {
   std::once_flag layers_wanted_;
   int layers_ = 0;
   int layer_waiters_ = 0;
-  bool layer_reported_ = false;
+  
 };
 
 }  // namespace kvferry::runtime

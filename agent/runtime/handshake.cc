@@ -58,6 +58,10 @@ void Handshake::OnReply(const v1::Reply& reply) {
       return;
     case State::kProbing:
       outcome_.failures = absl::StrJoin(failures_, "; ");
+      outcome_.digests =
+          (outcome_.kind == Kind::kTcp ||
+           (outcome_.kind == Kind::kGrpc && !context_.settings.tls)) &&
+          !(outcome_.same_host && channel_.peer().value_or(Ip()).loopback());
       if (outcome_.kind == Kind::kRdma) outcome_.rdma = ucx_;
       return Finish(outcome_);
     case State::kOpening:

@@ -23,6 +23,8 @@ class Handshake {
     transport::Kind kind;
     int64_t window;
     bool same_host;
+    // Plain TCP that leaves the host, whose own checksum misses much damage.
+    bool digests;
     bool cuda_ipc;  // Both allow it, on one host.
     // Why each transport failed that was tried. Empty where none did.
     std::string failures;

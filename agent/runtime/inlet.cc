@@ -5,12 +5,12 @@
 namespace kvferry::runtime {
 
 void Inlet::OnFrame(std::string_view bytes) {
-  v1::Frame frame;
-  if (bytes.size() > max_frame_bytes_ ||
-      !frame.ParseFromArray(bytes.data(), bytes.size())) {
-    return OnBroken(absl::DataLossError("it sent a malformed message"));
+  if (bytes.size() > max_frame_bytes_) {
+    return OnBroken(absl::DataLossError("it sent a message that is too long"));
   }
-  loop_.Post([weak = std::weak_ptr(handlers_), frame = std::move(frame)] {
+  auto frame = core::ParseFrame(bytes);
+  if (!frame.ok()) return OnBroken(frame.status());
+  loop_.Post([weak = std::weak_ptr(handlers_), frame = *std::move(frame)] {
     if (const auto handlers = weak.lock()) handlers->frame(frame);
   });
 }
@@ -32,7 +32,7 @@ void Inlet::OnWritable() {
 void SendFrame(Context& context, transport::Link& link,
                const v1::Frame& frame) {
   context.counters.Add(telemetry::Counter::kMessagesSent);
-  link.SendFrame(frame.SerializeAsString());
+  link.SendFrame(core::SealFrame(frame));
 }
 
 v1::Hello HelloOf(const Context& context, uint64_t incarnation) {

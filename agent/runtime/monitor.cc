@@ -32,7 +32,7 @@ Entry* Append(google::protobuf::RepeatedPtrField<Entry>* list) {
   return list->size() < kMaxListed ? list->Add() : nullptr;
 }
 
-void DescribePool(const Registration& pool, const core::HeldPages* held,
+void DescribePool(const Registration& pool, const plan::HeldPages* held,
                   AgentStatus::Pool& out) {
   const plan::Geometry& geometry = *pool.geometry;
   out.set_id(pool.id());

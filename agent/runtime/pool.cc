@@ -16,10 +16,7 @@ namespace runtime {
 namespace {
 
 absl::Status SetRank(const PoolOptions& options, PoolSpec& pool) {
-  const bool sharded =
-      std::any_of(options.parts.begin(), options.parts.end(), [](auto& part) {
-        return !part.shard.layers.empty() || part.shard.total_heads != 0;
-      });
+  const bool sharded = std::ranges::any_of(options.parts, plan::HasShard);
   if (options.rank.has_value() != options.ranks.has_value() ||
       (sharded && !options.rank)) {
     return Invalid(
@@ -28,7 +25,30 @@ absl::Status SetRank(const PoolOptions& options, PoolSpec& pool) {
   }
   pool.rank = options.rank.value_or(0);
   pool.ranks = options.ranks.value_or(1);
-  return CheckRank(pool.rank, pool.ranks);
+  KVFERRY_RETURN_IF_ERROR(CheckRank(pool.rank, pool.ranks));
+  if (pool.ranks == 1 || !pool.survey.geometry->whole) return absl::OkStatus();
+  return Invalid("ranks is ", pool.ranks,
+                 ", but the pool has no shard; say which layers and heads it "
+                 "holds, or if every rank holds a copy, as in MLA, pass "
+                 "Shard() (in C++, set total_heads)");
+}
+
+// A cast would take the codes of a part whose scales were forgotten for values.
+absl::Status CheckScales(const plan::Geometry& geometry) {
+  const auto scaled = [](const plan::Plane& plane) {
+    return !plane.scales.empty();
+  };
+  if (std::ranges::none_of(geometry.planes, scaled)) return absl::OkStatus();
+  for (const plan::Plane& plane : geometry.planes) {
+    const std::string_view type = plane.element.name;
+    if (!scaled(plane) && (type == "int8" || type == "float8_e4m3" ||
+                           type == "float8_e5m2")) {
+      return Invalid("scales leave out the ", type, " part ",
+                     plan::Quote(geometry.parts[plane.part]),
+                     "; give it 1.0 for each layer if it has no scale");
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckWritable(const PoolOptions& options,
@@ -108,20 +128,24 @@ absl::StatusOr<std::shared_ptr<OfferState>> PoolState::Offer(
       std::vector<int32_t> table,
       plan::CheckTable(*pool->geometry, options.pages, options.first_token,
                        options.tokens, /*distinct=*/false));
+  KVFERRY_RETURN_IF_ERROR(agent->completions()->CheckRoom());
+  auto hold = pool->offered.Add(table, options.first_token, options.tokens);
   return StartOffer(options,
                     options.stream ? 0 : options.ready_layers.value_or(layers),
-                    std::move(table));
+                    std::move(table), std::move(hold));
 }
 
 absl::StatusOr<std::shared_ptr<TransferState>> PoolState::Pull(
     Tickets tickets, const PullOptions& options) {
   KVFERRY_RETURN_IF_ERROR(agent->birthplace().Check());
   KVFERRY_RETURN_IF_ERROR(CheckPull(options, *pool));
+  KVFERRY_RETURN_IF_ERROR(agent->completions()->CheckRoom());
   return StartPull(tickets, options);
 }
 
 void PoolState::End(const std::shared_ptr<OfferState>& state,
                     OfferEnd end) const {
+  state->hold.reset();
   agent->activity().End(pool->id(), Activity::kOffer,
                         [&] { state->Finish(end, kvferry::Offer(state)); });
 }
@@ -143,6 +167,7 @@ absl::StatusOr<Pool> Agent::Register(const PoolOptions& options) const {
   KVFERRY_ASSIGN_OR_RETURN(spec.description,
                            plan::Describe(*spec.survey.geometry));
   KVFERRY_RETURN_IF_ERROR(runtime::SetRank(options, spec));
+  KVFERRY_RETURN_IF_ERROR(runtime::CheckScales(*spec.survey.geometry));
   spec.writable = runtime::CheckWritable(options, *spec.survey.geometry);
   for (const Part& part : options.parts) {
     for (const View& view : part.layers) spec.owners.push_back(view.owner);
@@ -157,20 +182,22 @@ Pool::Pool(std::shared_ptr<runtime::PoolState> state)
 const std::string& Pool::issuer() const { return state_->issuer(); }
 
 absl::StatusOr<Offer> Pool::Offer(const OfferOptions& options) const {
-  KVFERRY_ASSIGN_OR_RETURN(auto state, state_->Offer(options));
+  const OfferOptions ordered = runtime::WithStream(options, *state_);
+  KVFERRY_ASSIGN_OR_RETURN(auto state, state_->Offer(ordered));
   const int ready = options.ready_layers.value_or(state->layers);
   kvferry::Offer offer(std::move(state));
-  if (options.stream) {
-    KVFERRY_RETURN_IF_ERROR(offer.MarkReady(ready, options.stream));
+  if (ordered.stream) {
+    KVFERRY_RETURN_IF_ERROR(offer.MarkReady(ready, ordered.stream));
   }
   return offer;
 }
 
 absl::StatusOr<Transfer> Pool::Pull(std::span<const std::string> tickets,
                                     const PullOptions& options) const {
-  KVFERRY_ASSIGN_OR_RETURN(auto state, state_->Pull(tickets, options));
-  if (options.stream) {
-    state->After(options.stream,
+  const PullOptions ordered = runtime::WithStream(options, *state_);
+  KVFERRY_ASSIGN_OR_RETURN(auto state, state_->Pull(tickets, ordered));
+  if (ordered.stream) {
+    state->After(ordered.stream,
                  [id = state->id()](runtime::Controls& controls,
                                     const absl::Status& status) {
                    controls.PagesFree(id, status);

@@ -130,7 +130,7 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     sources_[source].plan = terms->plan;
     pull_.OnStalled(source, false);
     pull_.OnNegotiated(source, terms->plan,
-                       std::string(Name(terms->transport)));
+                       std::string(Name(terms->transport)), terms->digests);
   }
 
   bool OnChunk(Source& source, uint64_t id, core::Chunk chunk) {
@@ -227,7 +227,7 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
   }
 
   void OnLayers(int layers) override { state_->SetLayers(layers); }
-  bool RetractLayers() override { return state_->RetractLayers(); }
+  
 
   void OnFinal(absl::StatusOr<Report> result) override {
     deadline_.Cancel();
@@ -267,6 +267,12 @@ void Pulling::OnPagesFree(uint64_t id, const absl::Status& status) {
   if (found == runs_.end()) return;
   core::Pull& pull = found->second->pull();
   status.ok() ? pull.OnPagesFree() : pull.Fail(status);
+}
+
+void Pulling::WantLayers(uint64_t id) {
+  if (const auto found = runs_.find(id); found != runs_.end()) {
+    found->second->pull().WantLayers();
+  }
 }
 
 void Pulling::Cancel(uint64_t id) {

@@ -28,6 +28,7 @@ class Pulling {
 
   // These do nothing to a pull that is final.
   void OnPagesFree(uint64_t id, const absl::Status& status);
+  void WantLayers(uint64_t id);
   void Cancel(uint64_t id);
   void CancelPool(uint32_t pool);
 

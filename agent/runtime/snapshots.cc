@@ -33,9 +33,9 @@ auto WithSite(const runtime::PoolState& state, const Options& options,
     agent.activity().End(pool.id(), Activity::kFile, [] {});
   };
   const snapshot::Site site = state.site();
-  if (options.stream) {
+  if (const Stream stream = runtime::WithStream(options, state).stream) {
     KVFERRY_RETURN_IF_ERROR(snapshot::Await([&](device::Done done) {
-      site.device.After(*options.stream, std::move(done));
+      site.device.After(*stream, std::move(done));
     }));
   }
   return work(site);

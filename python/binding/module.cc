@@ -87,15 +87,25 @@ void BindOptions(nb::module_& module) {
   });
 }
 
+// For a method that has no way to fail in the child of a fork.
+template <typename Handle, typename Result>
+auto InOwnProcess(Result (Handle::*method)() const) {
+  return [method](const Handle& self) {
+    RaiseIfError(self.CheckProcess());
+    return (self.*method)();
+  };
+}
+
 void BindOffer(nb::module_& module) {
   nb::class_<Offer>(module, "Offer")
       .def_prop_ro("id", &Offer::id)
       .def_prop_ro("ticket", &Offer::ticket)
-      .def("done", &Offer::Done)
-      .def("revoke", &Offer::Revoke)
+      .def("done", InOwnProcess(&Offer::Done))
+      .def("revoke", InOwnProcess(&Offer::Revoke))
       .def("wait_for",
            [](const Offer& self, double seconds) {
-             const std::optional<OfferEnd> end =
+             RaiseIfError(self.CheckProcess());
+ const std::optional<OfferEnd> end =
                  Blocking([&] { return self.WaitFor(absl::Seconds(seconds)); });
              return end ? std::optional(Name(*end)) : std::nullopt;
            })
@@ -119,8 +129,8 @@ nb::tuple FieldsOf(const Report& report) {
 void BindTransfer(nb::module_& module) {
   nb::class_<Transfer>(module, "Transfer")
       .def_prop_ro("id", &Transfer::id)
-      .def("done", &Transfer::Done)
-      .def("cancel", &Transfer::Cancel)
+      .def("done", InOwnProcess(&Transfer::Done))
+      .def("cancel", InOwnProcess(&Transfer::Cancel))
       .def("wait_for",
            [](const Transfer& self, double seconds) -> nb::object {
              auto result =
@@ -266,10 +276,11 @@ void BindAgent(nb::module_& module) {
            [](Self self, const Strings& tickets) {
              RaiseIfError(self->Release(tickets));
            })
-      .def("finished", [](Self self) { return self->Finished(); })
+      .def("finished", [](Self self) { RaiseIfError(self->CheckProcess()); return self->Finished(); })
       .def("borrow", &Borrow)
       .def("drain",
            [](Self self, double seconds) {
+ RaiseIfError(self->CheckProcess());
              return Blocking(
                  [&] { return self->Drain(absl::Seconds(seconds)); });
            })

@@ -10,7 +10,7 @@ from typing import Any
 
 from kvferry import _core, _logs, _parts
 from kvferry._arguments import flag, int32, int64, number, optional, text, texts, wrong_type
-from kvferry._arrays import Array
+from kvferry._arrays import Array, current_stream_of
 from kvferry._borrow import Borrowed
 from kvferry._errors import invalid
 from kvferry._handles import Offer, Transfer, offer_handle, transfer_handle
@@ -184,13 +184,14 @@ class Agent:
         """
         if shard is not None and (rank is None or ranks is None):
             raise invalid("a pool with a shard needs rank and ranks, to release offers by")
+        described, sample = _parts.describe(parts, shard, dtype, scales)
         core = self._core.register(
             text("model", model),
-            _parts.describe(parts, shard, dtype, scales),
+            described,
             optional(int32, "rank", rank),
             optional(int32, "ranks", ranks),
         )
-        return Pool(core)
+        return Pool(core, current_stream_of(sample))
 
     def renew(self, tickets: str | Iterable[str]) -> None:
         """Starts each offer's lease again. Does not block."""

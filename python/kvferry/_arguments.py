@@ -87,7 +87,7 @@ def texts(name: str, value: Any) -> list[str]:
     return [text(f"{name}[{index}]", item) for index, item in enumerate(values)]
 
 
-def stream(value: int | CudaStream | None) -> int | None:
+def stream(value: int | CudaStream | None, current: Callable[[], int | None]) -> int | None:
     if value is None:
-        return None
+        return current()
     return int64("stream", getattr(value, "cuda_stream", value), 0, 2**64)

@@ -1,6 +1,7 @@
 """Arrays by DLPack, and their element types."""
 
 import sys
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from kvferry import _arguments, _core
@@ -106,3 +107,18 @@ def view_of(name: str, array: Any, dtype: str | None) -> _core.View:
             f'pass dtype="uint{bits * lanes}" to move its bytes as they are'
         )
     return _core.make_view(imported, dtype)
+
+
+def current_stream_of(array: Any) -> Callable[[], int | None]:
+    """A way to ask the array's library for the calling thread's stream on the array's GPU.
+
+    It gives None for host memory, and for a library that has no such notion.
+    """
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch is not None and isinstance(array, torch.Tensor) and array.is_cuda:
+        device = array.device
+        return lambda: int(torch.cuda.current_stream(device).cuda_stream)
+    if cupy is not None and isinstance(array, cupy.ndarray):
+        ordinal = array.device.id
+        return lambda: int(cupy.cuda.get_current_stream(ordinal).ptr)
+    return lambda: None

@@ -1,10 +1,12 @@
 """Handles on offers and pulls."""
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar, cast
 
 from kvferry import _arguments, _core
+from kvferry._errors import Error
 from kvferry._waiting import wait_in_slices
 
 Core = TypeVar("Core", _core.Offer, _core.Transfer)
@@ -42,14 +44,21 @@ class _Handle(Generic[Core]):
         return hash(self._id)
 
     def __repr__(self) -> str:
-        state = "done" if self.done() else "under way"
+        try:
+            state = "done" if self.done() else "under way"
+        except Error:
+            state = "of the parent process"
         return f"<kvferry.{type(self).__name__} {self._id}, {state}>"
 
 
 class Offer(_Handle[_core.Offer]):
     """Pages that are promised unchanged. Dropping the handle does nothing."""
 
-    __slots__ = ()
+    __slots__ = ("_current_stream",)
+
+    def __init__(self, core: _core.Offer, current_stream: Callable[[], int | None]) -> None:
+        super().__init__(core)
+        self._current_stream = current_stream
 
     @property
     def ticket(self) -> str:
@@ -72,7 +81,8 @@ class Offer(_Handle[_core.Offer]):
 
     def mark_ready(self, layers: int, *, stream: int | _arguments.CudaStream | None = None) -> None:
         """Says that the pool's lowest `layers` layers are now written."""
-        self._core.mark_ready(_arguments.int32("layers", layers), _arguments.stream(stream))
+        after = _arguments.stream(stream, self._current_stream)
+        self._core.mark_ready(_arguments.int32("layers", layers), after)
 
 
 class Transfer(_Handle[_core.Transfer]):
@@ -94,7 +104,7 @@ class Transfer(_Handle[_core.Transfer]):
     def wait_layer(self, layer: int, timeout: float | None = None) -> None:
         """Blocks until the layer with this number in the model has arrived.
 
-        Raises as `wait` does. Only `wait` gives the verdict on the bytes.
+        Its values are then right, and are not written again. Raises as `wait` does.
         """
         number = _arguments.int32("layer", layer)
         if not wait_in_slices(lambda seconds: self._core.wait_layer(number, seconds), timeout):
@@ -109,8 +119,8 @@ class Transfer(_Handle[_core.Transfer]):
 _live: weakref.WeakValueDictionary[int, Offer | Transfer] = weakref.WeakValueDictionary()
 
 
-def offer_handle(core: _core.Offer) -> Offer:
-    return cast(Offer, _live.setdefault(core.id, Offer(core)))
+def offer_handle(core: _core.Offer, current_stream: Callable[[], int | None] = lambda: None) -> Offer:
+    return cast(Offer, _live.setdefault(core.id, Offer(core, current_stream)))
 
 
 def transfer_handle(core: _core.Transfer) -> Transfer:

@@ -14,6 +14,7 @@ class Shard:
 
     `layers` has the model's number for each array, by default 0, 1, 2, ...
     `total_heads` is the whole model's count, by default the arrays' own.
+    So `Shard()` is a copy of the whole model, which several ranks may hold.
     """
 
     layers: Sequence[int] | None = None
@@ -40,10 +41,10 @@ def _per_layer(name: str, values: Any, layers: int) -> list[Any]:
 
 def _shard_fields(shard: Shard | None, part: str, layers: int) -> tuple[list[int], int, int]:
     if shard is None:
-        shard = Shard()
+        return [], 0, 0
     if not isinstance(shard, Shard):
         raise _arguments.wrong_type(f"the shard of {part!r}", "a kvferry.Shard", shard)
-    numbers = []
+    numbers = list(range(layers))
     if shard.layers is not None:
         numbers = _per_layer(f"shard.layers of {part!r}", shard.layers, layers)
     total_heads = 0
@@ -69,8 +70,8 @@ def _scales(scales: Any, part: str, layers: int) -> list[list[float]]:
     return result
 
 
-def describe(parts: Any, shard: Any, dtype: Any, scales: Any) -> list[_core.Part]:
-    """Takes the arguments of `Agent.register`."""
+def describe(parts: Any, shard: Any, dtype: Any, scales: Any) -> tuple[list[_core.Part], Any]:
+    """Takes the arguments of `Agent.register`. Also gives one of the arrays, or None."""
     if not isinstance(parts, Mapping):
         raise _arguments.wrong_type("parts", "a dict of name to per-layer arrays", parts)
     if scales is not None and not isinstance(scales, Mapping):
@@ -79,7 +80,7 @@ def describe(parts: Any, shard: Any, dtype: Any, scales: Any) -> list[_core.Part
     dtype = _by_part("dtype", dtype, parts)
     scales = _by_part("scales", scales, parts)
 
-    described = []
+    described, sample = [], None
     for part, arrays in parts.items():
         name = f"parts[{_arguments.text('the name of a part', part)!r}]"
         if part not in shard:
@@ -88,11 +89,10 @@ def describe(parts: Any, shard: Any, dtype: Any, scales: Any) -> list[_core.Part
         if hasattr(arrays, "__dlpack__"):
             raise TypeError(f"{name} must be a list of per-layer arrays; list(array) unstacks one")
         part_dtype = _arguments.optional(_arguments.text, "dtype", dtype.get(part))
-        views = [
-            _arrays.view_of(f"{name}[{layer}]", array, part_dtype)
-            for layer, array in enumerate(_arguments.items(name, arrays, "a list of arrays"))
-        ]
+        views = []
+        for layer, sample in enumerate(_arguments.items(name, arrays, "a list of arrays")):
+            views.append(_arrays.view_of(f"{name}[{layer}]", sample, part_dtype))
         fields = _shard_fields(shard[part], part, len(views))
         part_scales = _scales(scales.get(part), part, len(views))
         described.append(_core.make_part(part, views, *fields, part_scales))
-    return described
+    return described, sample

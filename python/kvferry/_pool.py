@@ -1,7 +1,7 @@
 """A registered pool: the source of offers and the destination of pulls."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from kvferry import _arguments, _core
 from kvferry._arguments import CudaStream, flag, int32, int64, number, optional, text, texts
@@ -17,10 +17,10 @@ class Pool:
     It is a context manager. Only `save`, `load` and `close` block.
     """
 
-    __slots__ = ("__weakref__", "_core")
+    __slots__ = ("__weakref__", "_core", "_current_stream")
 
-    def __init__(self, core: _core.Pool) -> None:
-        self._core = core
+    def __init__(self, core: _core.Pool, current_stream: Callable[[], int | None]) -> None:
+        self._core, self._current_stream = core, current_stream
 
     @property
     def issuer(self) -> str:
@@ -47,7 +47,8 @@ class Pool:
             tag: Must equal the pull's.
             name: Makes the ticket `kvferry.ticket(pool.issuer, name)`.
             ready_layers: How many layers are written so far; `mark_ready` adds the rest.
-            stream: The pages are read only after the work now queued on it.
+            stream: The pages are read only after the work now queued on it. The
+                default is the current stream of the pool's library and GPU.
         """
         core = self._core.offer(
             pages,
@@ -57,9 +58,9 @@ class Pool:
             text("tag", tag),
             optional(text, "name", name),
             optional(int32, "ready_layers", ready_layers),
-            _arguments.stream(stream),
+            _arguments.stream(stream, self._current_stream),
         )
-        return offer_handle(core)
+        return offer_handle(core, self._current_stream)
 
     def pull(
         self,
@@ -89,7 +90,8 @@ class Pool:
             lossy: Allows a cast that rounds or saturates.
             verify: Checks a digest of every chunk.
             keep: Does not release the offers.
-            stream: The pages are written only after the work now queued on it.
+            stream: The pages are written only after the work now queued on it. The
+                default is the current stream of the pool's library and GPU.
         """
         core = self._core.pull(
             texts("tickets", tickets),
@@ -102,7 +104,7 @@ class Pool:
             flag("lossy", lossy),
             flag("verify", verify),
             flag("keep", keep),
-            _arguments.stream(stream),
+            _arguments.stream(stream, self._current_stream),
         )
         return transfer_handle(core)
 
@@ -130,7 +132,7 @@ class Pool:
             int64("tokens", tokens),
             int64("first_token", first_token),
             text("tag", tag),
-            _arguments.stream(stream),
+            _arguments.stream(stream, self._current_stream),
         )
 
     def load(
@@ -158,7 +160,7 @@ class Pool:
             int64("skip_tokens", skip_tokens),
             text("tag", tag),
             flag("lossy", lossy),
-            _arguments.stream(stream),
+            _arguments.stream(stream, self._current_stream),
         )
         return Report(*fields)
 

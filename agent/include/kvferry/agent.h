@@ -122,6 +122,9 @@ class Agent {
   // have ended (true) or `timeout` has passed (false). May be called again.
   bool Drain(absl::Duration timeout) const;
 
+  // Fails in the child of a fork.
+  absl::Status CheckProcess() const;
+
   Stats GetStats() const;
 
   // What /metrics serves, in Prometheus's text format.

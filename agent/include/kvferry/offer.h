@@ -34,9 +34,14 @@ class Offer {
   // Unique among this process's offers and transfers.
   uint64_t id() const;
 
+  // Fails in the child of a fork, where the work is the parent's and never
+  // ends: Done is false, and no wait says that the pages are free.
+  absl::Status CheckProcess() const;
+
   bool Done() const;
 
-  // Blocks until the offer has ended and its pages are free to reuse.
+  // Blocks until the offer has ended and its pages are free to reuse. In the
+  // child of a fork it throws std::logic_error, having no true answer.
   OfferEnd Wait() const;
 
   // As Wait, but gives nothing after `timeout`, and the offer goes on.

@@ -35,6 +35,10 @@ class Transfer {
   // Unique among this process's offers and transfers.
   uint64_t id() const;
 
+  // Fails in the child of a fork, where the work is the parent's and never
+  // ends: Done is false, and no wait says that the pages are free.
+  absl::Status CheckProcess() const;
+
   bool Done() const;
 
   // Blocks until the pull is final. Whatever the result, its pages are never
@@ -50,8 +54,8 @@ class Transfer {
   std::optional<absl::StatusOr<Report>> WaitFor(absl::Duration timeout) const;
 
   // Blocks until the layer with this number in the model has arrived (true),
-  // `timeout` has passed (false) or the pull has failed. Only Wait gives the
-  // verdict on the bytes.
+  // `timeout` has passed (false) or the pull has failed. A layer that has
+  // arrived is right, and is not written again.
   absl::StatusOr<bool> WaitLayer(
       int layer, absl::Duration timeout = absl::InfiniteDuration()) const;
 

@@ -46,13 +46,16 @@ struct Shard {
 struct Part {
   std::string name;
   std::vector<View> layers;
-  Shard shard;  // The default is the whole model.
+  // The default is the whole model, in one rank. Ranks that each hold a copy
+  // of it set total_heads.
+  Shard shard;
   // Empty, or for each layer one scale or one per head. An element's value is
   // stored * scale.
   std::vector<std::vector<float>> scales;
 };
 
-// A CUDA stream of the engine, as an integer.
+// A CUDA stream of the engine, as an integer. For a pool on a GPU, none stands
+// for CUDA's default stream, which follows all but non-blocking streams.
 using Stream = std::optional<uintptr_t>;
 
 }  // namespace kvferry

@@ -98,6 +98,25 @@ def _check_forms(name: str, layer: Layer, actual: Any, batch: int) -> None:
             )
 
 
+def _probe(model: Any, token: int) -> Any:
+    with torch.no_grad():
+        ids = torch.full((1, _PROBE_TOKENS), token, dtype=torch.long, device=model.device)
+        return getattr(model(input_ids=ids, use_cache=True), "cache", None)
+
+
+def _attributes(model: Any) -> dict[str, Any]:
+    """Its modules' own attributes, which are neither parameters nor buffers."""
+    return {
+        f"{path}.{name}".lstrip("."): value.clone() if torch.is_tensor(value) else None
+        for path, module in model.named_modules()
+        for name, value in vars(module).items()
+    }
+
+
+def _differ(one: Any, other: Any) -> bool:
+    return one is not None and (other is None or not torch.equal(one, other))
+
+
 def survey(model: Any) -> list[Layer]:
     """Runs the model, since its configuration does not say what it caches."""
     if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
@@ -109,9 +128,16 @@ def survey(model: Any) -> list[Layer]:
             "the model is tensor-parallel, so its cache has only some heads; "
             "use Agent.register with a Shard"
         )
-    with torch.no_grad():
-        ids = torch.zeros((1, _PROBE_TOKENS), dtype=torch.long, device=model.device)
-        cache = getattr(model(input_ids=ids, use_cache=True), "cache", None)
+    _probe(model, token=1)
+    before = _attributes(model)
+    cache = _probe(model, token=0)
+    for name, value in _attributes(model).items():
+        # Only an image sets the offsets of multimodal rotary positions.
+        if name.endswith("rope_deltas") or _differ(value, before.get(name)):
+            raise invalid(
+                f"the model keeps a request's state in {name}, outside its cache, so a moved "
+                "cache would give wrong answers; serve this model with the vLLM connector"
+            )
     if cache is None:
         raise invalid(
             "the model returns no cache; pass a causal language model "

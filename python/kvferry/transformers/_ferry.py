@@ -187,9 +187,12 @@ class Ferry:
                     transfers.append(transfer)
                 for transfer in transfers:
                     transfer.wait()
-            except BaseException:
+            except BaseException as error:
                 for transfer in transfers:
                     transfer.cancel()
+                if isinstance(error, Error) and "the tag differs" in error.message:
+                    hint = "; for a batch, `batch` and `tokens` must equal the offer's too"
+                    raise Error(error.code, error.message + hint) from None
                 raise
             finally:
                 if transfers and not keep:

@@ -5,6 +5,7 @@ then have to negotiate. A static cache overwrites them, and a sidecar cannot map
 """
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -132,10 +133,16 @@ class Staging:
         self._arenas: dict[int | None, list[_Arena]] = {window: [] for window in self._groups}
         self._lock = threading.Lock()
         self._closed = False
+        self._pid = os.getpid()
 
     @contextlib.contextmanager
     def reserve(self, batch: int, tokens: int) -> Iterator[list[Span]]:
         """A span for each window, held to the end of the block and then by its `work`."""
+        if os.getpid() != self._pid:  # The pools' memory is shared with the parent.
+            raise Error(
+                "FAILED_PRECONDITION",
+                "this Ferry belongs to the process before the fork; start workers with spawn",
+            )
         spans: list[Span] = []
         try:
             with self._lock:

@@ -1,6 +1,6 @@
 // Which pages of a pool its offers hold.
-#ifndef KVFERRY_AGENT_CORE_HELD_PAGES_H_
-#define KVFERRY_AGENT_CORE_HELD_PAGES_H_
+#ifndef KVFERRY_AGENT_PLAN_HELD_PAGES_H_
+#define KVFERRY_AGENT_PLAN_HELD_PAGES_H_
 
 #include <array>
 #include <cstdint>
@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-namespace kvferry::core {
+namespace kvferry::plan {
 
 // A page that several offers share counts once.
 class HeldPages {
@@ -26,6 +26,12 @@ class HeldPages {
     offers_ += change;
     pages_ += changed * change;
     return changed * change;
+  }
+
+  bool Holds(size_t page) const {
+    const size_t index = page / kBlockPages;
+    return index < blocks_.size() && blocks_[index] != nullptr &&
+           (*blocks_[index])[page % kBlockPages] > 0;
   }
 
   int64_t offers() const { return offers_; }
@@ -48,6 +54,6 @@ class HeldPages {
   int64_t pages_ = 0;
 };
 
-}  // namespace kvferry::core
+}  // namespace kvferry::plan
 
-#endif  // KVFERRY_AGENT_CORE_HELD_PAGES_H_
+#endif  // KVFERRY_AGENT_PLAN_HELD_PAGES_H_
