@@ -11,6 +11,7 @@
 #include "bench/text.h"
 #include "cli/command.h"
 #include "hurray/stream.h"
+#include "agent/snapshot/saved.h"
 
 namespace kvferry::cli {
 namespace {
@@ -22,7 +23,10 @@ struct Arguments {
   bool values = false;
 };
 
-// Maps a regular file, and reads anything else to its end.
+constexpr size_t kMaxPipedBytes = 256 << 20;
+
+// Maps a regular file, and reads a pipe. One that does not start as Hurray does
+// is read only as far as its error needs.
 absl::StatusOr<hurray::Buffer> ReadInput(const std::string& path) {
   struct stat info{};
   if (path != "-" &&
@@ -36,6 +40,11 @@ absl::StatusOr<hurray::Buffer> ReadInput(const std::string& path) {
   while (in != nullptr && std::feof(in.get()) == 0 &&
          std::ferror(in.get()) == 0) {
     bytes->append(piece, std::fread(piece, 1, sizeof(piece), in.get()));
+    if (bytes->size() > (1 << 20) && !bytes->starts_with("HRRY")) break;
+    if (bytes->size() + sizeof(piece) > kMaxPipedBytes) {
+      return Exhausted("a pipe may bring less than ", kMaxPipedBytes >> 20,
+                       " MiB; save it to a file, and inspect that");
+    }
   }
   if (in == nullptr || std::ferror(in.get()) != 0) {
     return absl::ErrnoToStatus(errno, "cannot read the input");
@@ -73,6 +82,10 @@ absl::StatusOr<Inspection> Inspect(const hurray::Buffer& input,
     KVFERRY_ASSIGN_OR_RETURN(const hurray::File file,
                              hurray::File::Parse(input));
     KVFERRY_RETURN_IF_ERROR(file.Verify());
+    if (snapshot::IsSnapshot(file.metadata())) {
+      KVFERRY_ASSIGN_OR_RETURN(const auto saved, snapshot::Saved::Parse(input));
+      KVFERRY_RETURN_IF_ERROR(saved.CheckPages(/*threads=*/2));
+    }
     found.header = file.header();
     found.metadata = file.metadata();
     AddRecords(file.records(), found);

@@ -22,6 +22,7 @@ void ForEachField(Self& manifest, const One& one, const Each& each) {
   one("kvferry.tag", manifest.tag);
   one("kvferry.first_token", manifest.first_token);
   one("kvferry.tokens", manifest.tokens);
+  if (manifest.version >= 2) one("kvferry.whole", manifest.whole);
   each("kvferry.parts", &Entry::part);
   each("kvferry.layers", &Entry::layer);
   each("kvferry.first_heads", &Entry::first_head);
@@ -53,6 +54,12 @@ bool Take(const MetadataItem* item, T& field) {
 std::string Entry::TensorName() const { return Cat(part, ".", layer); }
 std::string Entry::ScalesName() const { return Cat(TensorName(), ".scales"); }
 
+bool IsSnapshot(const hurray::Metadata& metadata) {
+  return std::ranges::any_of(metadata, [](const auto& entry) {
+    return entry.key.starts_with("kvferry.");
+  });
+}
+
 absl::StatusOr<Manifest> Manifest::Read(const hurray::Metadata& metadata) {
   const auto item = [&](const char* key) {
     return std::get_if<MetadataItem>(hurray::Find(metadata, key));
@@ -62,11 +69,11 @@ absl::StatusOr<Manifest> Manifest::Read(const hurray::Metadata& metadata) {
     return Invalid("it is a Hurray file, but not a kvferry snapshot: its ",
                    "metadata has no ", kVersionKey);
   }
-  if (version != kVersion) {
+  if (version < 1 || version > kVersion) {
     return Refused("it is a snapshot of version ", version,
-                   ", and this kvferry reads version ", kVersion);
+                   ", and this kvferry reads versions 1 to ", kVersion);
   }
-  Manifest manifest;
+  Manifest manifest{version};
   uint64_t digest = 0;
   bool whole = Take(item(kDigestKey), digest);
   ForEachField(
@@ -91,7 +98,7 @@ hurray::Metadata Manifest::Write() const {
   const auto one = [&](const char* key, const auto& field) {
     metadata.push_back({key, MetadataItem(field)});
   };
-  one(kVersionKey, kVersion);
+  one(kVersionKey, version);
   ForEachField(*this, one, [&](const char* key, auto member) {
     if (entries.empty()) return;
     MetadataArray array{hurray::TypeOf(entries[0].*member)};

@@ -14,7 +14,7 @@
 
 namespace kvferry::snapshot {
 
-inline constexpr int64_t kVersion = 1;
+inline constexpr int64_t kVersion = 2;
 
 // The file's metadata.
 struct Manifest {
@@ -35,12 +35,17 @@ struct Manifest {
   static absl::StatusOr<Manifest> Read(const hurray::Metadata& metadata);
   hurray::Metadata Write() const;
 
+  int64_t version = kVersion;
   std::string model;
   std::string tag;
   int64_t first_token = 0;
   int64_t tokens = 0;
+  int64_t whole = 0;  // 1 where its pool had no shard. Since version 2.
   std::vector<Entry> entries;
 };
+
+// Whether the file has any of a snapshot's keys.
+bool IsSnapshot(const hurray::Metadata& metadata);
 
 uint64_t DataDigest(const hurray::Tensor& pages);
 // `scales` is null where there are none.

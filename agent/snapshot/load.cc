@@ -9,7 +9,7 @@
 namespace kvferry::snapshot {
 namespace {
 
-// A GPU cannot reach the mapped file, so pages go through this much staging.
+// A GPU cannot reach ordinary memory, so pages go through this much staging.
 constexpr int64_t kStagedBytes = 16 << 20;
 
 std::string FileName(const std::string& path) {
@@ -18,8 +18,10 @@ std::string FileName(const std::string& path) {
 
 absl::StatusOr<plan::PlanPtr> PlanFor(const Saved& saved, const Site& pool,
                                       const LoadOptions& options) {
-  KVFERRY_ASSIGN_OR_RETURN(
-      auto plan, plan::MakePlan(saved.survey.geometry, pool.geometry));
+  // Version 1 lets a pool with no shard take some of a file's layers.
+  auto destination = std::make_shared<plan::Geometry>(*pool.geometry);
+  destination->whole &= saved.manifest.version >= 2;
+  KVFERRY_ASSIGN_OR_RETURN(auto plan, plan::MakePlan(saved.survey.geometry, destination));
   KVFERRY_RETURN_IF_ERROR(
       plan::CheckSame("tag", saved.manifest.tag, options.tag));
   if (!options.lossy) KVFERRY_RETURN_IF_ERROR(plan->loss);
@@ -71,7 +73,13 @@ absl::StatusOr<Report> Load(const Site& pool,
     auto saved = Saved::Open(path);
     auto plan = saved.ok() ? PlanFor(*saved, pool, options) : saved.status();
     KVFERRY_RETURN_IF_ERROR(Annotate(FileName(path), plan.status()));
-    if (!options.tokens && !(*plan)->steps.empty()) {
+    if (saved->manifest.whole != 0 &&
+        std::ranges::count(paths, path) != std::ssize(paths)) {
+      return Annotate(FileName(path), plan::NotAlone("snapshot"));
+    }
+    if ((*plan)->steps.empty()) {
+      *saved = {};  // Frees its memory.
+    } else if (!options.tokens) {
       end = std::max(end, saved->manifest.tokens);
     }
     files.push_back(*std::move(saved));
@@ -90,6 +98,7 @@ absl::StatusOr<Report> Load(const Site& pool,
                 .transport = "file",
                 .tokens = end};
   if (begin >= end) return report;
+  KVFERRY_RETURN_IF_ERROR(pool.offered.CheckWrite(table, options.skip_tokens, begin, end));
   for (size_t i = 0; i < files.size(); ++i) {
     if (shares[i] == nullptr) continue;
     KVFERRY_RETURN_IF_ERROR(Annotate(

@@ -40,8 +40,7 @@ class Saver {
     }
     KVFERRY_ASSIGN_OR_RETURN(buffer_,
                              pool_.Staging(widest * pages_ * page_size_ + 1));
-    Manifest manifest{geometry.model, options_.tag, options_.first_token,
-                      options_.tokens};
+    Manifest manifest{kVersion, geometry.model, options_.tag, options_.first_token, options_.tokens, geometry.whole};
     for (const plan::Plane& plane : geometry.planes) {
       Manifest::Entry entry{geometry.parts[plane.part], plane.layer,
                             plane.first_head, plane.total_heads};
@@ -146,11 +145,17 @@ absl::Status Save(const Site& pool, const std::string& path,
     return Invalid("there is nothing to save from first_token ",
                    options.first_token, " to tokens ", options.tokens);
   }
+  if (pool.ranks > 1 && options.tag.empty()) {
+    return Invalid("with ", pool.ranks,
+                   " ranks, a save needs a tag, so that two requests' files "
+                   "cannot load as one; pass the same tag, such as a digest of "
+                   "the prompt, on every rank and to load");
+  }
   KVFERRY_ASSIGN_OR_RETURN(auto table,
                            plan::CheckTable(*pool.geometry, options.pages,
                                             options.first_token, options.tokens,
                                             /*distinct=*/false));
-  KVFERRY_ASSIGN_OR_RETURN(auto writer, hurray::FileWriter::Create(path));
+  KVFERRY_ASSIGN_OR_RETURN(auto writer, hurray::FileWriter::Create(path, {.mode = 0600}));
   return Saver(pool, options, std::move(table)).Write(writer);
 }
 

@@ -8,6 +8,7 @@
 
 #include "agent/base/status.h"
 #include "hurray/file.h"
+#include <future>
 
 namespace kvferry::snapshot {
 namespace {
@@ -109,7 +110,15 @@ absl::Status AddEntry(const hurray::File& file, const Manifest::Entry& entry,
 }  // namespace
 
 absl::StatusOr<Saved> Saved::Open(const std::string& path) {
-  KVFERRY_ASSIGN_OR_RETURN(const hurray::Buffer bytes, hurray::MapFile(path));
+  constexpr std::string_view kMagic = "HRRYFILE";
+  KVFERRY_ASSIGN_OR_RETURN(hurray::Buffer bytes, hurray::ReadFile(path, 4096));
+  if (bytes.chars().starts_with(kMagic)) {
+    KVFERRY_ASSIGN_OR_RETURN(bytes, hurray::ReadFile(path));
+  }
+  return Parse(bytes);
+}
+
+absl::StatusOr<Saved> Saved::Parse(const hurray::Buffer& bytes) {
   const auto file = hurray::File::Parse(bytes);
   if (!file.ok()) {
     return absl::DataLossError(Cat("the file is cut short, damaged or not a ",
@@ -153,9 +162,11 @@ absl::Status Saved::CheckPages(int threads) const {
     }
   };
   {
-    std::vector<std::jthread> others;
-    others.reserve(threads);
-    for (int i = 1; i < threads; ++i) others.emplace_back(check);
+    std::vector<std::future<void>> others;
+    for (int i = 1; i < threads; ++i) {
+      // With no thread to be had, it is deferred, and this one does it all.
+      others.push_back(std::async(std::launch::async | std::launch::deferred, check));
+    }
     check();
   }
   if (!damaged) return absl::OkStatus();

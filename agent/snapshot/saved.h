@@ -11,8 +11,10 @@
 namespace kvferry::snapshot {
 
 struct Saved {
-  // Maps the file, and checks all of it but the pages.
+  // Both check all but the pages. Open reads the file into memory: a mapping
+  // could change, or shrink, between the check of a page and its copy.
   static absl::StatusOr<Saved> Open(const std::string& path);
+  static absl::StatusOr<Saved> Parse(const hurray::Buffer& bytes);
 
   absl::Status CheckPages(int threads) const;
 

@@ -12,6 +12,7 @@
 #include "agent/base/status.h"
 #include "agent/device/device.h"
 #include "agent/plan/eraser.h"
+#include "agent/plan/offered_slots.h"
 
 namespace kvferry::snapshot {
 
@@ -39,8 +40,10 @@ struct Site {
   std::shared_ptr<const plan::Geometry> geometry;
   std::span<std::byte* const> regions;
   const plan::Eraser& eraser;
+  const plan::OfferedSlots& offered;
   device::Device& device;
   int rank;
+  int ranks;
   int threads;  // For checking digests.
 };
 

@@ -45,7 +45,9 @@ void AddColumns(const Table& table, std::vector<const Cell*>& columns) {
 }
 
 struct CsvField {
-  std::string operator()(const std::string& text) const {
+  std::string operator()(std::string text) const {
+    // A spreadsheet would run it as a formula.
+    if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
     if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
     return Cat("\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
   }

@@ -9,6 +9,8 @@
 #include <random>
 
 #include "src/text.h"
+#include <linux/limits.h>
+#include <sys/xattr.h>
 
 namespace hurray::internal {
 namespace {
@@ -55,7 +57,10 @@ absl::Status AtomicFile::Open(const std::string& path) {
   const bool replaces = fstatat(directory_.get(), name_.c_str(), &old, 0) == 0;
   if (!replaces && errno != ENOENT) return FileError("create", path_);
   if (replaces && !S_ISREG(old.st_mode)) return NotRegular(path_);
-  const mode_t mode = replaces ? old.st_mode & 0777 : 0666;
+  if (replaces && faccessat(directory_.get(), name_.c_str(), W_OK, AT_EACCESS) != 0) {
+    return FileError("replace", path_);
+  }
+  const mode_t mode = replaces ? old.st_mode & 0700 : mode_;
 
   std::random_device random;
   temporary_ = Cat(".hurray-", random(), "-", random(), ".tmp");
@@ -68,8 +73,27 @@ absl::Status AtomicFile::Open(const std::string& path) {
     named_ = file_.ok();
   }
   if (!file_.ok()) return FileError("create", path_);
-  // The umask has narrowed the mode. Some file systems have none to set.
-  if (replaces) fchmod(file_.get(), mode);
+  return replaces ? KeepAccess(old) : absl::OkStatus();
+}
+
+absl::Status AtomicFile::KeepAccess(const struct stat& old) {
+  const int fd = file_.get();
+  struct stat fresh{};
+  fstat(fd, &fresh);
+  // Only root can give a file away. Another group, though, has other readers.
+  if (fchown(fd, old.st_uid, old.st_gid) != 0 && fresh.st_gid != old.st_gid &&
+      fchown(fd, -1, old.st_gid) != 0) {
+    return FileError("keep the group of", path_);
+  }
+  constexpr char kAcl[] = "system.posix_acl_access";
+  std::string acl(XATTR_SIZE_MAX, '\0');
+  const ssize_t size = getxattr(path_.c_str(), kAcl, acl.data(), acl.size());
+  if (size < 0) {
+    fremovexattr(fd, kAcl);  // It may have the folder's default.
+  } else if (fsetxattr(fd, kAcl, acl.data(), size, 0) != 0) {
+    return FileError("keep the ACL of", path_);
+  }
+  fchmod(fd, old.st_mode & 0777);  // Some file systems have no mode to set.
   return absl::OkStatus();
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "src/mapping.h"
+#include <sys/stat.h>
 
 namespace hurray::internal {
 
@@ -15,7 +16,7 @@ namespace hurray::internal {
 // killed process leaves nothing behind.
 class AtomicFile {
  public:
-  explicit AtomicFile(bool durable) : durable_(durable) {}
+  AtomicFile(bool durable, uint32_t mode) : durable_(durable), mode_(mode) {}
   ~AtomicFile();
 
   absl::Status Open(const std::string& path);
@@ -27,8 +28,10 @@ class AtomicFile {
 
  private:
   absl::Status Resolve();
+  absl::Status KeepAccess(const struct stat& old);
 
   bool durable_;
+  uint32_t mode_;
   std::string path_;
   std::string name_;  // In the directory, once links are followed.
   std::string temporary_;

@@ -8,6 +8,9 @@
 
 #include "src/mapping.h"
 #include "src/text.h"
+#include <algorithm>
+#include <cerrno>
+#include <unistd.h>
 
 namespace hurray {
 namespace {
@@ -18,6 +21,20 @@ constexpr size_t kMapFrom = 1 << 20;
 Buffer Own(void* address, size_t size) {
   return {static_cast<std::byte*>(address), size,
           std::make_shared<internal::Mapping>(address, size)};
+}
+
+// Gives the file's size.
+absl::StatusOr<uint64_t> OpenRegular(const std::string& path,
+                                     internal::FileDescriptor& file) {
+  HURRAY_RETURN_IF_ERROR(internal::CheckPath(path));
+  // Opening a pipe would otherwise wait for a writer.
+  file = internal::FileDescriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat info{};
+  if (!file.ok() || fstat(file.get(), &info) != 0) {
+    return internal::FileError("open", path);
+  }
+  if (!S_ISREG(info.st_mode)) return internal::NotRegular(path);
+  return info.st_size;
 }
 
 }  // namespace
@@ -51,21 +68,28 @@ absl::StatusOr<Buffer> MapFile(const std::string& path) {
   return internal::OpenAndMap(path, file);
 }
 
+absl::StatusOr<Buffer> ReadFile(const std::string& path, uint64_t most) {
+  internal::FileDescriptor file;
+  HURRAY_TRY(size, OpenRegular(path, file));
+  HURRAY_TRY(buffer, Allocate(std::min(size, most)));
+  size_t filled = 0;
+  while (filled < buffer.size) {
+    const ssize_t count = read(file.get(), buffer.data + filled, buffer.size - filled);
+    if (count == 0) break;  // It has been cut short meanwhile.
+    if (count < 0 && errno != EINTR) return internal::FileError("read", path);
+    filled += std::max<ssize_t>(count, 0);
+  }
+  return buffer.Part(0, filled);
+}
+
 absl::StatusOr<Buffer> internal::OpenAndMap(const std::string& path,
                                             FileDescriptor& file) {
-  HURRAY_RETURN_IF_ERROR(CheckPath(path));
-  // Opening a pipe would otherwise wait for a writer.
-  file = FileDescriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat info{};
-  if (!file.ok() || fstat(file.get(), &info) != 0) {
-    return FileError("open", path);
-  }
-  if (!S_ISREG(info.st_mode)) return NotRegular(path);
-  if (info.st_size == 0) return Buffer();
-  void* address = mmap(nullptr, info.st_size, PROT_READ | PROT_WRITE,
+  HURRAY_TRY(size, OpenRegular(path, file));
+  if (size == 0) return Buffer();
+  void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);
   if (address == MAP_FAILED) return FileError("map", path);
-  return Own(address, info.st_size);
+  return Own(address, size);
 }
 
 }  // namespace hurray

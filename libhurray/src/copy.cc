@@ -6,6 +6,9 @@
 #include "hurray/dense.h"
 #include "src/elements.h"
 #include "src/indexed.h"
+#include <algorithm>
+#include <cstdlib>
+#include <vector>
 
 namespace hurray {
 namespace internal {
@@ -49,6 +52,40 @@ void CopyBytes(const Run& run, int64_t bytes, std::byte* to,
   }
 }
 
+// Whether two indices of a valid tensor have one address.
+bool Aliases(const Dims& shape, const Strides& strides) {
+  if (!HasAddresses(shape)) return false;
+  std::vector<std::pair<uint64_t, uint64_t>> axes;  // Stride and extent.
+  for (size_t k = 0; k < shape.size(); ++k) {
+    if (shape[k] > 1) axes.emplace_back(std::abs(strides[k]), shape[k]);
+  }
+  std::ranges::sort(axes);
+  uint64_t reach = 0;
+  bool nested = true;
+  for (const auto& [stride, extent] : axes) {
+    if (stride == 0) return true;
+    nested &= stride > reach;
+    reach += stride * (extent - 1);
+  }
+  if (nested) return false;
+
+  // Interleaved axes: mark each address. A repeat comes within `reach` steps.
+  Dims extents;
+  Strides steps;
+  for (const auto& [stride, extent] : axes) {
+    extents.push_back(extent);
+    steps.push_back(stride);
+  }
+  std::vector<bool> seen(reach + 1);
+  Dims index(extents.size());
+  do {
+    const int64_t address = Dot(index, steps);
+    if (seen[address]) return true;
+    seen[address] = true;
+  } while (Advance(index, extents));
+  return false;
+}
+
 absl::StatusOr<Strides> WritableStrides(const Tensor& tensor) {
   HURRAY_RETURN_IF_ERROR(Readable(tensor));
   const std::optional<Strides> strides = tensor.strides();
@@ -56,13 +93,13 @@ absl::StatusOr<Strides> WritableStrides(const Tensor& tensor) {
     return absl::UnimplementedError(
         "only an unquantized tensor with strides can be overwritten");
   }
-  bool repeats = false;
-  for (size_t k = 0; k < tensor.rank() && tensor.size() != 0; ++k) {
-    repeats |= (*strides)[k] == 0 && tensor.shape()[k] > 1;
+  if (Aliases(tensor.shape(), *strides)) {
+    return absl::FailedPreconditionError(
+        "a tensor whose elements share memory, as a broadcast one's do, is "
+        "read-only");
   }
-  if (!repeats && !tensor.read_only()) return *strides;
-  return absl::FailedPreconditionError(
-      repeats ? "a broadcast tensor is read-only" : "the tensor is read-only");
+  if (!tensor.read_only()) return *strides;
+  return absl::FailedPreconditionError("the tensor is read-only");
 }
 
 bool MayOverlap(const Buffer& a, const Buffer& b) {

@@ -20,7 +20,7 @@ using internal::Quote;
 class FileWriter::Impl {
  public:
   explicit Impl(const WriteOptions& options)
-      : options_(options), file_(options.durable) {}
+      : options_(options), file_(options.durable, options.mode) {}
 
   absl::Status Open(const std::string& path) { return file_.Open(path); }
 

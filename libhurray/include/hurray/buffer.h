@@ -41,6 +41,10 @@ absl::StatusOr<Buffer> CopyOf(std::string_view bytes);
 // file. The file may be replaced or deleted meanwhile, but not shortened.
 absl::StatusOr<Buffer> MapFile(const std::string& path);
 
+// Copies a regular file, or its first `most` bytes, into memory. Nothing that
+// happens to the file afterwards changes the buffer.
+absl::StatusOr<Buffer> ReadFile(const std::string& path, uint64_t most = UINT64_MAX);
+
 }  // namespace hurray
 
 #endif  // HURRAY_BUFFER_H_

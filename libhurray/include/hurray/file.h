@@ -62,6 +62,9 @@ struct WriteOptions {
   // Whether Commit waits for the disk. Without that, a crash of the machine can
   // lose both the old file and the new one.
   bool durable = true;
+  // Of a new file, less the umask. One that replaces another gets that one's
+  // owner, group, mode and ACL, and is refused if that one may not be written.
+  uint32_t mode = 0666;
 };
 
 // Writes a file that appears whole at Commit, or not at all. Until then, and
