@@ -1,13 +1,11 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(yaml-cpp REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(kvferry_cli ${sources})
 set_target_properties(kvferry_cli PROPERTIES OUTPUT_NAME kvferry)
 target_link_libraries(kvferry_cli PRIVATE
-  kvferry_bench hurray CLI11::CLI11 nlohmann_json::nlohmann_json
-  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+  kvferry_bench hurray CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Nothing here is hot, and the parsers' templates are slow to optimize.
 target_compile_options(kvferry_cli PRIVATE -O0)
 set_source_files_properties(main.cc PROPERTIES

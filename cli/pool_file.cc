@@ -17,25 +17,24 @@ using bench::PoolDraft;
 using yaml::At;
 using yaml::Entries;
 using yaml::Entry;
-using yaml::Text;
+using Kind = yaml::Node::Kind;
 
 absl::StatusOr<std::vector<std::string>> Values(const std::string& key,
-                                                const YAML::Node& node) {
+const yaml::Node& node) {
   std::vector<std::string> values;
-  if (node.IsSequence()) {
-    for (const YAML::Node& item : node) {
-      if (!item.IsScalar()) return Invalid(key, " must list plain values");
-      values.push_back(Text(item));
+  if (node.is(Kind::kSequence)) {
+    for (const yaml::NodePtr& item : node.items) {
+      if (!item->is(Kind::kScalar)) return Invalid(key, " must list plain values");
+      values.push_back(item->text);
     }
-  } else if (node.IsMap()) {
+  } else if (node.is(Kind::kMapping)) {
     return Invalid(key, " takes a value or a list, not keys of its own");
-  } else if (node.IsNull() || Text(node).empty()) {
+  } else if (node.is(Kind::kNull) || node.text.empty()) {
     return Invalid(key, " has no value");
   } else if (key == "order" || key == "strides" || key == "parts") {
-    values = absl::StrSplit(node.Scalar(), absl::ByAnyChar(", \t\n"),
-                            absl::SkipEmpty());
+    values = absl::StrSplit(node.text, absl::ByAnyChar(", \t\n"), absl::SkipEmpty());
   } else {
-    values.push_back(Text(node));
+    values.push_back(node.text);
   }
   return values;
 }
@@ -43,8 +42,8 @@ absl::StatusOr<std::vector<std::string>> Values(const std::string& key,
 template <typename Draft>
 absl::Status SetEntry(Draft& draft, const std::string& key,
                       const Entry& entry) {
-  const auto values = Values(key, entry.value);
-  return At(entry.mark,
+  const auto values = Values(key, *entry.value);
+  return At(entry.line,
             values.ok() ? bench::Set(draft, key, *values) : values.status());
 }
 
@@ -52,14 +51,14 @@ absl::Status SetEntry(Draft& draft, const std::string& key,
 absl::Status SetParts(PoolDraft& pool, const Entry& parts,
                       yaml::Mappings& mappings) {
   std::vector<std::string> names;
-  for (const auto& pair : parts.value) names.push_back(Text(pair.first));
-  KVFERRY_RETURN_IF_ERROR(At(parts.mark, bench::Set(pool, "parts", names)));
+  for (const auto& pair : parts.value->pairs) names.push_back(pair.first->text);
+  KVFERRY_RETURN_IF_ERROR(At(parts.line, bench::Set(pool, "parts", names)));
   auto next = pool.parts.begin();
-  for (const auto& pair : parts.value) {
+  for (const auto& pair : parts.value->pairs) {
     bench::PartDraft& part = *next++;
-    if (pair.second.IsNull()) continue;
+    if (pair.second->is(Kind::kNull)) continue;
     KVFERRY_ASSIGN_OR_RETURN(const Entries own,
-                             mappings.Read(pair.second, bench::FindKey));
+                             mappings.Read(*pair.second, bench::FindKey));
     for (const auto& [key, entry] : own) {
       KVFERRY_RETURN_IF_ERROR(SetEntry(part, key, entry));
     }
@@ -68,15 +67,15 @@ absl::Status SetParts(PoolDraft& pool, const Entry& parts,
 }
 
 absl::Status ReadFile(const std::string& path, PoolDraft& pool) {
-  KVFERRY_ASSIGN_OR_RETURN(const YAML::Node document, yaml::ReadFile(path));
-  if (document.IsNull()) {
+  KVFERRY_ASSIGN_OR_RETURN(const yaml::NodePtr document, yaml::ReadFile(path));
+  if (document->is(Kind::kNull)) {
     return Invalid("it is empty; start with a line like `model: llama-3.1-8b`");
   }
   yaml::Mappings mappings("model: llama-3.1-8b");
   KVFERRY_ASSIGN_OR_RETURN(const Entries entries,
-                           mappings.Read(document, bench::FindKey));
+                           mappings.Read(*document, bench::FindKey));
   for (const auto& [key, entry] : entries) {
-    KVFERRY_RETURN_IF_ERROR(key == "parts" && entry.value.IsMap()
+    KVFERRY_RETURN_IF_ERROR(key == "parts" && entry.value->is(Kind::kMapping)
                                 ? SetParts(pool, entry, mappings)
                                 : SetEntry(pool, key, entry));
   }

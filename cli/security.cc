@@ -1,7 +1,7 @@
 #include "cli/security.h"
 
 #include "agent/base/status.h"
-#include "bench/rig/channel.h"
+#include "agent/control/credentials.h"
 #include "server/config.h"
 
 namespace kvferry::cli {
@@ -27,7 +27,7 @@ absl::StatusOr<bench::Site> Security::ToSite() const {
     return Invalid("TLS needs all of --tls-cert, --tls-key and --tls-ca");
   }
   if (insecure) return Invalid("give the TLS files or --insecure, not both");
-  KVFERRY_RETURN_IF_ERROR(bench::CheckTlsFiles(tls));
+  KVFERRY_RETURN_IF_ERROR(control::ReadCredentials(tls).status());
   return bench::Site{.tls = tls};
 }
 

@@ -10,7 +10,6 @@
 
 #include "agent/base/file.h"
 #include "agent/base/status.h"
-#include "bench/rig/channel.h"
 #include "cli/command.h"
 #include "server/sidecar.h"
 
@@ -42,7 +41,7 @@ absl::StatusOr<File> CatchStopSignals() {
   return file;
 }
 
-// Each link takes several files, and each memfd of each pool takes one.
+// Engines pass it a file for each memfd of each pool.
 void RaiseLimitOnFiles() {
   rlimit files;
   if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
@@ -59,9 +58,7 @@ absl::StatusOr<int> RunServe(const ServeArguments& arguments) {
   KVFERRY_RETURN_IF_ERROR(NeedSocket(config));
   KVFERRY_RETURN_IF_ERROR(server::CheckAgent(config));
   if (arguments.check) {
-    if (const auto& tls = config.agent.tls) {
-      KVFERRY_RETURN_IF_ERROR(bench::CheckTlsFiles(*tls));
-    }
+    
     std::cout << server::Show(config);
     return kSuccess;
   }
@@ -106,12 +103,9 @@ struct DrainArguments {
 
 absl::StatusOr<int> RunDrain(const DrainArguments& arguments) {
   server::Config config{.socket = arguments.socket};
-  if (const char* attached = std::getenv("KVFERRY_SIDECAR");
-      config.socket.empty() && attached != nullptr) {
-    config.socket = attached;
-  }
   if (config.socket.empty()) {
-    KVFERRY_ASSIGN_OR_RETURN(config, server::ReadConfig("", {}));
+    KVFERRY_ASSIGN_OR_RETURN(config, server::ReadEngineConfig());
+    if (config.socket.empty()) config.socket = config.agent.sidecar;
   }
   KVFERRY_RETURN_IF_ERROR(NeedSocket(config));
   const auto timeout = server::ParseTime(arguments.timeout);

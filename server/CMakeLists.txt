@@ -1,10 +1,10 @@
-find_package(yaml-cpp REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(yaml REQUIRED IMPORTED_TARGET GLOBAL yaml-0.1)
 
 kvferry_library(kvferry_config
   SOURCES config.cc settings.cc yaml_file.cc
   PUBLIC kvferry_agent
-         $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
-  PRIVATE kvferry_sidecar kvferry_telemetry)
+  PRIVATE PkgConfig::yaml kvferry_sidecar kvferry_telemetry)
 # It runs once, and builds faster this way.
 target_compile_options(kvferry_config PRIVATE -Og)
 

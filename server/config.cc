@@ -12,11 +12,15 @@
 #include "agent/base/status.h"
 #include "agent/base/words.h"
 #include "agent/runtime/settings.h"
-#include "agent/telemetry/log.h"
 #include "server/yaml_file.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "agent/control/credentials.h"
 
 namespace kvferry::server {
 namespace {
+
+using Kind = yaml::Node::Kind;
 
 constexpr std::string_view kPrefix = "KVFERRY_";
 
@@ -74,22 +78,22 @@ absl::StatusOr<std::string> FindKey(const std::string& group,
 }
 
 absl::Status SetEntry(Config& config, const Setting& setting,
-                      const YAML::Node& node,
+                      const yaml::Node& node,
                       const std::filesystem::path& folder) {
   Values values;
-  if (node.IsSequence() && setting.value == "LIST") {
-    for (const YAML::Node& item : node) {
-      if (!item.IsScalar()) return Invalid("it must list plain values");
-      values.push_back(yaml::Text(item));
+  if (node.is(Kind::kSequence) && setting.value == "LIST") {
+    for (const yaml::NodePtr& item : node.items) {
+      if (!item->is(Kind::kScalar)) return Invalid("it must list plain values");
+      values.push_back(item->text);
     }
     return Set(config, setting, values);
   }
-  if (node.IsSequence() || node.IsMap()) {
+  if (node.is(Kind::kSequence) || node.is(Kind::kMapping)) {
     return Invalid("it takes a plain value; put one with brackets or \": \" ",
                    "in quotes");
   }
-  if (node.IsNull() || yaml::Text(node).empty()) return absl::OkStatus();
-  values = ValuesOf(setting, node.Scalar());
+  if (node.is(Kind::kNull) || node.text.empty()) return absl::OkStatus();
+  values = ValuesOf(setting, node.text);
   if (setting.value == "FILE" || setting.value == "PATH") {
     values[0] = folder / values[0];
   }
@@ -97,25 +101,25 @@ absl::Status SetEntry(Config& config, const Setting& setting,
 }
 
 absl::Status ReadSettingsFile(const std::string& path, Config& config) {
-  KVFERRY_ASSIGN_OR_RETURN(const YAML::Node document, yaml::ReadFile(path));
-  if (document.IsNull()) return absl::OkStatus();
+  KVFERRY_ASSIGN_OR_RETURN(const yaml::NodePtr document, yaml::ReadFile(path));
+  if (document->is(Kind::kNull)) return absl::OkStatus();
   yaml::Mappings mappings("listen: 127.0.0.1:7400");
-  const auto read = [&](const YAML::Node& node, const std::string& group) {
+  const auto read = [&](const yaml::Node& node, const std::string& group) {
     return mappings.Read(
         node, [&](const std::string& typed) { return FindKey(group, typed); });
   };
-  KVFERRY_ASSIGN_OR_RETURN(yaml::Entries entries, read(document, ""));
+  KVFERRY_ASSIGN_OR_RETURN(yaml::Entries entries, read(*document, ""));
   for (const std::string group : {"tls", "limits"}) {
     const auto entry = entries.extract(group);
-    if (entry.empty() || entry.mapped().value.IsNull()) continue;
-    if (!entry.mapped().value.IsMap()) {
-      return yaml::At(entry.mapped().mark,
+    if (entry.empty() || entry.mapped().value->is(Kind::kNull)) continue;
+    if (!entry.mapped().value->is(Kind::kMapping)) {
+      return yaml::At(entry.mapped().line,
                       Invalid(group,
                               " takes keys of its own, on indented "
                               "lines below it"));
     }
     KVFERRY_ASSIGN_OR_RETURN(const yaml::Entries inner,
-                             read(entry.mapped().value, group + "."));
+                             read(*entry.mapped().value, group + "."));
     for (const auto& [key, value] : inner) {
       KVFERRY_RETURN_IF_ERROR(yaml::Add(entries, key, value));
     }
@@ -123,21 +127,27 @@ absl::Status ReadSettingsFile(const std::string& path, Config& config) {
   const auto folder = std::filesystem::path(path).parent_path();
   for (const auto& [key, entry] : entries) {
     KVFERRY_RETURN_IF_ERROR(yaml::At(
-        entry.mark,
-        Named(key, SetEntry(config, *FindSetting(key), entry.value, folder))));
+        entry.line,
+        Named(key, SetEntry(config, *FindSetting(key), *entry.value, folder))));
   }
   return absl::OkStatus();
 }
 
+// Without the spaces around it, or the CR of an env file from Windows.
 std::string Variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());
-  return value == nullptr ? "" : value;
+  return value == nullptr ? "" : std::string(absl::StripAsciiWhitespace(value));
 }
 
-// An unknown variable is no error, since Kubernetes sets some for any Service
-// whose name starts with kvferry.
-void WarnOfMistypedVariables(Config& config) {
-  Values names = {"CONFIG", "SIDECAR"};
+// Kubernetes sets NAME_PORT=tcp://... for each Service, and more after it.
+bool IsFromKubernetes(const std::string& name, const std::string& value) {
+  return absl::StrContains(name, "SERVICE_") || absl::StrContains(name, "PORT_") ||
+         (name.ends_with("PORT") && absl::StrContains(value, "://"));
+}
+
+// A variable that is far from every name may be another program's.
+absl::Status CheckForMisspeltVariables() {
+  Values names = {"CONFIG", "SIDECAR", "SIDECAR_USER"};
   for (const Setting& setting : AllSettings()) {
     names.push_back(setting.Variable().substr(kPrefix.size()));
   }
@@ -146,19 +156,23 @@ void WarnOfMistypedVariables(Config& config) {
     if (!text.starts_with(kPrefix)) continue;
     const std::string name(
         text.substr(kPrefix.size(), text.find('=') - kPrefix.size()));
-    const std::string* nearest =
-        Nearest(name == "LOG_LEVEL" ? "LOG" : name, names);
-    if (nearest == nullptr || *nearest == name) continue;
-    config.warnings.push_back(Cat("the variable ", kPrefix, name,
-                                  " is not read; did you mean ", kPrefix,
-                                  *nearest, "?"));
+    const std::string value = Variable(Cat(kPrefix, name));
+    const std::string* nearest = Nearest(name == "LOG_LEVEL" ? "LOG" : name, names);
+    if (nearest == nullptr || *nearest == name || value.empty() ||
+        IsFromKubernetes(name, value)) {
+      continue;
+    }
+    return Invalid("there is no variable ", kPrefix, Printable(name),
+                   "; rename it to ", kPrefix, *nearest, ", or unset it");
   }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::StatusOr<Config> ReadConfig(
     const std::string& file, const std::map<std::string, std::string>& flags) {
+  KVFERRY_RETURN_IF_ERROR(CheckForMisspeltVariables());
   Config config;
   const std::string path = file.empty() ? Variable("KVFERRY_CONFIG") : file;
   if (!path.empty()) {
@@ -173,8 +187,19 @@ absl::StatusOr<Config> ReadConfig(
     KVFERRY_RETURN_IF_ERROR(
         Named(name, Set(config, setting, ValuesOf(setting, text))));
   }
-  WarnOfMistypedVariables(config);
   return config;
+}
+
+absl::StatusOr<Config> ReadEngineConfig() {
+  const AgentOptions attached{.sidecar = Variable("KVFERRY_SIDECAR"),
+                              .sidecar_user = Variable("KVFERRY_SIDECAR_USER")};
+  if (attached.sidecar.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(Config config, ReadConfig("", {}));
+    config.agent.sidecar_user = attached.sidecar_user;
+    return config;
+  }
+  KVFERRY_RETURN_IF_ERROR(CheckForMisspeltVariables());
+  return Config{attached};
 }
 
 absl::Status CheckAgent(const Config& config) {
@@ -190,31 +215,24 @@ absl::Status CheckAgent(const Config& config) {
                    " opens this agent to the network; set tls.cert, tls.key "
                    "and tls.ca, or insecure on a network that you trust");
   }
+  if (tls) KVFERRY_RETURN_IF_ERROR(control::ReadCredentials(*tls).status());
   return runtime::Settings::From(agent).status();
 }
 
 std::string Show(const Config& config) {
-  YAML::Emitter out;
-  out << YAML::BeginMap;
-  for (const auto& [key, values] : config.given) {
-    out << YAML::Key << key << YAML::Value;
-    if (FindSetting(key)->value == "LIST") {
-      out << YAML::Flow << values;
-    } else {
-      out << values[0];
-    }
+  std::string text;
+  for (auto [key, values] : config.given) {
+    std::ranges::transform(values, values.begin(), yaml::Write);
+    text += FindSetting(key)->value == "LIST"
+                ? Cat(key, ": [", absl::StrJoin(values, ", "), "]\n")
+                : Cat(key, ": ", values[0], "\n");
   }
-  return Cat((out << YAML::EndMap).c_str(), "\n");
+  return text;
 }
 
 absl::Status StartLogging(const Config& config) {
-  if (!config.log.level.empty() || !config.log.format.empty()) {
-    KVFERRY_RETURN_IF_ERROR(ConfigureLogging(config.log));
-  }
-  for (const std::string& warning : config.warnings) {
-    telemetry::Log(telemetry::Level::kWarning, warning);
-  }
-  return absl::OkStatus();
+  if (config.log.level.empty() && config.log.format.empty()) return {};
+  return ConfigureLogging(config.log);
 }
 
 }  // namespace kvferry::server

@@ -25,7 +25,7 @@ struct Config {
   mode_t socket_mode = 0600;
   absl::Duration grace = absl::Seconds(30);
   std::map<std::string, Values> given;  // By key.
-  Values warnings;                      // To log once logging is set up.
+  
 };
 
 struct Setting {
@@ -46,13 +46,17 @@ const std::vector<Setting>& AllSettings();
 absl::StatusOr<Config> ReadConfig(
     const std::string& file, const std::map<std::string, std::string>& flags);
 
-// Checks the agent's settings together.
+// For an engine: the sidecar that KVFERRY_SIDECAR names, which has all other
+// settings, or else what ReadConfig gives.
+absl::StatusOr<Config> ReadEngineConfig();
+
+// Checks the agent's settings together, and its TLS files.
 absl::Status CheckAgent(const Config& config);
 
 // The settings that were given, as a file would hold them.
 std::string Show(const Config& config);
 
-// Applies the settings for logs, and logs the warnings.
+// Applies the settings for logs.
 absl::Status StartLogging(const Config& config);
 
 // Seconds, or a time with units such as "90s" or "2m".

@@ -9,6 +9,7 @@
 #include "agent/base/words.h"
 #include "agent/sidecar/socket.h"
 #include "server/config.h"
+#include "agent/telemetry/log.h"
 
 namespace kvferry::server {
 namespace {
@@ -78,18 +79,12 @@ absl::Status SetGrace(Config& config, const Values& values) {
 }
 
 absl::Status SetLog(Config& config, const Values& values) {
-  const Values levels = {"debug", "info", "warning", "off"};
-  const std::string word = Fold(values[0]) == "warn" ? "warning" : values[0];
-  KVFERRY_ASSIGN_OR_RETURN(const size_t index, Choose("level", word, levels));
-  config.log.level = levels[index];
+  KVFERRY_ASSIGN_OR_RETURN(config.log.level, telemetry::LevelName(values[0]));
   return absl::OkStatus();
 }
 
 absl::Status SetLogFormat(Config& config, const Values& values) {
-  const Values formats = {"text", "json"};
-  KVFERRY_ASSIGN_OR_RETURN(const size_t index,
-                           Choose("format", values[0], formats));
-  config.log.format = formats[index];
+  KVFERRY_ASSIGN_OR_RETURN(config.log.format, telemetry::FormatName(values[0]));
   return absl::OkStatus();
 }
 
@@ -117,7 +112,7 @@ const std::vector<Setting>& AllSettings() {
        SetAgent<&Options::http>},
       {"data_ports", "FIRST-LAST", "For tcp links, one port each (any)",
        SetAgent<&Options::data_ports>},
-      {"transports", "LIST", "Of shm, cuda-ipc, rdma, tcp and grpc (all)",
+      {"transports", "LIST", "Of shm, cuda-ipc, rdma, tcp and grpc; TLS needs rdma and tcp named",
        SetAgent<&Options::transports>},
       {"allow_peers", "LIST", "Addresses, ranges and names to dial (any)",
        SetAgent<&Options::allow_peers>},

@@ -1,27 +1,44 @@
-// YAML files as people type them. Errors name their line.
+// YAML files, read by libyaml as they are. Errors name their line.
 #ifndef KVFERRY_SERVER_YAML_FILE_H_
 #define KVFERRY_SERVER_YAML_FILE_H_
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "yaml-cpp/yaml.h"
 
 namespace kvferry::yaml {
 
+struct Node;
+using NodePtr = std::shared_ptr<const Node>;  // An alias shares its anchor's.
+
+struct Node {
+  enum class Kind { kNull, kScalar, kSequence, kMapping };
+
+  bool is(Kind other) const { return kind == other; }
+
+  Kind kind = Kind::kNull;
+  int line = 1;
+  std::string text;            // Of a scalar, without the spaces around it.
+  std::vector<NodePtr> items;  // Of a sequence.
+  std::vector<std::pair<NodePtr, NodePtr>> pairs;  // Of a mapping.
+};
+
 // The file's one document. An empty file gives a null node.
-absl::StatusOr<YAML::Node> ReadFile(const std::string& path);
+absl::StatusOr<NodePtr> ReadFile(const std::string& path);
 
-absl::Status At(const YAML::Mark& mark, const absl::Status& status);
+// A scalar as ReadFile would read it back.
+std::string Write(const std::string& text);
 
-// Without the spaces around it.
-std::string Text(const YAML::Node& scalar);
+absl::Status At(int line, const absl::Status& status);
 
 struct Entry {
-  YAML::Mark mark;
-  YAML::Node value;
+  int line;
+  NodePtr value;
 };
 using Entries = std::map<std::string, Entry>;
 
@@ -36,7 +53,7 @@ class Mappings {
   explicit Mappings(std::string example) : example_(std::move(example)) {}
 
   // By the keys' own names, with the entries that "<<" merges in.
-  absl::StatusOr<Entries> Read(const YAML::Node& node, const FindKey& find_key);
+  absl::StatusOr<Entries> Read(const Node& node, const FindKey& find_key);
 
  private:
   const std::string example_;

@@ -4,6 +4,7 @@
 #include "agent/runtime/attached.h"
 #include "agent/runtime/attachment.h"
 #include "agent/runtime/tickets.h"
+#include "agent/sidecar/socket.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -33,12 +34,13 @@ void KeepForEver(const std::shared_ptr<Attachment>& attachment) {
 
 absl::StatusOr<std::shared_ptr<AgentState>> AttachedAgent::Start(
     const AgentOptions& options) {
-  if (options != AgentOptions{.sidecar = options.sidecar}) {
+  if (options != AgentOptions{.sidecar = options.sidecar, .sidecar_user = options.sidecar_user}) {
     return Invalid(
         "sidecar goes with no other option: the sidecar has the ports, "
         "certificates and limits, so give them to `kvferry serve`");
   }
-  auto attachment = std::make_shared<Attachment>(options.sidecar);
+  KVFERRY_ASSIGN_OR_RETURN(const auto user, sidecar::FindUser(options.sidecar_user));
+  auto attachment = std::make_shared<Attachment>(options.sidecar, user);
   KVFERRY_RETURN_IF_ERROR(attachment->Start());
   return std::make_shared<AttachedAgent>(std::move(attachment));
 }

@@ -5,6 +5,7 @@
 #include "agent/runtime/devices.h"
 #include "agent/runtime/sharing.h"
 #include "agent/telemetry/log.h"
+#include "agent/sidecar/socket.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -43,9 +44,10 @@ void Enrolment::SetIssuer(absl::StatusOr<core::Issuer> issuer) {
 
 bool Enrolment::on_gpu() const { return !held_.empty(); }
 
-Attachment::Attachment(const std::string& path)
+Attachment::Attachment(const std::string& path, std::optional<uid_t> trusted)
     : client(path, {[this](const auto& welcome) { OnAttached(welcome); },
-                    [this] { OnDetached(); }}) {}
+                    [this] { OnDetached(); },
+ [path, trusted](const File& socket) { return sidecar::CheckListener(socket, path, trusted); }}) {}
 
 absl::Status Attachment::Start() {
   absl::Status status = client.Start(kAttachTime);

@@ -60,7 +60,7 @@ class Attachment {
     control::DialPolicy dial;
   };
 
-  explicit Attachment(const std::string& path);
+  Attachment(const std::string& path, std::optional<uid_t> trusted);
 
   // These two block, so never on the client's thread.
   absl::Status Start();

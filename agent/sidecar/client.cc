@@ -86,6 +86,7 @@ void Client::Run() {
 
 absl::Status Client::Attach() {
   KVFERRY_ASSIGN_OR_RETURN(File socket, Dial(path_));
+  if (hooks_.check) KVFERRY_RETURN_IF_ERROR(hooks_.check(socket));
   Channel channel(std::move(socket));
   std::unique_lock lock(mutex_);
   if (closed_) return absl::OkStatus();

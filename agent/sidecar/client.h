@@ -28,6 +28,8 @@ class Client {
   struct Hooks {
     std::function<void(const wire::Welcome&)> attached;
     std::function<void()> detached;
+    // Judges each new connection before anything is sent. It may be empty.
+    std::function<absl::Status(const File&)> check;
   };
 
   Client(std::string path, Hooks hooks)

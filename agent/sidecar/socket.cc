@@ -11,6 +11,9 @@
 #include <filesystem>
 
 #include "agent/base/status.h"
+#include <pwd.h>
+#include <array>
+#include "absl/strings/numbers.h"
 
 namespace kvferry::sidecar {
 namespace {
@@ -76,6 +79,30 @@ absl::StatusOr<File> Dial(const std::string& path) {
   }
   return Unavailable("no sidecar listens on ", why,
                      "; start one with `kvferry serve --socket PATH`");
+}
+
+absl::Status CheckListener(const File& socket, const std::string& path,
+                           std::optional<uid_t> trusted) {
+  ucred peer{.uid = static_cast<uid_t>(-1)};
+  socklen_t size = sizeof peer;
+  getsockopt(socket.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  if (peer.uid == geteuid() || peer.uid == 0 || peer.uid == trusted) return {};
+  return absl::PermissionDeniedError(
+      Cat("the program at ", Printable(path), " runs as user ", peer.uid,
+          ", who would get this engine's caches; if that is your sidecar, set "
+          "sidecar_user or KVFERRY_SIDECAR_USER to ", peer.uid));
+}
+
+absl::StatusOr<std::optional<uid_t>> FindUser(const std::string& user) {
+  if (user.empty()) return std::nullopt;
+  if (uid_t number = 0; absl::SimpleAtoi(user, &number)) return number;
+  passwd entry;
+  passwd* found = nullptr;
+  std::array<char, 16384> text;
+  getpwnam_r(user.c_str(), &entry, text.data(), text.size(), &found);
+  if (found != nullptr) return found->pw_uid;
+  return Invalid("sidecar_user is \"", Printable(user.substr(0, 64)),
+                 "\", but there is no such user here; give its number");
 }
 
 absl::StatusOr<File> Listen(const std::string& path, mode_t mode) {

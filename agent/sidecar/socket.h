@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "agent/base/file.h"
+#include <optional>
 
 namespace kvferry::sidecar {
 
@@ -15,6 +16,13 @@ absl::Status CheckSocketPath(const std::string& path);
 
 // Does not block. kUnavailable: nothing listens there yet.
 absl::StatusOr<File> Dial(const std::string& path);
+
+// Refuses a listener of any user but this process's, root, and `trusted`.
+absl::Status CheckListener(const File& socket, const std::string& path,
+                           std::optional<uid_t> trusted);
+
+// By name or number. Nothing for an empty one.
+absl::StatusOr<std::optional<uid_t>> FindUser(const std::string& user);
 
 // Takes the place of a socket that nothing listens on, and of no other file.
 // It sets the umask for a moment, so call it before other threads make files.

@@ -13,37 +13,49 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
+#include <poll.h>
+#include <climits>
+#include "agent/base/words.h"
 
 namespace kvferry {
 namespace telemetry {
 namespace {
 
-constexpr std::array<std::string_view, 4> kLevels = {"debug", "info", "warning",
-                                                     "off"};
-constexpr std::array<std::string_view, 2> kFormats = {"text", "json"};
+constexpr std::array kLevels = {"debug", "info", "warning", "off"};
+constexpr std::array kFormats = {"text", "json"};
 constexpr int kNotChosen = -1;
 constexpr size_t kMaxMessageBytes = 4096;
 
 // The index of a name, or kNotChosen for none.
-absl::StatusOr<int> Choose(std::string_view what, std::string_view text,
-                           std::span<const std::string_view> names) {
-  std::string name =
-      absl::AsciiStrToLower(absl::StripAsciiWhitespace(ForAbsl(text)));
+absl::StatusOr<int> Find(const std::string& what, const std::string& text,
+                         std::span<const char* const> names) {
+  const std::string name = Fold(text);
   if (name.empty()) return kNotChosen;
-  if (name == "warn") name = "warning";
-  std::string choices;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i] == name) return i;
-    choices += Cat(i == 0                 ? ""
-                   : i + 1 < names.size() ? ", "
-                                          : " or ",
-                   names[i]);
-  }
-  return Invalid("there is no log ", what, " \"", Printable(text.substr(0, 64)),
-                 "\"; choose ", choices);
+  // Other programs' levels. No line here is more severe than a warning.
+  const std::string usual = name == "trace" ? "debug"
+                            : name == "warn" ? "warning"
+                            : name == "error" || name == "critical" || name == "fatal" ? "off"
+                            : text;
+  return Choose("log " + what, usual, {names.begin(), names.end()});
 }
 
-void Print(const LogRecord& record, bool json) {
+std::atomic<int64_t> dropped_lines = 0;
+std::atomic<int64_t> unreported_lines = 0;
+
+// Writes what stderr takes without blocking. A pipe that is writable takes
+// PIPE_BUF bytes.
+bool TryWrite(std::string_view line) {
+  while (!line.empty()) {
+    pollfd out{.fd = STDERR_FILENO, .events = POLLOUT};
+    if (poll(&out, 1, 0) != 1 || out.revents != POLLOUT) return false;
+    const ssize_t written = write(out.fd, line.data(), std::min<size_t>(line.size(), PIPE_BUF));
+    if (written <= 0) return false;
+    line.remove_prefix(written);
+  }
+  return true;
+}
+
+std::string Format(const LogRecord& record, bool json) {
   const std::string_view level = kLevels[static_cast<int>(record.level)];
   std::string line;
   if (json) {
@@ -61,7 +73,17 @@ void Print(const LogRecord& record, bool json) {
                record.source == "kvferry" ? "" : Cat(record.source, ": "),
                record.message, "\n");
   }
-  std::fwrite(line.data(), 1, line.size(), stderr);
+  return line;
+}
+
+// A log that nobody reads must not stop the thread that ends leases.
+void Print(const LogRecord& record, bool json) {
+  const int64_t lost = unreported_lines.exchange(0);
+  const std::string notice = Cat(lost, " lines were dropped, since stderr was full");
+  const LogRecord warning{record.time, Level::kWarning, "kvferry", notice};
+  if (TryWrite((lost > 0 ? Format(warning, json) : "") + Format(record, json))) return;
+  unreported_lines += lost + 1;
+  ++dropped_lines;
 }
 
 // Never destroyed, since threads may log while the process exits.
@@ -78,12 +100,11 @@ struct LogState {
     chosen_level = FromVariable("KVFERRY_LOG", "level", kLevels);
   }
 
-  int FromVariable(const char* variable, std::string_view what,
-                   std::span<const std::string_view> names) {
-    const char* text = std::getenv(variable);
+  int FromVariable(const char* variable, const std::string& what, std::span<const char* const> names) {
+ const char* text = std::getenv(variable);
     if (text == nullptr) return kNotChosen;
     configured = true;
-    const auto index = Choose(what, text, names);
+    const auto index = Find(what, text, names);
     if (!index.ok()) {
       Print({absl::Now(), Level::kWarning, "kvferry",
              Cat(variable, " is ignored: ", index.status().message())},
@@ -121,6 +142,18 @@ void WriteToStderr(const LogRecord& record) {
   Print(record, LogState::Get().json);
 }
 
+absl::StatusOr<std::string> LevelName(const std::string& text) {
+  KVFERRY_ASSIGN_OR_RETURN(const int index, Find("level", text, kLevels));
+  return index == kNotChosen ? "" : kLevels[index];
+}
+
+absl::StatusOr<std::string> FormatName(const std::string& text) {
+  KVFERRY_ASSIGN_OR_RETURN(const int index, Find("format", text, kFormats));
+  return index == kNotChosen ? "" : kFormats[index];
+}
+
+int64_t DroppedLines() { return dropped_lines; }
+
 std::optional<Level> ChosenLevel() {
   const int level = LogState::Get().chosen_level;
   if (level == kNotChosen) return std::nullopt;
@@ -134,11 +167,11 @@ bool LogIsConfigured() { return LogState::Get().configured; }
 }  // namespace telemetry
 
 absl::Status ConfigureLogging(const LogOptions& options) {
-  using telemetry::Choose;
+  using telemetry::Find;
   KVFERRY_ASSIGN_OR_RETURN(const int level,
-                           Choose("level", options.level, telemetry::kLevels));
+                           Find("level", options.level, telemetry::kLevels));
   KVFERRY_ASSIGN_OR_RETURN(
-      const int format, Choose("format", options.format, telemetry::kFormats));
+      const int format, Find("format", options.format, telemetry::kFormats));
   auto& state = telemetry::LogState::Get();
   if (level != telemetry::kNotChosen) state.chosen_level = level;
   if (format != telemetry::kNotChosen) state.json = format == 1;

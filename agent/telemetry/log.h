@@ -7,6 +7,7 @@
 
 #include "agent/base/status.h"
 #include "kvferry/logging.h"
+#include "absl/status/statusor.h"
 
 namespace kvferry::telemetry {
 
@@ -27,6 +28,13 @@ void Log(Level level, const Pieces&... pieces) {
 
 // In the chosen format, and past any sink.
 void WriteToStderr(const LogRecord& record);
+
+// A setting as people write it, such as "WARN", in its usual spelling.
+absl::StatusOr<std::string> LevelName(const std::string& text);
+absl::StatusOr<std::string> FormatName(const std::string& text);
+
+// Lines that stderr had no room for, since the process started.
+int64_t DroppedLines();
 
 // The level from KVFERRY_LOG or ConfigureLogging.
 std::optional<Level> ChosenLevel();

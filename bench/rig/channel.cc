@@ -79,7 +79,7 @@ double Message::Number(const std::string& key) const {
   return absl::SimpleAtod(Text(key), &number) ? number : 0;
 }
 
-absl::Status CheckTlsFiles(const Tls& tls) { return MakeContext(tls).status(); }
+
 
 Channel::Channel(Socket socket)
     : socket_(std::move(socket)), ssl_(nullptr, SSL_free) {}

@@ -78,13 +78,14 @@ void BindOptions(nb::module_& module) {
       .def_rw("copy_threads", &AgentOptions::copy_threads)
       .def_rw("data_ports", &AgentOptions::data_ports)
       .def_rw("sidecar", &AgentOptions::sidecar)
-      .def_rw("limits", &AgentOptions::limits)
+      .def_rw("sidecar_user", &AgentOptions::sidecar_user)
+.def_rw("limits", &AgentOptions::limits)
       .def_rw("http", &AgentOptions::http);
-  module.def("options_from_environment", [] {
-    const server::Config config = ValueOrRaise(server::ReadConfig("", {}));
+  module.def("options_from_environment", [](bool embedded) {
+    const server::Config config = ValueOrRaise(embedded ? server::ReadConfig("", {}) : server::ReadEngineConfig());
     RaiseIfError(server::StartLogging(config));
     return config.agent;
-  });
+  }, nb::arg("embedded") = false);
 }
 
 // For a method that has no way to fail in the child of a fork.

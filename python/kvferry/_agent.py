@@ -88,13 +88,15 @@ class Agent:
         listen: host:port, or with a range such as "0.0.0.0:7400-7407" the first port that
             is free. Any but a loopback address needs `tls` or `insecure`.
         advertise: The host, or host:port, that tickets name. The default is `listen`.
-        transports: Those allowed, of "shm", "cuda-ipc", "rdma", "tcp" and "grpc".
+        transports: Those allowed, of "shm", "cuda-ipc", "rdma", "tcp" and "grpc". The
+            default is all, but with `tls` it leaves out rdma and tcp, which do not encrypt.
         allow_peers: Where tickets may point: addresses, ranges and names.
         copy_threads: How many threads read mapped pools.
         http: Where to serve /metrics, /healthz and /readyz, written like `listen`.
         data_ports: The ports that tcp links listen on, one for each, such as "7500-7999".
         sidecar: The socket of a `kvferry serve`, which then does this agent's work. It goes
-            with no other option, and host pools must be built on `allocate`.
+            with no other option but the next, and host pools must be built on `allocate`.
+        sidecar_user: The name or number of the sidecar's user, unless it is ours or root.
     """
 
     __slots__ = ("__weakref__", "_core")
@@ -113,6 +115,7 @@ class Agent:
         http: str | None = None,
         data_ports: str | None = None,
         sidecar: str | os.PathLike[str] | None = None,
+        sidecar_user: str | int | None = None,
     ) -> None:
         options = _core.AgentOptions()
         options.listen = text("listen", listen)
@@ -126,6 +129,7 @@ class Agent:
         options.http = optional(text, "http", http) or ""
         options.data_ports = optional(text, "data_ports", data_ports) or ""
         options.sidecar = optional(_path, "sidecar", sidecar) or ""
+        options.sidecar_user = "" if sidecar_user is None else str(sidecar_user)
         if sidecar == "":
             raise invalid("sidecar is empty; pass the path of its socket, or None")
         _logs.start()
@@ -139,11 +143,11 @@ class Agent:
         It attaches to the sidecar that KVFERRY_SIDECAR names. Without one it is embedded,
         with the settings that `kvferry serve` would read from KVFERRY_CONFIG and KVFERRY_*.
         """
-        overrides.setdefault("sidecar", os.environ.get("KVFERRY_SIDECAR") or None)
-        if overrides["sidecar"] is not None:
-            return cls(**overrides)
         _logs.start()
-        return cls(**_arguments_of(_core.options_from_environment()) | overrides)
+        options = _core.options_from_environment(embedded=overrides.get("sidecar", "") is None)
+        if overrides.setdefault("sidecar", options.sidecar or None) is not None:
+            return cls(**{"sidecar_user": options.sidecar_user or None} | overrides)
+        return cls(**_arguments_of(options) | overrides)
 
     @property
     def address(self) -> str:

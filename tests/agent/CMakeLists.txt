@@ -24,7 +24,7 @@ function(link_with_stand_in name original)
   add_dependencies(stand_in ${name})
 endfunction()
 
-foreach(package CLI11 nlohmann_json yaml-cpp)
+foreach(package CLI11 nlohmann_json)
   find_package(${package} REQUIRED)
 endforeach()
 add_executable(stand_in_cli)

@@ -76,8 +76,11 @@ struct AgentOptions {
   // default is any.
   std::string data_ports;
   // The socket of a `kvferry serve`, which then does this agent's work. It goes
-  // with no other option. docs/sidecar.md says what differs.
+  // with no other option but the next. docs/sidecar.md says what differs.
   std::string sidecar;
+  // The sidecar gets the pools' memory, so it must run as this process's user,
+  // as root, or as the user with this name or number.
+  std::string sidecar_user;
 
   bool operator==(const AgentOptions&) const = default;
 };

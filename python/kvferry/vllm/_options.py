@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,7 +23,7 @@ class Options:
 
     @property
     def has_sidecar(self) -> bool:
-        return bool(self.agent.get("sidecar", os.environ.get("KVFERRY_SIDECAR")))
+        return bool(self.agent.get("sidecar", _core.options_from_environment().sidecar))
 
     @property
     def uses_cuda_ipc(self) -> bool:
