@@ -158,13 +158,9 @@ void Equipment::Advise(Kind kind, Finding& finding) const {
     }
   }
   if (!finding.failed()) return;
-  const std::string chosen = Variable("KVFERRY_UCX_SHM_TLS");
+  
   switch (kind) {
     case Kind::kShm:
-      if (!chosen.empty()) {
-        fixes.push_back(
-            Cat("unset KVFERRY_UCX_SHM_TLS, which is ", bench::Quoted(chosen)));
-      }
       if (dev_shm_free_bytes.value_or(0) < kLittleDevShm) {
         fixes.emplace_back(
             "make room in /dev/shm: Docker's `--shm-size`, or in a pod an "
@@ -172,9 +168,7 @@ void Equipment::Advise(Kind kind, Finding& finding) const {
       }
       if (fixes.empty()) {
         fixes.emplace_back(
-            "check the limits in `ipcs -l` and `ulimit -n`, and that no "
-            "seccomp "
-            "profile forbids shmget");
+            "check `ulimit -n` and any UCX_POSIX_ variable, and that /proc is mounted");
       }
       return;
     case Kind::kCudaIpc:

@@ -190,8 +190,8 @@ class Pair {
       return Finding::Likely(
           "trying needs a ticket; both sides must see the pool's GPU");
     }
-    const auto incarnation = runtime::IncarnationOf(peer_);
-    if (!incarnation && kind == Kind::kShm && !SameIpc() &&
+    const uint64_t incarnation = peer_.incarnation();
+    if (incarnation == 0 && kind == Kind::kShm && !SameIpc() &&
         peer_.dev_shm() != here_.dev_shm()) {
       Finding apart = Finding::Fails(
           "the peer has another IPC namespace and another /dev/shm",
@@ -199,10 +199,9 @@ class Pair {
       AdviseOnPair(kind, apart.fixes);
       return apart;
     }
-    if (!incarnation) {
+    if (incarnation == 0) {
       return Finding::Likely(
-          "a peer with neither `tls` nor `insecure` lets only its own user, in "
-          "its PID namespace, try");
+          "a peer with neither `tls` nor `insecure` lets only its own user try");
     }
     AgentOptions options{.tls = options_.tls,
                          .data_ports = options_.data_ports};
@@ -210,7 +209,7 @@ class Pair {
     Finding finding = Attempt(
         kind,
         [&] {
-          return runtime::TrySession(options, remote_.address, *incarnation,
+          return runtime::TrySession(options, remote_.address, incarnation,
                                      remote_.timeout);
         },
         "a ping went through it, there and back");
@@ -291,11 +290,8 @@ class Pair {
     }
     if (kind == Kind::kTcp) {
       fixes.push_back(Cat(
-          "UCX connects on ports of its own, in both directions and with no "
-          "NAT between. Set `data_ports` on both sides, with a port for each "
-          "peer, and open them in the firewall or NetworkPolicy. They are ",
-          PortsOrAny(peer_.data_ports()), " at the peer, and ",
-          PortsOrAny(options_.data_ports), " here"));
+          "a tcp link connects to a port of its own at the peer. Set `data_ports` there, and open them in the firewall or NetworkPolicy. They are now: ",
+          PortsOrAny(peer_.data_ports())));
     }
     if (UsesUcx(kind) && peer_.ucx_version() != here_.ucx_version()) {
       fixes.push_back(Cat("try one version of UCX on both sides, in place of ",

@@ -3,6 +3,7 @@
 #include "agent/base/status.h"
 #include "agent/base/thread.h"
 #include "agent/telemetry/log.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::server {
 namespace {
@@ -75,15 +76,15 @@ void Session::Handle(const wire::Command& command, sidecar::Files files) {
   wire::Event event;
   switch (command.body_case()) {
     case Command::kRegisterPool:
-      status = Register(command, std::move(files));
+      status = UnlessShort([&] { return Register(command, std::move(files)); });
       break;
     case Command::kClosePool:
       return ClosePool(command);
     case Command::kOffer:
-      status = Offer(command);
+      status = UnlessShort([&] { return Offer(command); });
       break;
     case Command::kPull:
-      status = Pull(command);
+      status = UnlessShort([&] { return Pull(command); });
       // For the engine it has begun, and a pull that fails releases.
       if (const wire::Pull& pull = command.pull();
           !status.ok() && !pull.keep()) {
@@ -174,9 +175,14 @@ void Session::InBackground(std::function<void()> task) {
     return running.wait_for(Duration()) == std::future_status::ready;
   });
   // A future keeps its task, so what the task holds is dropped beforehand.
-  background_.push_back(std::async(
-      std::launch::async,
-      [task = std::move(task)]() mutable { std::exchange(task, nullptr)(); }));
+  const auto run = [once = std::make_shared<std::function<void()>>(std::move(task))] {
+    std::exchange(*once, nullptr)();
+  };
+  const absl::Status started = UnlessShort([&] {
+    background_.push_back(std::async(std::launch::async, run));
+    return absl::OkStatus();
+  });
+  if (!started.ok()) run();
 }
 
 }  // namespace kvferry::server

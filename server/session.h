@@ -35,6 +35,9 @@ class Session {
   // Returns once the engine has left or Stop was called, and nothing uses the
   // engine's memory any more.
   void Run();
+  // In place of Run.
+  void Refuse(const absl::Status& why) { Answer(0, why); }
+
   void Stop();
 
   void AnnounceDrain();

@@ -110,7 +110,7 @@ const std::vector<Setting>& AllSettings() {
        SetAgent<&Options::advertise>},
       {"http", "HOST:PORT", "Where to serve metrics and probes (nowhere)",
        SetAgent<&Options::http>},
-      {"data_ports", "FIRST-LAST", "For tcp links, one port each (any)",
+      {"data_ports", "FIRST-LAST", "Where a source accepts tcp links (any)",
        SetAgent<&Options::data_ports>},
       {"transports", "LIST", "Of shm, cuda-ipc, rdma, tcp and grpc; TLS needs rdma and tcp named",
        SetAgent<&Options::transports>},

@@ -15,6 +15,7 @@
 #include "agent/sidecar/socket.h"
 #include "agent/telemetry/log.h"
 #include "server/session.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::server {
 namespace {
@@ -44,16 +45,22 @@ class Sidecar {
     const std::lock_guard lock(mutex_);
     // Those just past the limit are told why.
     if (running_ >= 2 * kMaxEngines) return;
-    ++running_;
-    auto session = std::make_shared<Session>(host_, std::move(socket));
-    const auto entry = sessions_.insert(sessions_.end(), session);
-    StartThread("kvferry-engine", [this, session, entry]() mutable {
-      std::exchange(session, nullptr)->Run();
-      const std::lock_guard lock(mutex_);
-      sessions_.erase(entry);
-      --running_;
-      changed_.notify_all();
-    }).detach();
+    const auto entry = sessions_.insert(
+        sessions_.end(), std::make_shared<Session>(host_, std::move(socket)));
+    const absl::Status started = UnlessShort([&] {
+      StartThread("kvferry-engine", [this, session = *entry, entry]() mutable {
+        std::exchange(session, nullptr)->Run();
+        const std::lock_guard lock(mutex_);
+        sessions_.erase(entry);
+        --running_;
+        changed_.notify_all();
+      }).detach();
+      return absl::OkStatus();
+    });
+    running_ += started.ok();
+    if (started.ok()) return;
+    (*entry)->Refuse(Annotate("the sidecar", started));
+    sessions_.erase(entry);
   }
 
   // An engine hands out a ticket before the sidecar has read its offer. So the

@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "agent/base/status.h"
+#include <cstring>
 
 namespace kvferry {
 namespace {
@@ -99,6 +100,18 @@ absl::StatusOr<Address> Address::Parse(std::string_view text,
   address.host = absl::AsciiStrToLower(ForAbsl(host));
   if (!IsDnsName(address.host)) return invalid("has no valid host");
   return address;
+}
+
+Address Address::Of(const sockaddr_storage& socket) {
+  const auto& v4 = reinterpret_cast<const sockaddr_in&>(socket);
+  const auto& v6 = reinterpret_cast<const sockaddr_in6&>(socket);
+  Ip ip = *Ip::Parse("0.0.0.0");
+  if (socket.ss_family == AF_INET) {
+    std::memcpy(&ip.bytes[kV4], &v4.sin_addr, sizeof v4.sin_addr);
+  } else {
+    std::memcpy(ip.bytes.data(), &v6.sin6_addr, sizeof v6.sin6_addr);
+  }
+  return {ip.ToString(), ntohs(v4.sin_port)};
 }
 
 bool Address::loopback() const {

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include <sys/socket.h>
 
 namespace kvferry {
 
@@ -30,6 +31,9 @@ struct Address {
   // A host is an IP address or a DNS name, never a URI.
   static absl::StatusOr<Address> Parse(std::string_view text,
                                        std::optional<int> default_port = {});
+
+  // Of an IPv4 or IPv6 socket.
+  static Address Of(const sockaddr_storage& socket);
 
   std::optional<Ip> ip() const { return Ip::Parse(host); }
   bool loopback() const;

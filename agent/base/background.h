@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "agent/base/thread.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry {
 
@@ -21,14 +22,14 @@ class Background {
   explicit Background(const char* name) : name_(name) {}
   ~Background() { Stop(); }
 
-  // Once it has stopped, the task runs on the caller's thread instead.
+  // Once it has stopped, or while no thread can start, the task runs on the
+  // caller's thread instead.
   void Run(Task task) {
     std::unique_lock lock(mutex_);
-    if (stopped_) {
+    if (stopped_ || !Start().ok()) {
       lock.unlock();
       return task();
     }
-    if (!thread_.joinable()) thread_ = StartThread(name_, [this] { Work(); });
     tasks_.push_back(std::move(task));
     changed_.notify_one();
   }
@@ -43,6 +44,13 @@ class Background {
   }
 
  private:
+  absl::Status Start() {
+    return UnlessShort([this] {
+      if (!thread_.joinable()) thread_ = StartThread(name_, [this] { Work(); });
+      return absl::OkStatus();
+    });
+  }
+
   void Work() {
     std::unique_lock lock(mutex_);
     while (true) {

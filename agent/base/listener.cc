@@ -8,7 +8,6 @@
 #include <cerrno>
 #include <memory>
 
-#include "agent/base/random.h"
 #include "agent/base/status.h"
 
 namespace kvferry {
@@ -64,15 +63,13 @@ int Listener::port() const {
   return ntohs(address.sin6_port);
 }
 
-absl::Status TakeFirstFreePort(
-    const AddressRange& range,
-    absl::FunctionRef<absl::Status(const Address&)> take) {
+absl::StatusOr<Listener> Listener::Open(const AddressRange& range) {
   const auto [first, last] = range.ports;
   // Two processes that try a port at the same moment can both be refused it.
   for (int pass = 0; pass < 2; ++pass) {
     for (int port = first; port <= last; ++port) {
-      absl::Status status = take({range.host, port});
-      if (!absl::IsAlreadyExists(status)) return status;
+      auto listener = Open(Address{range.host, port});
+ if (!absl::IsAlreadyExists(listener.status())) return listener;
     }
   }
   return Unavailable("cannot listen on ", range.ToString(), ": ",
@@ -80,23 +77,6 @@ absl::Status TakeFirstFreePort(
                          ? "the port is in use; port 0 picks a free one, and a "
                            "range such as 7400-7407 the first that is free"
                          : "every port is in use; widen the range");
-}
-
-std::optional<int> FindFreePort(const PortRange& range, bool v4) {
-  const sa_family_t family = v4 ? AF_INET : AF_INET6;
-  const File probe(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const int count = range.last - range.first + 1;
-  // From a random place, so that processes which share the range seldom meet.
-  const int start = Random<uint16_t>();
-  for (int i = 0; i < count && probe.open(); ++i) {
-    const int port = range.first + (start + i) % count;
-    const sockaddr_in6 any = {.sin6_family = family, .sin6_port = htons(port)};
-    if (bind(probe.fd(), reinterpret_cast<const sockaddr*>(&any), sizeof any) ==
-        0) {
-      return port;
-    }
-  }
-  return std::nullopt;
 }
 
 }  // namespace kvferry

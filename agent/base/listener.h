@@ -25,6 +25,9 @@ class Listener {
   // kAlreadyExists where the port is in use.
   static absl::StatusOr<Listener> Open(const Address& address);
 
+  // On the first port of the range that is free.
+  static absl::StatusOr<Listener> Open(const AddressRange& range);
+
   Listener(Listener&&) noexcept = default;
   Listener& operator=(Listener&& other) noexcept {
     std::swap(file_, other.file_);
@@ -40,14 +43,6 @@ class Listener {
 
   File file_;
 };
-
-// Calls `take` for each port in turn, while it answers kAlreadyExists.
-absl::Status TakeFirstFreePort(
-    const AddressRange& range,
-    absl::FunctionRef<absl::Status(const Address&)> take);
-
-// A port of the range that a socket without SO_REUSEADDR can bind just now.
-std::optional<int> FindFreePort(const PortRange& range, bool v4);
 
 }  // namespace kvferry
 

@@ -38,31 +38,21 @@ void Loop::Timer::Cancel() {
 }
 
 absl::StatusOr<std::unique_ptr<Loop>> Loop::Create() {
-  const int epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-  const int event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  File epoll(epoll_create1(EPOLL_CLOEXEC));
+  File wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   epoll_event event{.events = EPOLLIN, .data = {.ptr = nullptr}};
-  if (epoll_fd < 0 || event_fd < 0 ||
-      epoll_ctl(epoll_fd, EPOLL_CTL_ADD, event_fd, &event) != 0) {
-    absl::Status status = Exhausted("cannot make an event loop: ", LastError(),
-                                    "; raise `ulimit -n`");
-    if (epoll_fd >= 0) close(epoll_fd);
-    if (event_fd >= 0) close(event_fd);
-    return status;
+  if (epoll_ctl(epoll.fd(), EPOLL_CTL_ADD, wake.fd(), &event) != 0) {
+    return Exhausted("cannot make an event loop: ", LastError(), "; raise `ulimit -n`");
   }
-  return std::unique_ptr<Loop>(new Loop(epoll_fd, event_fd));
+  return std::unique_ptr<Loop>(new Loop(std::move(epoll), std::move(wake)));
 }
 
-Loop::Loop(int epoll_fd, int event_fd)
-    : epoll_fd_(epoll_fd), event_fd_(event_fd) {
+Loop::Loop(File epoll, File wake) : epoll_(std::move(epoll)), wake_(std::move(wake)) {
   thread_ = StartThread("kvferry-loop", [this] { Run(); });
   thread_id_ = thread_.get_id();
 }
 
-Loop::~Loop() {
-  Stop();
-  close(epoll_fd_);
-  close(event_fd_);
-}
+Loop::~Loop() { Stop(); }
 
 bool Loop::Post(Task task) {
   std::unique_lock lock(mutex_);
@@ -71,7 +61,7 @@ bool Loop::Post(Task task) {
   any_posted_.store(true, std::memory_order_release);
   const bool wake = std::exchange(sleeping_, false);
   lock.unlock();
-  if (wake) eventfd_write(event_fd_, 1);
+  if (wake) eventfd_write(wake_.fd(), 1);
   return true;
 }
 
@@ -84,22 +74,18 @@ void Loop::Stop() {
   thread_.join();
 }
 
-void Loop::Add(Poller* poller, int fd) {
-  if (fd >= 0) {
-    epoll_event event{.events = EPOLLIN, .data = {.ptr = poller}};
-    epoll_ctl(epoll_fd_, EPOLL_CTL_ADD, fd, &event);
-    ++pollers_;
+void Loop::Watch(Poller* poller, int fd, bool for_writing) {
+  epoll_event event{.events = for_writing ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = poller}};
+  if (epoll_ctl(epoll_.fd(), EPOLL_CTL_MOD, fd, &event) != 0) {
+    watched_ += epoll_ctl(epoll_.fd(), EPOLL_CTL_ADD, fd, &event) == 0;
   }
-  Wake(poller);
 }
 
-void Loop::Remove(Poller* poller, int fd) {
-  if (fd >= 0) {
-    epoll_ctl(epoll_fd_, EPOLL_CTL_DEL, fd, nullptr);
-    --pollers_;
-  }
-  std::erase(awake_, poller);
+void Loop::Unwatch(int fd) {
+  watched_ -= epoll_ctl(epoll_.fd(), EPOLL_CTL_DEL, fd, nullptr) == 0;
 }
+
+void Loop::Remove(Poller* poller) { std::erase(awake_, poller); }
 
 void Loop::Wake(Poller* poller) {
   poller->last_work_ = Time::max();  // The next round sets the time.
@@ -124,7 +110,7 @@ void Loop::Run() {
     }
     if (now - last_collect > kCollectEvery) {
       last_collect = now;
-      if (pollers_ > 0) Collect(0s);
+      if (watched_ > 0) Collect(0s);
     }
     // The thread that waits for our result may need this core.
     if (!worked) sched_yield();
@@ -192,20 +178,20 @@ void Loop::Sleep(Duration most) {
 void Loop::Collect(Duration timeout) {
   // epoll_wait counts in milliseconds, which is too coarse for a nap.
   if (timeout > 0s && timeout < 1ms) {
-    pollfd epoll{.fd = epoll_fd_, .events = POLLIN};
+    pollfd epoll{.fd = epoll_.fd(), .events = POLLIN};
     const timespec nap{.tv_sec = 0, .tv_nsec = timeout.count()};
     if (ppoll(&epoll, 1, &nap, nullptr) <= 0) return;
     timeout = 0s;
   }
   std::array<epoll_event, 64> events;
-  const int count = epoll_wait(epoll_fd_, events.data(), events.size(),
+  const int count = epoll_wait(epoll_.fd(), events.data(), events.size(),
                                std::min<Duration>(timeout, 1h) / 1ms);
   for (int i = 0; i < count; ++i) {
     if (auto* poller = static_cast<Poller*>(events[i].data.ptr)) {
       if (!poller->awake_) Wake(poller);
     } else {
       eventfd_t ignored;
-      eventfd_read(event_fd_, &ignored);
+      eventfd_read(wake_.fd(), &ignored);
     }
   }
 }

@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "agent/base/clock.h"
+#include "agent/base/file.h"
 
 namespace kvferry {
 
@@ -72,13 +73,17 @@ class Loop {
   bool OnThread() const { return std::this_thread::get_id() == thread_id_; }
   const Clock& clock() const { return clock_; }
 
-  // `fd` is -1 for a poller that only Wake rouses.
-  void Add(Poller* poller, int fd);
-  void Remove(Poller* poller, int fd);
+  // Wakes the poller whenever the descriptor is readable, or also writable.
+  void Watch(Poller* poller, int fd, bool for_writing = false);
+  void Unwatch(int fd);
+
+  // Before a poller is destroyed, and after its descriptors are unwatched.
+  void Remove(Poller* poller);
+
   void Wake(Poller* poller);
 
  private:
-  Loop(int epoll_fd, int event_fd);
+  Loop(File epoll, File wake);
 
   void Run();
   bool RunTasks();
@@ -87,8 +92,8 @@ class Loop {
   void Sleep(Duration most);
   void Collect(Duration timeout);
 
-  const int epoll_fd_;
-  const int event_fd_;
+  const File epoll_;
+  const File wake_;
   SteadyClock clock_;
 
   std::mutex mutex_;
@@ -99,7 +104,7 @@ class Loop {
 
   std::vector<Task> running_;
   std::vector<Poller*> awake_;
-  size_t pollers_ = 0;
+  size_t watched_ = 0;
   std::multimap<Time, Timer*> timers_;
   std::thread thread_;
   std::thread::id thread_id_;

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <thread>
 #include <utility>
+#include <memory>
 
 namespace kvferry {
 
@@ -33,6 +34,7 @@ inline void ShortenTimeSlice(std::chrono::nanoseconds slice) {
 }
 
 // Starts a named thread that leaves Ctrl-C and the like to the engine's own.
+// Where there is no room for one, it throws std::system_error.
 template <typename Body>
 std::thread StartThread(const char* name, Body body) {
   sigset_t blocked;
@@ -42,8 +44,9 @@ std::thread StartThread(const char* name, Body body) {
     sigdelset(&blocked, fault);
   }
   pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
   std::thread thread(std::move(body));
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
   pthread_setname_np(thread.native_handle(), name);
   return thread;
 }

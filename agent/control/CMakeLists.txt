@@ -1,6 +1,6 @@
 pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
 kvferry_library(kvferry_control
-  SOURCES allow_list.cc call.cc control_plane.cc credentials.cc grpc_log.cc
-          services.cc standard_messages.cc
+  SOURCES acceptor.cc allow_list.cc call.cc control_plane.cc credentials.cc grpc_log.cc
+          server_credentials.cc services.cc standard_messages.cc
   PUBLIC kvferry_base
-  PRIVATE kvferry_proto kvferry_telemetry OpenSSL::Crypto PkgConfig::grpc)
+  PRIVATE kvferry_proto kvferry_telemetry OpenSSL::SSL PkgConfig::grpc)

@@ -74,6 +74,9 @@ class Arrival {
   std::function<void()> over;
 };
 
+// From gRPC's name for the other end. It has no host where that is no address.
+Address AddressOfPeer(const std::string& uri);
+
 // Takes up a Connect call.
 std::unique_ptr<Channel> ChannelOf(std::shared_ptr<Arrival> arrival);
 

@@ -17,7 +17,9 @@
 #include "agent/control/credentials.h"
 #include "agent/control/grpc_log.h"
 #include "agent/control/services.h"
-#include "agent/telemetry/log.h"
+#include "agent/base/shortage.h"
+#include "agent/control/acceptor.h"
+#include "agent/control/server_credentials.h"
 
 namespace kvferry::control {
 namespace {
@@ -31,25 +33,12 @@ constexpr auto kArguments = std::to_array<std::pair<const char*, int>>({
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
     {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
     {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000},
-    {GRPC_ARG_ALLOW_REUSEPORT, 0},
+    {GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60000},
     {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
     {GRPC_ARG_ENABLE_RETRIES, 0},
     {GRPC_ARG_ENABLE_CHANNELZ, 0},
     {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
 });
-
-std::shared_ptr<grpc::ServerCredentials> ServerCredentials(const Tls& tls) {
-  namespace api = grpc::experimental;
-  constexpr unsigned kReloadSeconds = 1;
-  api::TlsServerCredentialsOptions options(
-      std::make_shared<api::FileWatcherCertificateProvider>(
-          tls.key, tls.cert, tls.ca, kReloadSeconds));
-  options.watch_root_certs();
-  options.watch_identity_key_cert_pairs();
-  options.set_cert_request_type(
-      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  return api::TlsServerCredentials(options);
-}
 
 std::string TargetOf(const Address& address) {
   const std::optional<Ip> ip = address.ip();
@@ -78,52 +67,69 @@ std::shared_ptr<grpc::Channel> ChannelTo(const Address& address,
 class GrpcPlane final : public ControlPlane {
  public:
   GrpcPlane(std::optional<Tls> tls, Loop& loop, const Handlers& handlers)
-      : tls_(std::move(tls)),
-        loop_(loop),
-        connect_(handlers.connect),
-        services_(handlers) {}
+      : tls_(std::move(tls)), loop_(loop), connect_(handlers.connect), services_(handlers) {}
 
   ~GrpcPlane() override {
+    {
+      const std::lock_guard lock(acceptor_mutex_);
+      acceptor_.reset();
+    }
     if (queue_ == nullptr) return;
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
     census_.AwaitNone();
     queue_->Shutdown();
-    thread_.join();
+    thread_.joinable() ? thread_.join() : Drain();
     server_.reset();
   }
 
-  absl::Status Start(const Address& listen) {
+  absl::Status Start(Listener listener) {
+    Acceptor::Handlers handlers;
     if (tls_) {
-      KVFERRY_ASSIGN_OR_RETURN(credentials_, ReadCredentials(*tls_));
+      KVFERRY_ASSIGN_OR_RETURN(Credentials pem, ReadCredentials(*tls_));
+      server_credentials_.emplace(credentials_.emplace(*tls_, std::move(pem)));
+      handlers.each_second = [this] { credentials_->Refresh(); };
     }
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(
-        listen.ToString(),
-        tls_ ? ServerCredentials(*tls_) : grpc::InsecureServerCredentials(),
-        &port_);
-    for (const auto& [name, value] : kArguments) {
-      builder.AddChannelArgument(name, value);
-    }
+    inlet_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        tls_ ? server_credentials_->ForGrpc() : grpc::InsecureServerCredentials());
+    for (const auto& [name, value] : kArguments) builder.AddChannelArgument(name, value);
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
+    if (server_ == nullptr) return Unavailable("gRPC's server does not start");
     thread_ = StartThread("kvferry-grpc", [this] { Drain(); });
-    if (server_ == nullptr) {
-      return listen.port != 0
-                 ? absl::AlreadyExistsError("it was just taken")
-                 : Unavailable(
-                       "cannot listen on ", listen.ToString(),
-                       ": the address is not this host's, or no port is free");
-    }
+
+    port_ = listener.port();
+    handlers.connection = [this, from = listener.fd()](int fd) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{from, fd};
+      inlet_->HandleNewConnection(&connection);
+    };
+    acceptor_.emplace(std::move(listener), std::move(handlers));
     AcceptNext();
     return absl::OkStatus();
   }
 
   int port() const override { return port_; }
 
-  std::unique_ptr<Channel> Dial(const Address& address) override {
-    if (tls_) RefreshCredentials();
-    return StartCall(environment(), ChannelTo(address, tls_, credentials_));
+  absl::Status health() const override {
+    if (absl::Now() > expiry()) {
+      return Unavailable("this agent's TLS certificate expired at ",
+                         absl::FormatTime(absl::RFC3339_sec, expiry(), absl::UTCTimeZone()),
+                         "; renew it");
+    }
+    return acceptor_->health();
+  }
+
+  absl::Time expiry() const override {
+    return tls_ ? credentials_->current()->expiry : absl::InfiniteFuture();
+  }
+
+  absl::StatusOr<std::unique_ptr<Channel>> Dial(const Address& address) override {
+    KVFERRY_RETURN_IF_ERROR(CheckRoomForFiles(2));
+    if (absl::Now() > expiry()) return health();
+    return StartCall(environment(),
+                     ChannelTo(address, tls_, tls_ ? *credentials_->current() : Credentials()));
   }
 
   void OnReadinessChanged() override { services_.OnReadinessChanged(); }
@@ -131,19 +137,12 @@ class GrpcPlane final : public ControlPlane {
  private:
   CallEnvironment environment() { return {queue_.get(), &loop_, &census_}; }
 
-  void RefreshCredentials() {
-    // Halfway through a rotation, the files may not match each other.
-    if (auto fresh = ReadCredentials(*tls_); fresh.ok()) {
-      credentials_ = *std::move(fresh);
-    } else {
-      telemetry::Log(telemetry::Level::kWarning, fresh.status().message(),
-                     "; using the last good certificate");
-    }
-  }
-
   void AcceptNext() {
     AwaitCall(environment(), service_, [this](std::shared_ptr<Arrival> call) {
       if (call == nullptr) return;
+      if (const std::lock_guard lock(acceptor_mutex_); acceptor_) {
+        acceptor_->EndProbation(AddressOfPeer(call->context.peer()));
+      }
       if (call->context.method() == kConnectMethod) {
         loop_.Post([this, call] { connect_(ChannelOf(call)); });
       } else {
@@ -165,13 +164,18 @@ class GrpcPlane final : public ControlPlane {
   Loop& loop_;
   const decltype(Handlers::connect) connect_;
   Services services_;
-  Credentials credentials_;
+  std::optional<RotatingCredentials> credentials_;
+  std::optional<ServerCredentials> server_credentials_;
+
   Census census_;
   grpc::AsyncGenericService service_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> inlet_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
   std::thread thread_;
+  std::mutex acceptor_mutex_;  // It stops while calls still arrive.
+  std::optional<Acceptor> acceptor_;
 };
 
 }  // namespace
@@ -180,17 +184,9 @@ absl::StatusOr<std::unique_ptr<ControlPlane>> ControlPlane::Create(
     const AddressRange& listen, const std::optional<Tls>& tls, Loop& loop,
     const Handlers& handlers) {
   CaptureGrpcLog();
-  std::unique_ptr<GrpcPlane> plane;
-  KVFERRY_RETURN_IF_ERROR(
-      TakeFirstFreePort(listen, [&](const Address& address) {
-        // gRPC would log each port that is taken, and not tell us why it
-        // failed.
-        if (address.port != 0) {
-          KVFERRY_RETURN_IF_ERROR(Listener::Open(address).status());
-        }
-        plane = std::make_unique<GrpcPlane>(tls, loop, handlers);
-        return plane->Start(address);
-      }));
+  KVFERRY_ASSIGN_OR_RETURN(Listener listener, Listener::Open(listen));
+  auto plane = std::make_unique<GrpcPlane>(tls, loop, handlers);
+  KVFERRY_RETURN_IF_ERROR(plane->Start(std::move(listener)));
   return plane;
 }
 

@@ -35,7 +35,7 @@ struct Handlers {
   // For gRPC's health service.
   std::function<bool()> ready;
   // By method: calls that take no argument, and give one serialized message.
-  std::map<std::string, std::function<absl::StatusOr<std::string>()>> queries;
+  std::map<std::string, std::function<absl::StatusOr<std::string>(const Address& caller)>> queries;
 };
 
 class ControlPlane {
@@ -49,9 +49,15 @@ class ControlPlane {
 
   virtual int port() const = 0;
 
+  // Why a new peer could not connect just now. OK if it could.
+  virtual absl::Status health() const = 0;
+
+  // Of the certificate in use. Without TLS, never.
+  virtual absl::Time expiry() const = 0;
+
   // On the loop's thread. Every call makes a connection of its own, so that no
-  // backoff from an earlier failure delays it. Failures come as OnBroken.
-  virtual std::unique_ptr<Channel> Dial(const Address& address) = 0;
+  // backoff from an earlier failure delays it. Most failures come as OnBroken.
+  virtual absl::StatusOr<std::unique_ptr<Channel>> Dial(const Address& address) = 0;
 
   // On the loop's thread: Handlers::ready has another answer.
   virtual void OnReadinessChanged() = 0;

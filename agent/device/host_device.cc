@@ -48,10 +48,10 @@ struct Job {
 
 class HostDevice final : public Device {
  public:
-  explicit HostDevice(int threads) {
-    for (int i = 0; i < threads; ++i) {
-      threads_.push_back(StartThread("kvferry-copy", [this] { Work(); }));
-    }
+  // Apart from the constructor, so that the destructor sees to the earlier
+  // threads if one cannot start.
+  void AddThread() {
+    threads_.push_back(StartThread("kvferry-copy", [this] { Work(); }));
   }
 
   ~HostDevice() override {
@@ -123,7 +123,9 @@ class HostDevice final : public Device {
 }  // namespace
 
 std::unique_ptr<Device> CreateHostDevice(int threads) {
-  return std::make_unique<HostDevice>(threads);
+  auto device = std::make_unique<HostDevice>();
+  for (int i = 0; i < threads; ++i) device->AddThread();
+  return device;
 }
 
 }  // namespace kvferry::device

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "agent/base/status.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::plan {
 namespace {
@@ -38,7 +39,11 @@ absl::StatusOr<std::vector<int32_t>> CheckTable(const Geometry& pool,
     return Invalid(end, " tokens need ", last + 1, " pages of ", pool.page_size,
                    " slots, but the block table has ", table.size());
   }
-  std::vector<int32_t> checked(last + 1, -1);
+  std::vector<int32_t> checked;
+  KVFERRY_RETURN_IF_ERROR(UnlessShort([&] {
+    checked.assign(last + 1, -1);
+    return absl::OkStatus();
+  }));
   for (size_t i = first; i <= last; ++i) {
     if (table[i] < 0 || table[i] >= pool.pages) {
       return Invalid("entry ", i, " of the block table is page ", table[i],

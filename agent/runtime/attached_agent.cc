@@ -5,6 +5,7 @@
 #include "agent/runtime/attachment.h"
 #include "agent/runtime/tickets.h"
 #include "agent/sidecar/socket.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -51,9 +52,11 @@ AttachedAgent::~AttachedAgent() {
     KeepForEver(attachment_);
   } else if (attachment_->client.OnThread()) {
     // The last offer or pull has ended, and the thread cannot wait for itself.
-    StartThread("kvferry-close", [attachment = attachment_] {
-      attachment->Close();
-    }).detach();
+    const absl::Status started = UnlessShort([this] {
+      StartThread("kvferry-close", [attachment = attachment_] { attachment->Close(); }).detach();
+      return absl::OkStatus();
+    });
+    if (!started.ok()) KeepForEver(attachment_);
   } else {
     attachment_->Close();
   }

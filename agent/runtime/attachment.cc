@@ -6,6 +6,7 @@
 #include "agent/runtime/sharing.h"
 #include "agent/telemetry/log.h"
 #include "agent/sidecar/socket.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -50,7 +51,7 @@ Attachment::Attachment(const std::string& path, std::optional<uid_t> trusted)
  [path, trusted](const File& socket) { return sidecar::CheckListener(socket, path, trusted); }}) {}
 
 absl::Status Attachment::Start() {
-  absl::Status status = client.Start(kAttachTime);
+  absl::Status status = UnlessShort([this] { return client.Start(kAttachTime); });
   if (!status.ok()) client.Close();
   return status;
 }

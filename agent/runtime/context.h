@@ -26,8 +26,7 @@ struct Context {
         loop(std::move(loop)),
         ledger(this->loop->clock(), this->settings.limits.names),
         host_device(device::CreateHostDevice(this->settings.copy_threads)),
-        ucx(std::make_unique<transport::Ucx>(*this->loop, counters,
-                                             this->settings.data_ports)) {}
+        ucx(std::make_unique<transport::Ucx>(*this->loop, counters)) {}
 
   Time Now() const { return loop->clock().Now(); }
 

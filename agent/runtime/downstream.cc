@@ -33,14 +33,14 @@ Downstream::Downstream(Context& context,
 }
 
 transport::Link& Downstream::link() const {
-  if (ucx_ != nullptr) return *ucx_;
+  if (data_link_ != nullptr) return *data_link_;
   return *channel_;
 }
 
 bool Downstream::GrantGets(const core::Pool& pool, const v1::Open& open,
                            v1::Grant& grant) {
   if (kind_ != transport::Kind::kRdma) return false;
-  auto reader = runtime::GrantGets(pool, *ucx_, open, grant);
+  auto reader = runtime::GrantGets(pool, static_cast<transport::UcxLink&>(*data_link_), open, grant);
   if (reader == nullptr) return false;
   read_pools_[pool.id()] = std::move(reader);
   return true;
@@ -83,7 +83,7 @@ void Downstream::OnFrame(const v1::Frame& frame, transport::Link& from) {
              (greeted_ && (request.has_release() || request.has_renew()))) {
     // A puller that gave up on its last link speaks here instead.
     if (control && !in_use_ && !request.has_negotiate() &&
-        ucx_inlet_ != nullptr) {
+        data_inlet_ != nullptr) {
       DropLink();
     }
     in_use_ = true;
@@ -124,33 +124,32 @@ void Downstream::Attach(const v1::Request& request) {
         core::ReplyOf(request.id(),
                       Refused("the source does not allow this transport")));
   }
-  if (!UsesUcx(*kind)) return AnswerAttach(request, *kind, absl::OkStatus());
-  ucx_inlet_ = std::make_shared<Inlet>(
+  if (!HasDataLink(*kind)) return AnswerAttach(request, *kind, absl::OkStatus());
+  data_inlet_ = std::make_shared<Inlet>(
       *context_.loop,
       Inlet::Handlers{
-          .frame = [this](const auto& frame) { OnFrame(frame, *ucx_); },
+          .frame = [this](const auto& frame) { OnFrame(frame, *data_link_); },
           // Until a link has worked, the puller can still try another.
           .broken =
               [this](const absl::Status&) { in_use_ ? End() : DropLink(); },
           .writable = handlers_.writable});
-  context_.ucx->Open(*kind, channel_->peer().value_or(Ip()), ucx_inlet_,
-                     transport::Side::kSource,
+  OpenDataLink(context_, *kind, transport::Side::kSource, channel_->peer().value_or(Ip()), data_inlet_,
                      [this, request, kind = *kind](const auto& link) {
-                       ucx_ = link.value_or(nullptr);
+                       data_link_ = link.value_or(nullptr);
                        AnswerAttach(request, kind, link.status());
                      });
 }
 
 void Downstream::AnswerAttach(const v1::Request& request, transport::Kind kind,
                               absl::Status status) {
-  if (ucx_ != nullptr) status = ucx_->Connect(EndpointOf(request.attach()));
+  if (data_link_ != nullptr) status = data_link_->Connect(EndpointOf(request.attach()));
   v1::Reply reply = core::ReplyOf(request.id(), status);
   if (status.ok()) {
     kind_ = kind;
     attached_ = true;
     handlers_.attached(link().flow());
     *reply.mutable_attach() =
-        AttachOf(kind, ucx_ != nullptr ? ucx_->local() : transport::Endpoint());
+        AttachOf(kind, data_link_ != nullptr ? data_link_->local() : transport::Endpoint());
     reply.mutable_attach()->set_window(link().flow().window);
   } else {
     DropLink();
@@ -167,8 +166,8 @@ void Downstream::Send(transport::Link& link, v1::Reply reply) {
 void Downstream::DropLink() {
   attached_ = false;
   kind_ = transport::Kind::kGrpc;
-  ucx_.reset();
-  ucx_inlet_.reset();
+  data_link_.reset();
+  data_inlet_.reset();
 }
 
 void Downstream::End() const {

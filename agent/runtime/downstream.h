@@ -60,8 +60,8 @@ class Downstream {
   bool in_use_ = false;  // A request has come that is not part of setting up.
   Inlet channel_inlet_;
   std::unique_ptr<control::Channel> channel_;
-  std::shared_ptr<Inlet> ucx_inlet_;  // Also while the link opens.
-  std::shared_ptr<transport::UcxLink> ucx_;
+  std::shared_ptr<Inlet> data_inlet_;  // Also while the link opens.
+  std::shared_ptr<transport::DataLink> data_link_;
   // The pools that the puller may be reading by gets.
   std::map<uint32_t, transport::Pins::Reader> read_pools_;
 };

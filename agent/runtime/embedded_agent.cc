@@ -8,6 +8,7 @@
 #include "agent/runtime/embedded.h"
 #include "agent/runtime/engine.h"
 #include "agent/runtime/tickets.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -90,9 +91,11 @@ EmbeddedAgent::~EmbeddedAgent() {
     return;
   }
   // The last offer or pull has ended, and the loop cannot wait for itself.
-  StartThread("kvferry-close", [engine = engine_] {
-    Running::Get().Close(engine);
-  }).detach();
+  // With no thread to be had, the agent stays open until the process exits.
+  UnlessShort([this] {
+    StartThread("kvferry-close", [engine = engine_] { Running::Get().Close(engine); }).detach();
+    return absl::OkStatus();
+  }).IgnoreError();
 }
 
 const Birthplace& EmbeddedAgent::birthplace() const {

@@ -6,12 +6,14 @@
 #include "agent/runtime/probes.h"
 #include "agent/runtime/tickets.h"
 #include "agent/telemetry/log.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::runtime {
 namespace {
 
 using telemetry::Log;
 
+constexpr int kFilesToStart = 16;
 constexpr std::chrono::milliseconds kCatchUpTime{250};
 // For queued releases to be answered when the agent closes.
 constexpr std::chrono::seconds kFlushTime{1};
@@ -19,13 +21,16 @@ constexpr std::chrono::seconds kFlushTime{1};
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Engine>> Engine::Start(Settings settings) {
-  KVFERRY_ASSIGN_OR_RETURN(auto loop, Loop::Create());
-  auto engine = std::make_shared<Engine>(std::move(settings), std::move(loop));
-  if (absl::Status status = engine->Listen(); !status.ok()) {
-    engine->Close();
-    return status;
-  }
-  return engine;
+  KVFERRY_RETURN_IF_ERROR(CheckRoomForFiles(kFilesToStart));
+  std::shared_ptr<Engine> engine;
+  absl::Status status = UnlessShort([&] {
+    KVFERRY_ASSIGN_OR_RETURN(auto loop, Loop::Create());
+    engine = std::make_shared<Engine>(std::move(settings), std::move(loop));
+    return engine->Listen();
+  });
+  if (status.ok()) return engine;
+  if (engine != nullptr) engine->Close();
+  return status;
 }
 
 absl::Status Engine::Listen() {
@@ -53,8 +58,8 @@ absl::Status Engine::Listen() {
 
 control::Handlers Engine::ControlHandlers() {
   const auto query = [this](auto answer) {
-    return [this, answer]() -> absl::StatusOr<std::string> {
-      if (listening_ && parts_) return answer(*this, *parts_);
+    return [this, answer](const Address& caller) -> absl::StatusOr<std::string> {
+      if (listening_ && parts_) return answer(*this, *parts_, caller);
       return Unavailable("the agent is starting or closing");
     };
   };
@@ -103,9 +108,9 @@ void Engine::Close() {
       parts_.reset();
       context_.ucx.reset();
     });
+    http_.reset();
     // Calls end through the loop, so it stops after them.
     context_.control.reset();
-    http_.reset();
     context_.loop->Stop();
     context_.background->Stop();
     const std::lock_guard lock(copiers_mutex_);

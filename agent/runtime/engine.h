@@ -12,7 +12,6 @@
 #include <string>
 #include <vector>
 
-#include "agent/device/shared_memory.h"
 #include "agent/runtime/activity.h"
 #include "agent/runtime/borrowing.h"
 #include "agent/runtime/checks.h"
@@ -38,8 +37,7 @@ struct Parts {
   Errands errands;
   Pulling pulling;
   Borrowing borrowing;
-  // The incarnation, for doctors of this user. Made when one first asks.
-  std::shared_ptr<const device::SharedMemory> incarnation;
+  
 };
 
 // Thread-safe.

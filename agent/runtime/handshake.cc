@@ -38,7 +38,7 @@ Handshake::Handshake(Context& context, control::Channel& channel,
 }
 
 transport::Link& Handshake::link() const {
-  if (ucx_ != nullptr) return *ucx_;
+  if (data_link_ != nullptr) return *data_link_;
   return channel_;
 }
 
@@ -62,7 +62,7 @@ void Handshake::OnReply(const v1::Reply& reply) {
           (outcome_.kind == Kind::kTcp ||
            (outcome_.kind == Kind::kGrpc && !context_.settings.tls)) &&
           !(outcome_.same_host && channel_.peer().value_or(Ip()).loopback());
-      if (outcome_.kind == Kind::kRdma) outcome_.rdma = ucx_;
+      if (outcome_.kind == Kind::kRdma) outcome_.rdma = std::static_pointer_cast<transport::UcxLink>(data_link_);
       return Finish(outcome_);
     case State::kOpening:
     case State::kDone:
@@ -107,7 +107,7 @@ void Handshake::OnHello(const v1::Reply& reply) {
 }
 
 void Handshake::TryNext() {
-  ucx_.reset();
+  data_link_.reset();
   inlet_.reset();
   if (candidates_.empty()) {
     if (lacks_rdma_)
@@ -123,13 +123,12 @@ void Handshake::TryNext() {
   }
   outcome_.kind = candidates_.front();
   candidates_.pop_front();
-  if (!UsesUcx(outcome_.kind)) return SendAttach();
+  if (!HasDataLink(outcome_.kind)) return SendAttach();
   state_ = State::kOpening;
   inlet_ = std::make_shared<Inlet>(*context_.loop, handlers_);
-  context_.ucx->Open(outcome_.kind, channel_.peer().value_or(Ip()), inlet_,
-                     transport::Side::kPuller, [this](auto link) {
+  OpenDataLink(context_, outcome_.kind, transport::Side::kPuller, channel_.peer().value_or(Ip()), inlet_, [this](auto link) {
                        if (!link.ok()) return GiveUpLink(link.status());
-                       ucx_ = *std::move(link);
+                       data_link_ = *std::move(link);
                        SendAttach();
                      });
 }
@@ -138,7 +137,7 @@ void Handshake::SendAttach() {
   state_ = State::kAttaching;
   v1::Request request;
   *request.mutable_attach() = AttachOf(
-      outcome_.kind, ucx_ != nullptr ? ucx_->local() : transport::Endpoint());
+      outcome_.kind, data_link_ != nullptr ? data_link_->local() : transport::Endpoint());
   Send(channel_, std::move(request));
 }
 
@@ -148,8 +147,8 @@ absl::Status Handshake::OnAttach(const v1::Reply& reply) {
   if (outcome_.window < 1 || outcome_.window > kMaxWindow) {
     return Invalid("the peer wants a window of ", outcome_.window, " chunks");
   }
-  if (ucx_ != nullptr) {
-    KVFERRY_RETURN_IF_ERROR(ucx_->Connect(EndpointOf(reply.attach())));
+  if (data_link_ != nullptr) {
+    KVFERRY_RETURN_IF_ERROR(data_link_->Connect(EndpointOf(reply.attach())));
   }
   state_ = State::kProbing;
   control_pongs_ = 0;
@@ -167,7 +166,7 @@ void Handshake::Tick() {
   const bool opening =
       outcome_.kind == Kind::kRdma &&
       (state_ == State::kOpening || state_ == State::kAttaching);
-  if (!opening && (state_ != State::kProbing || ucx_ == nullptr)) return;
+  if (!opening && (state_ != State::kProbing || data_link_ == nullptr)) return;
   v1::Frame frame;
   frame.mutable_request()->set_id(opening ? kOpeningPingId : kControlPingId);
   frame.mutable_request()->mutable_ping();

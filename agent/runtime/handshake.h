@@ -70,7 +70,7 @@ class Handshake {
   bool lacks_rdma_ = false;  // It was allowed, but this host has no device.
   int control_pongs_ = 0;
   std::shared_ptr<Inlet> inlet_;
-  std::shared_ptr<transport::UcxLink> ucx_;
+  std::shared_ptr<transport::DataLink> data_link_;
 };
 
 }  // namespace kvferry::runtime

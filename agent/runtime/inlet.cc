@@ -1,6 +1,8 @@
 #include "agent/runtime/inlet.h"
 
 #include "agent/core/wire.h"
+#include "agent/base/shortage.h"
+#include "agent/transport/tcp.h"
 
 namespace kvferry::runtime {
 
@@ -8,7 +10,7 @@ void Inlet::OnFrame(std::string_view bytes) {
   if (bytes.size() > max_frame_bytes_) {
     return OnBroken(absl::DataLossError("it sent a message that is too long"));
   }
-  auto frame = core::ParseFrame(bytes);
+  auto frame = UnlessShort([&] { return core::ParseFrame(bytes); });
   if (!frame.ok()) return OnBroken(frame.status());
   loop_.Post([weak = std::weak_ptr(handlers_), frame = *std::move(frame)] {
     if (const auto handlers = weak.lock()) handlers->frame(frame);
@@ -27,6 +29,18 @@ void Inlet::OnBroken(const absl::Status& why) {
 
 void Inlet::OnWritable() {
   if (handlers_->writable) handlers_->writable();
+}
+
+void OpenDataLink(Context& context, transport::Kind kind, transport::Side side,
+    const Ip& peer, const std::shared_ptr<Inlet>& inlet,
+    const std::function<void(absl::StatusOr<std::shared_ptr<transport::DataLink>>)>& opened) {
+  if (UsesUcx(kind)) return context.ucx->Open(kind, inlet, side, opened);
+  if (side == transport::Side::kPuller) {
+    return opened(transport::DialTcpLink(*context.loop, context.counters, *inlet, peer));
+  }
+  const Settings& settings = context.settings;
+  opened(transport::ListenForTcpLink(*context.loop, context.counters, *inlet,
+      {settings.listen.host, settings.data_ports.value_or(PortRange())}));
 }
 
 void SendFrame(Context& context, transport::Link& link,

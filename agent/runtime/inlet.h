@@ -42,6 +42,12 @@ class Inlet final : public transport::Link::Receiver {
   size_t max_frame_bytes_ = transport::kMaxFrameBytes;
 };
 
+// As Ucx::Open, for any kind that has a data link. `peer` is the other end of
+// the control connection.
+void OpenDataLink(Context& context, transport::Kind kind, transport::Side side,
+    const Ip& peer, const std::shared_ptr<Inlet>& inlet,
+    const std::function<void(absl::StatusOr<std::shared_ptr<transport::DataLink>>)>& opened);
+
 void SendFrame(Context& context, transport::Link& link, const v1::Frame& frame);
 
 // This agent's half of the greeting.

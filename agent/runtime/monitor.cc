@@ -186,6 +186,13 @@ void CopyFigures(const Stats& stats, AgentStatus& status) {
   totals.set_offers_revoked(stats.at("offers_revoked"));
 }
 
+// Every user of the host can reach loopback.
+bool IsTrusted(const Context& context, const Address& caller) {
+  if (context.settings.tls || context.settings.insecure) return true;
+  const auto user = transport::OwnerOfConnection(caller, context.control->port());
+  return user == geteuid() || user == 0;
+}
+
 // All zero where the path is missing.
 struct stat StatOf(const char* path) {
   struct stat status = {};
@@ -195,8 +202,13 @@ struct stat StatOf(const char* path) {
 
 }  // namespace
 
-std::string AnswerGetStatus(Engine& engine, Parts& parts) {
+absl::StatusOr<std::string> AnswerGetStatus(Engine& engine, Parts& parts, const Address& caller) {
   const Context& context = engine.context();
+  if (!IsTrusted(context, caller)) {
+    return absl::PermissionDeniedError(
+        Cat("an agent with neither `tls` nor `insecure` shows its work only to "
+            "its own user; ask as user ", geteuid(), ", or as root"));
+  }
   const Time now = context.Now();
   AgentStatus status;
   status.set_version(std::string(Version()));
@@ -222,50 +234,12 @@ std::string AnswerGetStatus(Engine& engine, Parts& parts) {
   return status.SerializeAsString();
 }
 
-// With the incarnation, a caller can attach a link, and so give UCX an address
-// that crashes it. On loopback that is not for every user of the host.
-static void TellIncarnation(const Context& context, Parts& parts,
-                            v1::Host& host) {
-  if (context.settings.tls || context.settings.insecure) {
-    return host.set_incarnation(context.incarnation);
-  }
-  if (parts.incarnation == nullptr) {
-    std::string error;
-    parts.incarnation = device::SharedMemory::Create(sizeof(uint64_t), error);
-    if (parts.incarnation == nullptr) return;
-    memcpy(parts.incarnation->bytes().data(), &context.incarnation,
-           sizeof(uint64_t));
-  }
-  const device::SharedMemory::Handle handle = parts.incarnation->handle();
-  host.set_memfd_pid(handle.pid);
-  host.set_memfd_fd(handle.fd);
-  host.set_memfd_name(handle.name);
-}
-
-std::optional<uint64_t> IncarnationOf(const v1::Host& host) {
-  using device::Access;
-  using device::SharedMemory;
-  if (host.incarnation() != 0) return host.incarnation();
-  std::string error;
-  File file =
-      SharedMemory::Open({host.memfd_pid(), host.memfd_fd(), host.memfd_name()},
-                         Access::kReader, error);
-  const auto memory = SharedMemory::Map(std::move(file), host.memfd_name(),
-                                        Access::kReader, error);
-  uint64_t incarnation = 0;
-  // Or a peer could have its caller send it the start of some other pool.
-  if (memory == nullptr || memory->bytes().size() != sizeof incarnation) {
-    return std::nullopt;
-  }
-  memcpy(&incarnation, memory->bytes().data(), sizeof incarnation);
-  return incarnation;
-}
-
-std::string AnswerGetHost(Engine& engine, Parts& parts) {
+absl::StatusOr<std::string> AnswerGetHost(Engine& engine, Parts& /*parts*/, const Address& caller) {
   const Context& context = engine.context();
   v1::Host host = DescribeHost();
   host.set_address(engine.address().ToString());
-  TellIncarnation(context, parts, host);
+  // With it, a caller can attach a link, and give UCX an address that crashes it.
+  if (IsTrusted(context, caller)) host.set_incarnation(context.incarnation);
   if (const auto& ports = context.settings.data_ports) {
     host.set_data_ports(ports->ToString());
   }

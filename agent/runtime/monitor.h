@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include "agent/base/address.h"
 
 namespace kvferry {
 namespace v1 {
@@ -18,14 +19,13 @@ struct Parts;
 
 // Serialized answers, on the loop's thread. Their cost does not grow with the
 // number of offers or pulls.
-std::string AnswerGetStatus(Engine& engine, Parts& parts);
-std::string AnswerGetHost(Engine& engine, Parts& parts);
+absl::StatusOr<std::string> AnswerGetStatus(Engine& engine, Parts& parts, const Address& caller);
+absl::StatusOr<std::string> AnswerGetHost(Engine& engine, Parts& parts, const Address& caller);
 
 // All of a Host that needs no agent.
 v1::Host DescribeHost();
 
-// Nothing where that agent keeps it from this caller.
-std::optional<uint64_t> IncarnationOf(const v1::Host& host);
+
 
 }  // namespace runtime
 }  // namespace kvferry

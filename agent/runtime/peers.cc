@@ -35,6 +35,7 @@ absl::StatusOr<std::shared_ptr<Upstream>> Peers::Get(
                      context_.settings.limits.peers,
                      " peers; raise limits.peers");
   }
+  KVFERRY_ASSIGN_OR_RETURN(auto channel, context_.control->Dial(origin.address));
   Upstream::Handlers handlers{
       .warn = [this, id](const std::string& message) { Warn(id, message); },
       .closed =
@@ -45,7 +46,7 @@ absl::StatusOr<std::shared_ptr<Upstream>> Peers::Get(
             if (list.empty()) sessions_.erase(id);
           }};
   return sessions_[id].emplace_back(
-      std::make_shared<Upstream>(context_, origin, std::move(handlers)));
+      std::make_shared<Upstream>(context_, std::move(channel), origin.incarnation, std::move(handlers)));
 }
 
 bool Peers::MakeRoom() {

@@ -9,6 +9,7 @@
 #include "agent/plan/table.h"
 #include "agent/runtime/backend.h"
 #include "agent/runtime/checks.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry {
 namespace runtime {
@@ -172,7 +173,7 @@ absl::StatusOr<Pool> Agent::Register(const PoolOptions& options) const {
   for (const Part& part : options.parts) {
     for (const View& view : part.layers) spec.owners.push_back(view.owner);
   }
-  KVFERRY_ASSIGN_OR_RETURN(auto pool, state_->Register(std::move(spec)));
+  KVFERRY_ASSIGN_OR_RETURN(auto pool, UnlessShort([&] { return state_->Register(std::move(spec)); }));
   return Pool(std::move(pool));
 }
 
@@ -183,7 +184,7 @@ const std::string& Pool::issuer() const { return state_->issuer(); }
 
 absl::StatusOr<Offer> Pool::Offer(const OfferOptions& options) const {
   const OfferOptions ordered = runtime::WithStream(options, *state_);
-  KVFERRY_ASSIGN_OR_RETURN(auto state, state_->Offer(ordered));
+  KVFERRY_ASSIGN_OR_RETURN(auto state, UnlessShort([&] { return state_->Offer(ordered); }));
   const int ready = options.ready_layers.value_or(state->layers);
   kvferry::Offer offer(std::move(state));
   if (ordered.stream) {
@@ -195,7 +196,7 @@ absl::StatusOr<Offer> Pool::Offer(const OfferOptions& options) const {
 absl::StatusOr<Transfer> Pool::Pull(std::span<const std::string> tickets,
                                     const PullOptions& options) const {
   const PullOptions ordered = runtime::WithStream(options, *state_);
-  KVFERRY_ASSIGN_OR_RETURN(auto state, state_->Pull(tickets, ordered));
+  KVFERRY_ASSIGN_OR_RETURN(auto state, UnlessShort([&] { return state_->Pull(tickets, ordered); }));
   if (ordered.stream) {
     state->After(ordered.stream,
                  [id = state->id()](runtime::Controls& controls,

@@ -51,6 +51,10 @@ std::optional<Response> Respond(Engine& engine, Pulse& pulse,
   if (path == "/readyz" && !engine.activity().ready()) {
     return Response{kFailing, "draining\n"};
   }
+  if (const absl::Status health = engine.context().control->health();
+      path == "/readyz" && !health.ok()) {
+    return Response{kFailing, Cat(health.message(), "\n")};
+  }
   const std::optional<bool> alive = pulse.AliveSince(asked);
   if (!alive) return std::nullopt;
   return *alive ? Response{kOk, "ok\n"}

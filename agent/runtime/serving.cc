@@ -20,12 +20,12 @@ Serving::Serving(Context& context)
       source_(context.loop->clock(), context.ledger, *this,
               context.settings.limits.early_arrivals),
       leases_(*context.loop, [this] { source().offers().Tick(); }) {
-  context_.loop->Add(this, -1);
+  
 }
 
 Serving::~Serving() {
   sessions_.clear();
-  context_.loop->Remove(this, -1);
+  context_.loop->Remove(this);
   context_.counters.Add(telemetry::Counter::kPlans, -counted_plans_);
   context_.metrics.SetPools(0, 0, 0);
 }

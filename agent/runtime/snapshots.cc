@@ -4,6 +4,7 @@
 #include "agent/runtime/backend.h"
 #include "agent/runtime/checks.h"
 #include "agent/snapshot/snapshot.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry {
 namespace {
@@ -38,7 +39,7 @@ auto WithSite(const runtime::PoolState& state, const Options& options,
       site.device.After(*stream, std::move(done));
     }));
   }
-  return work(site);
+  return UnlessShort([&] { return work(site); });
 }
 
 }  // namespace

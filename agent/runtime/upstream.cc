@@ -36,8 +36,7 @@ void Upstream::Seat::Send(v1::Request request) const {
   session_->Send(std::move(request));
 }
 
-Upstream::Upstream(Context& context, const core::Origin& origin,
-                   Handlers handlers)
+Upstream::Upstream(Context& context, std::unique_ptr<control::Channel> channel, uint64_t incarnation, Handlers handlers)
     : context_(context),
       handlers_(std::move(handlers)),
       ticker_(*context.loop, [this] { Tick(); }),
@@ -50,12 +49,12 @@ Upstream::Upstream(Context& context, const core::Origin& origin,
       .broken = [this](const absl::Status& why) { Close(why); },
       .chunk = [this](std::span<const std::byte> bytes) { OnChunk(bytes); }};
   inlet_.emplace(*context.loop, inlet);
-  channel_ = context.control->Dial(origin.address);
+  channel_ = std::move(channel);
   channel_->Start(*inlet_);
   inlet.broken = [this](const absl::Status& why) {
     ready_ ? Close(why) : handshake_->OnLinkBroken(why);
   };
-  handshake_.emplace(context, *channel_, origin.incarnation, std::move(inlet),
+  handshake_.emplace(context, *channel_, incarnation, std::move(inlet),
                      [this](auto outcome) { OnHandshake(std::move(outcome)); });
 }
 

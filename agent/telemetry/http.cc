@@ -132,27 +132,22 @@ class Client {
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(
     const AddressRange& range, Handler handler) {
-  absl::StatusOr<Listener> listener;
-  KVFERRY_RETURN_IF_ERROR(TakeFirstFreePort(range, [&](const Address& address) {
-    listener = Listener::Open(address);
-    return listener.status();
-  }));
-  const int stop_fd = eventfd(0, EFD_CLOEXEC);
-  if (stop_fd < 0) return Exhausted(LastError(), "; raise `ulimit -n`");
-  return std::make_unique<HttpServer>(*std::move(listener), stop_fd,
+  KVFERRY_ASSIGN_OR_RETURN(Listener listener, Listener::Open(range));
+  File stop(eventfd(0, EFD_CLOEXEC));
+  if (!stop.open()) return Exhausted(LastError(), "; raise `ulimit -n`");
+  return std::make_unique<HttpServer>(std::move(listener), std::move(stop),
                                       std::move(handler));
 }
 
-HttpServer::HttpServer(Listener listener, int stop_fd, Handler handler)
+HttpServer::HttpServer(Listener listener, File stop, Handler handler)
     : listener_(std::move(listener)),
-      stop_fd_(stop_fd),
+      stop_(std::move(stop)),
       handler_(std::move(handler)),
       thread_(StartThread("kvferry-http", [this] { Run(); })) {}
 
 HttpServer::~HttpServer() {
-  eventfd_write(stop_fd_, 1);
+  eventfd_write(stop_.fd(), 1);
   thread_.join();
-  close(stop_fd_);
 }
 
 void HttpServer::Run() {
@@ -162,7 +157,7 @@ void HttpServer::Run() {
   while (true) {
     Time now = clock.Now();
     Time due = now + (accepting ? Duration(1h) : kAcceptAgain);
-    std::vector<pollfd> watched = {{stop_fd_, POLLIN},
+    std::vector<pollfd> watched = {{stop_.fd(), POLLIN},
                                    {accepting ? listener_.fd() : -1, POLLIN}};
     for (const Client& client : clients) {
       watched.push_back(client.interest());

@@ -33,7 +33,7 @@ class HttpServer {
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(
       const AddressRange& range, Handler handler);
 
-  HttpServer(Listener listener, int stop_fd, Handler handler);
+  HttpServer(Listener listener, File stop, Handler handler);
   // Drops every client at once.
   ~HttpServer();
 
@@ -43,7 +43,7 @@ class HttpServer {
   void Run();
 
   const Listener listener_;
-  const int stop_fd_;
+  const File stop_;
   const Handler handler_;
   std::thread thread_;
 };

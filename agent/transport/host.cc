@@ -15,25 +15,16 @@
 #include <vector>
 
 #include "agent/base/status.h"
+#include "absl/strings/str_split.h"
 
 namespace kvferry::transport {
 namespace {
 
-constexpr size_t kV4 = 12;  // Where an IPv4 address starts in an Ip.
-
 std::optional<Ip> IpOf(const sockaddr* address) {
-  if (address == nullptr) return std::nullopt;
-  Ip ip = *Ip::Parse("0.0.0.0");
-  if (address->sa_family == AF_INET) {
-    std::memcpy(&ip.bytes[kV4],
-                &reinterpret_cast<const sockaddr_in*>(address)->sin_addr, 4);
-  } else if (address->sa_family == AF_INET6) {
-    std::memcpy(ip.bytes.data(),
-                &reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr, 16);
-  } else {
+  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) {
     return std::nullopt;
   }
-  return ip;
+  return Address::Of(*reinterpret_cast<const sockaddr_storage*>(address)).ip();
 }
 
 struct Interface {
@@ -55,26 +46,15 @@ std::vector<Interface> Interfaces() {
   return found;
 }
 
-// Connecting a datagram socket only consults the routing table.
-std::optional<Ip> SourceToward(const Ip& peer) {
-  sockaddr_storage storage = {};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  if (peer.v4()) {
-    auto* v4 = reinterpret_cast<sockaddr_in*>(&storage);
-    *v4 = {.sin_family = AF_INET, .sin_port = htons(9)};
-    std::memcpy(&v4->sin_addr, &peer.bytes[kV4], 4);
-  } else {
-    auto* v6 = reinterpret_cast<sockaddr_in6*>(&storage);
-    *v6 = {.sin6_family = AF_INET6, .sin6_port = htons(9)};
-    std::memcpy(&v6->sin6_addr, peer.bytes.data(), 16);
+// /proc/net/tcp writes an address as 32-bit words, in hexadecimal.
+Address FromProc(const std::string& text) {
+  Ip ip = *Ip::Parse("0.0.0.0");
+  const size_t words = std::min<size_t>(text.find(':') / 8, 4);
+  for (size_t i = 0; i < words; ++i) {
+    const uint32_t word = std::stoul(text.substr(8 * i, 8), nullptr, 16);
+    std::memcpy(&ip.bytes[4 * (4 - words + i)], &word, sizeof word);
   }
-  const int fd = socket(storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  if (fd < 0) return std::nullopt;
-  socklen_t length = sizeof storage;
-  const bool routed = connect(fd, address, length) == 0 &&
-                      getsockname(fd, address, &length) == 0;
-  close(fd);
-  return routed ? IpOf(address) : std::nullopt;
+  return {ip.ToString(), std::stoi(text.substr(text.find(':') + 1), nullptr, 16)};
 }
 
 std::string DefaultRouteInterface() {
@@ -100,12 +80,22 @@ Host Host::This() {
   return host;
 }
 
-absl::StatusOr<std::string> InterfaceToward(const Ip& peer) {
-  const std::optional<Ip> source = SourceToward(peer);
-  for (const Interface& interface : Interfaces()) {
-    if (interface.ip == source) return interface.name;
+std::optional<uid_t> OwnerOfConnection(const Address& from, int to_port) {
+  constexpr std::string_view kEstablished = "01";
+  for (const char* table : {"/proc/thread-self/net/tcp6", "/proc/thread-self/net/tcp"}) {
+    std::ifstream rows(table);
+    std::string row;
+    std::getline(rows, row);  // The headings.
+    while (std::getline(rows, row)) {
+      const std::vector<std::string> cells = absl::StrSplit(row, ' ', absl::SkipEmpty());
+      if (cells.size() > 7 && cells[3] == kEstablished &&
+          FromProc(cells[2]).port == to_port &&
+          FromProc(cells[1]).ToString() == from.ToString()) {
+        return std::stoul(cells[7]);
+      }
+    }
   }
-  return Unavailable("no network interface has a route to ", peer.ToString());
+  return std::nullopt;
 }
 
 absl::StatusOr<Ip> OutwardAddress(bool allow_v6) {

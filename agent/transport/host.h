@@ -18,8 +18,8 @@ struct Host {
   uint64_t network_namespace = 0;
 };
 
-// The network interface by which this host reaches `peer`. Sends nothing.
-absl::StatusOr<std::string> InterfaceToward(const Ip& peer);
+// The user whose socket is at the other end of a loopback connection.
+std::optional<uid_t> OwnerOfConnection(const Address& from, int to_port);
 
 // An address that others can use for an agent that listens on a wildcard: that
 // of the only interface there is, or else of the default route's.

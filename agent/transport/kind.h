@@ -21,9 +21,10 @@ inline std::string_view Name(Kind kind) {
   return kKindNames[static_cast<int>(kind)];
 }
 
-inline bool UsesUcx(Kind kind) {
-  return kind != Kind::kCudaIpc && kind != Kind::kGrpc;
-}
+// The others use the control connection.
+inline bool HasDataLink(Kind kind) { return kind != Kind::kCudaIpc && kind != Kind::kGrpc; }
+
+inline bool UsesUcx(Kind kind) { return kind == Kind::kShm || kind == Kind::kRdma; }
 
 // TLS covers only the control connection, which carries grpc.
 inline bool LeavesHostUnencrypted(Kind kind) {

@@ -59,6 +59,23 @@ class Link {
   virtual void SendChunk(size_t bytes, Fill fill) = 0;
 };
 
+// What the two ends of a link tell each other over the control connection.
+struct Endpoint {
+  std::string address;
+  std::string secret;  // Only a peer that shows it is heard.
+  uint32_t segment_bytes = 0;
+};
+
+// A link beside the control connection. Each end opens one, and connects it to
+// the other's endpoint.
+class DataLink : public Link {
+ public:
+  virtual const Endpoint& local() const = 0;
+
+  // Once, before anything is sent.
+  virtual absl::Status Connect(const Endpoint& remote) = 0;
+};
+
 }  // namespace kvferry::transport
 
 #endif  // KVFERRY_AGENT_TRANSPORT_LINK_H_

@@ -11,6 +11,7 @@
 #include "agent/transport/nics.h"
 #include "agent/transport/ucx_context.h"
 #include "agent/transport/ucx_log.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::transport {
 namespace {
@@ -99,17 +100,23 @@ absl::StatusOr<const Pinned*> Pins::For(
     const std::shared_ptr<UcxContext>& context) {
   const auto [entry, first] = attempts_.try_emplace(context);
   Attempt& attempt = entry->second;
-  if (first) {
-    attempt.thread = StartThread("kvferry-pin", [this, context, &attempt] {
-      CaptureUcxLog();
-      attempt.result = Pin(context, spans_, gpu_);
-      if (!attempt.result.ok() && !warned_.exchange(true)) {
-        telemetry::Log(telemetry::Level::kWarning, name_,
-                       " will stream over rdma instead of using gets: ",
-                       attempt.result.status().message());
-      }
-      attempt.ended = true;
-    });
+  const auto pin = [this, context, &attempt] {
+    CaptureUcxLog();
+    attempt.result = Pin(context, spans_, gpu_);
+    if (!attempt.result.ok() && !warned_.exchange(true)) {
+      telemetry::Log(telemetry::Level::kWarning, name_,
+                     " will stream over rdma instead of using gets: ",
+                     attempt.result.status().message());
+    }
+    attempt.ended = true;
+  };
+  const auto start = [&] {
+    attempt.thread = StartThread("kvferry-pin", pin);
+    return absl::OkStatus();
+  };
+  if (first && !UnlessShort(start).ok()) {
+    attempts_.erase(entry);  // The next pull tries again.
+    return nullptr;
   }
   if (!attempt.ended) return nullptr;
   if (!attempt.result.ok()) return attempt.result.status();

@@ -9,16 +9,15 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
-#include "agent/base/listener.h"
 #include "agent/base/random.h"
 #include "agent/base/status.h"
-#include "agent/transport/host.h"
 #include "agent/transport/lanes.h"
 #include "agent/transport/nics.h"
 #include "agent/transport/pins.h"
 #include "agent/transport/ucx_context.h"
 #include "agent/transport/ucx_log.h"
 #include "agent/transport/ucx_send.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::transport {
 namespace {
@@ -49,16 +48,21 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   void JoinLoop(Receiver& receiver) {
     receiver_ = &receiver;
     on_loop_ = true;
-    loop_.Add(this, fd_);
+    loop_.Watch(this, fd_);
+    loop_.Wake(this);
   }
 
   void LeaveLoop() {
     receiver_ = nullptr;
-    if (std::exchange(on_loop_, false)) loop_.Remove(this, fd_);
+    if (!std::exchange(on_loop_, false)) return;
+    loop_.Unwatch(fd_);
+    loop_.Remove(this);
   }
 
   // On any thread.
   absl::Status Start() {
+    KVFERRY_RETURN_IF_ERROR(CheckRoomForFiles(kFilesForUcx));
+    const CloseOnExec private_files;
     const ucp_worker_params_t params = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
         .thread_mode = UCS_THREAD_MODE_SERIALIZED};
@@ -105,7 +109,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
         .address = reinterpret_cast<const ucp_address_t*>(padded.data())};
     // Asking for this over shared memory would quietly turn that off. The
     // control connection notices such a peer's death, and sooner.
-    if (tuning().detects_failure) {
+    if (tuning().verbs) {
       params.field_mask |=
           UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
       params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
@@ -115,6 +119,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
                             },
                             this};
     }
+    const CloseOnExec private_files;
     ucp_ep_h endpoint = nullptr;
     const ucs_status_t status = ucp_ep_create(worker_, &params, &endpoint);
     if (status != UCS_OK) return UcxError("reach the peer", status);
@@ -145,14 +150,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     auto send = std::make_unique<UcxSend>();
     send->bytes = frame.size();
     send->frame = std::move(frame);
-    // UCX would register a plain buffer for the sake of one message.
-    if (tuning().verbs) {
-      const void* state = send.get();
-      return Send(kFrame, state, 1, UcxSend::FillingType(), std::move(send));
-    }
-    const void* data = send->frame.data();
-    const size_t bytes = send->bytes;
-    Send(kFrame, data, bytes, ucp_dt_make_contig(1), std::move(send));
+    Send(kFrame, std::move(send));
   }
 
   bool Writable() const override {
@@ -165,19 +163,16 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     send->bytes = bytes;
     send->fill.emplace(fill);
     if (spare_.empty()) {
-      send->staging = std::make_unique<Staging>(
-          flow().chunk_bytes + UcxSend::kSlack, counters_);
+      const absl::Status allocated = UnlessShort([&] {
+        send->staging = std::make_unique<Staging>(flow().chunk_bytes + UcxSend::kSlack, counters_);
+        return absl::OkStatus();
+      });
+      if (!allocated.ok()) return Break(allocated);
     } else {
       send->staging = std::move(spare_.back());
       spare_.pop_back();
     }
-    if (flow().in_receivers_memory || tuning().verbs) {
-      const void* state = send.get();
-      return Send(kChunk, state, 1, UcxSend::FillingType(), std::move(send));
-    }
-    send->Stage();
-    const void* data = send->staging->data();
-    Send(kChunk, data, bytes, ucp_dt_make_contig(1), std::move(send));
+    Send(kChunk, std::move(send));
   }
 
  private:
@@ -224,8 +219,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     }
   }
 
-  void Send(MessageId id, const void* data, size_t count, ucp_datatype_t type,
-            std::unique_ptr<UcxSend> send) {
+  void Send(MessageId id, std::unique_ptr<UcxSend> send) {
     if (!broken_.ok() || endpoint_ == nullptr) return Recycle(*send);
     loop_.Wake(this);
     ucp_request_param_t param = {};
@@ -237,11 +231,11 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     param.cb.send = [](void* request, ucs_status_t status, void* self) {
       static_cast<WorkerLink*>(self)->OnSent(request, status);
     };
-    param.datatype = type;
+    param.datatype = UcxSend::FillingType();
     param.user_data = this;
     param.memory_type = UCS_MEMORY_TYPE_HOST;
     void* request = ucp_am_send_nbx(endpoint_, id, remote_secret_.data(),
-                                    sizeof(Secret), data, count, &param);
+                                    sizeof(Secret), send.get(), 1, &param);
     if (!UCS_PTR_IS_PTR(request)) {
       Recycle(*send);
       if (request != nullptr) Break(UcxError("send", UCS_PTR_STATUS(request)));
@@ -329,64 +323,21 @@ absl::StatusOr<std::shared_ptr<WorkerLink>> StartRdmaLink(
 
 }  // namespace
 
-void Ucx::Open(Kind kind, const Ip& peer,
-               const std::shared_ptr<Link::Receiver>& receiver, Side side,
-               Opened opened) {
+void Ucx::Open(Kind kind, const std::shared_ptr<Link::Receiver>& receiver,
+               Side side, Opened opened) {
   CaptureUcxLog();
-  if (kind != Kind::kRdma) return opened(OpenNow(kind, peer, *receiver));
+  if (kind == Kind::kShm) return opened(OpenShm(*receiver));
   if (!HasRdmaDevice()) return opened(Unavailable(kNoRdmaDevice));
   OpenRdma(receiver, side, std::move(opened));
 }
 
-absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenNow(
-    Kind kind, const Ip& peer, Link::Receiver& receiver) {
-  std::string interface;
-  if (kind == Kind::kTcp) {
-    KVFERRY_ASSIGN_OR_RETURN(interface, InterfaceToward(peer));
-  } else if (kind != Kind::kShm) {
-    return absl::UnimplementedError("it has no UCX link");
+absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenShm(Link::Receiver& receiver) {
+  if (shm_context_ == nullptr) {
+    KVFERRY_ASSIGN_OR_RETURN(shm_context_, UcxContext::CreateShm());
   }
-  const bool v4 = peer.v4() || peer.loopback() || kind != Kind::kTcp;
-  if (kind == Kind::kTcp && ports_) {
-    return OpenOnDataPort(interface, v4, receiver);
-  }
-  std::shared_ptr<UcxContext>& context =
-      contexts_[{kind, Cat(interface, v4 ? "" : "/v6")}];
-  if (context == nullptr) {
-    KVFERRY_ASSIGN_OR_RETURN(context, UcxContext::Create(kind, interface, v4));
-  }
-  return StartNow(context, receiver);
-}
-
-absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::StartNow(
-    const std::shared_ptr<UcxContext>& context, Link::Receiver& receiver) {
-  auto link = std::make_shared<WorkerLink>(context, loop_, counters_);
+  auto link = std::make_shared<WorkerLink>(shm_context_, loop_, counters_);
   KVFERRY_RETURN_IF_ERROR(link->Start());
   link->JoinLoop(receiver);
-  return link;
-}
-
-// Given a range with no port free, UCX spins for ever. So each link gets a
-// context of its own, which knows one port.
-absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenOnDataPort(
-    const std::string& interface, bool v4, Link::Receiver& receiver) {
-  absl::StatusOr<std::shared_ptr<UcxLink>> link;
-  // Another process may take the port first.
-  for (int tries = 0; tries < 3 && !link.ok(); ++tries) {
-    const auto port = FindFreePort(*ports_, v4);
-    if (!port) {
-      link = Exhausted("every port of data_ports (", ports_->ToString(),
-                       ") is taken, and each tcp link needs one; widen it");
-      if (!std::exchange(warned_of_ports_, true)) {
-        telemetry::Log(telemetry::Level::kWarning, link.status().message());
-      }
-      break;
-    }
-    KVFERRY_ASSIGN_OR_RETURN(
-        const auto context,
-        UcxContext::Create(Kind::kTcp, interface, v4, *port));
-    link = StartNow(context, receiver);
-  }
   return link;
 }
 

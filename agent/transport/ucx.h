@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "agent/base/address.h"
 #include "agent/base/background.h"
 #include "agent/base/loop.h"
 #include "agent/telemetry/counters.h"
@@ -25,23 +24,12 @@ namespace kvferry::transport {
 
 class UcxContext;
 
-// What the two ends of a link tell each other over the control plane.
-struct Endpoint {
-  std::string address;
-  std::string secret;  // A message without it is dropped.
-  uint32_t segment_bytes = 0;
-};
-
 // Each link has a UCX worker of its own. A worker's shared-memory queue is one
 // ring for all its senders, which a peer frozen in mid-write would block; and
 // destroying a worker frees all that a dead peer held.
-class UcxLink : public Link {
+// The methods here are for one-sided reads, which may outlive its receiver.
+class UcxLink : public DataLink {
  public:
-  virtual const Endpoint& local() const = 0;
-  // Once, before anything is sent.
-  virtual absl::Status Connect(const Endpoint& remote) = 0;
-
-  // The rest is for one-sided reads, which may outlive the link's receiver.
   virtual const std::shared_ptr<UcxContext>& context() const = 0;
   virtual ucp_ep* endpoint() const = 0;  // Null once severed.
   virtual Loop::Poller* poller() = 0;
@@ -56,16 +44,14 @@ class Ucx {
  public:
   using Opened = std::function<void(absl::StatusOr<std::shared_ptr<UcxLink>>)>;
 
-  Ucx(Loop& loop, telemetry::Counters& counters, std::optional<PortRange> ports)
-      : loop_(loop), counters_(counters), ports_(ports) {}
+  Ucx(Loop& loop, telemetry::Counters& counters) : loop_(loop), counters_(counters) {}
   Ucx(const Ucx&) = delete;
   ~Ucx() { background_->Stop(); }
 
   // Calls `opened` before it returns, except for rdma. Opening NICs is slow, so
   // those links are made and destroyed on another thread, and `opened` runs
-  // later, on the loop, unless the receiver is gone by then. A tcp link uses
-  // only the interface that leads to `peer`.
-  void Open(Kind kind, const Ip& peer,
+  // later, on the loop, unless the receiver is gone by then.
+  void Open(Kind kind,
             const std::shared_ptr<Link::Receiver>& receiver, Side side,
             Opened opened);
 
@@ -74,12 +60,7 @@ class Ucx {
   void AddGpu(std::string pci_address) { gpus_.insert(std::move(pci_address)); }
 
  private:
-  absl::StatusOr<std::shared_ptr<UcxLink>> OpenNow(Kind kind, const Ip& peer,
-                                                   Link::Receiver& receiver);
-  absl::StatusOr<std::shared_ptr<UcxLink>> StartNow(
-      const std::shared_ptr<UcxContext>& context, Link::Receiver& receiver);
-  absl::StatusOr<std::shared_ptr<UcxLink>> OpenOnDataPort(
-      const std::string& interface, bool v4, Link::Receiver& receiver);
+  absl::StatusOr<std::shared_ptr<UcxLink>> OpenShm(Link::Receiver& receiver);
   void OpenRdma(std::weak_ptr<Link::Receiver> receiver, Side side,
                 Opened opened);
   // For the background thread.
@@ -88,9 +69,7 @@ class Ucx {
 
   Loop& loop_;
   telemetry::Counters& counters_;
-  const std::optional<PortRange> ports_;  // For tcp links.
-  bool warned_of_ports_ = false;
-  std::map<std::pair<Kind, std::string>, std::shared_ptr<UcxContext>> contexts_;
+  std::shared_ptr<UcxContext> shm_context_;
   std::set<std::string> gpus_;
   std::map<std::string, std::shared_ptr<UcxContext>> rdma_contexts_;
   // A link may outlive this object.

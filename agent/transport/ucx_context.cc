@@ -6,6 +6,7 @@
 
 #include "agent/base/status.h"
 #include "agent/telemetry/log.h"
+#include "agent/base/shortage.h"
 
 namespace kvferry::transport {
 namespace {
@@ -20,17 +21,12 @@ using Settings = std::vector<Setting>;
 // A segment of 64 KiB or more can crash UCX. The window stays below the queue's
 // 32 places, since a sender that finds it full cannot sleep.
 constexpr UcxContext::Tuning kShm = {.flow = {62 << 10, 20, true},
-                                     .segment_bytes = 63 << 10,
-                                     .detects_failure = false};
-
-constexpr UcxContext::Tuning kTcp = {.flow = {(512 << 10) + 64, 8},
-                                     .segment_bytes = 516 << 10,
-                                     .detects_failure = true};
+                                     .segment_bytes = 63 << 10};
 
 // A chunk is packed straight into one of UCX's registered buffers.
 constexpr UcxContext::Tuning kRdma = {.flow = {62 << 10, 32},
                                       .segment_bytes = 63 << 10,
-                                      .detects_failure = true,
+                                      
                                       .verbs = true};
 
 // Old versions take a transport's setting only without its prefix, and new ones
@@ -43,33 +39,18 @@ void AddBothWays(Settings& settings, const std::string& prefix,
   }
 }
 
-Settings SettingsFor(Kind kind, const std::string& interface, bool v4) {
-  // Nothing here needs registering, and with its cache on, UCX 1.13 never frees
-  // a worker's 2 MiB pool of headers.
-  Settings settings = {{"RNDV_THRESH", "inf"}, {"RCACHE_ENABLE", "n"}};
-  if (kind == Kind::kShm) {
-    const char* transports = std::getenv("KVFERRY_UCX_SHM_TLS");
-    settings.push_back({"TLS", transports ? transports : "sysv,posix"});
-    settings.push_back({"SHM_DEVICES", "all"});
-    AddBothWays(
-        settings, "MM_",
-        {{"FIFO_SIZE", "32"}, {"RX_BUFS_GROW", "36"}, {"HUGETLB_MODE", "no"}});
-    // Plain SEG_SIZE is another setting, of UCP itself.
-    settings.push_back({"MM_SEG_SIZE", Cat(kShm.segment_bytes)});
-    return settings;
-  }
-  settings.push_back({"TLS", "tcp"});
-  settings.push_back({"NET_DEVICES", interface});
-  settings.push_back({"ZCOPY_THRESH", "16k"});
-  AddBothWays(settings, "TCP_",
-              {{"TX_SEG_SIZE", Cat(kTcp.segment_bytes)},
-               {"RX_SEG_SIZE", Cat(kTcp.segment_bytes)},
-               {"TX_BUFS_GROW", "2"},
-               {"RX_BUFS_GROW", "2"},
-               {"AF_PRIO", v4 ? "inet,inet6" : "inet6,inet"},
-               {"PUT_ENABLE", "n"},
-               // A blocking connect to a dead host would stall every peer.
-               {"CONN_NB", "y"}});
+Settings ShmSettings() {
+  Settings settings = {
+      // Not sysv, whose segments every user of the group can read.
+      {"TLS", "posix"},
+      {"SHM_DEVICES", "all"},
+      {"RNDV_THRESH", "inf"},
+      // Nothing here needs registering, and with its cache on, UCX 1.13 never
+      // frees a worker's 2 MiB pool of headers.
+      {"RCACHE_ENABLE", "n"},
+      // Plain SEG_SIZE is another setting, of UCP itself.
+      {"MM_SEG_SIZE", Cat(kShm.segment_bytes)}};
+  AddBothWays(settings, "MM_", {{"FIFO_SIZE", "32"}, {"RX_BUFS_GROW", "36"}, {"HUGETLB_MODE", "no"}});
   return settings;
 }
 
@@ -118,6 +99,8 @@ Settings RdmaSettings(const std::string& nics, Side side, bool gpus) {
 
 absl::StatusOr<std::shared_ptr<UcxContext>> StartContext(
     Kind kind, const Settings& settings, const UcxContext::Tuning& tuning) {
+  KVFERRY_RETURN_IF_ERROR(CheckRoomForFiles(kFilesForUcx));
+  const CloseOnExec private_files;
   ucp_config_t* config = nullptr;
   ucs_status_t status = ucp_config_read(nullptr, nullptr, &config);
   if (status != UCS_OK) return UcxError("read its settings", status);
@@ -148,13 +131,8 @@ absl::StatusOr<std::shared_ptr<UcxContext>> StartContext(
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::Create(
-    Kind kind, const std::string& interface, bool v4, int port) {
-  Settings settings = SettingsFor(kind, interface, v4);
-  if (port != 0) {
-    AddBothWays(settings, "TCP_", {{"PORT_RANGE", Cat(port)}});
-  }
-  return StartContext(kind, settings, kind == Kind::kShm ? kShm : kTcp);
+absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::CreateShm() {
+  return StartContext(Kind::kShm, ShmSettings(), kShm);
 }
 
 absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::CreateRdma(

@@ -14,20 +14,22 @@
 
 namespace kvferry::transport {
 
+// Ample for a context or a worker. UCX aborts where it finds none free.
+inline constexpr int kFilesForUcx = 32;
+
 class UcxContext {
  public:
   struct Tuning {
     Link::Flow flow;
     uint32_t segment_bytes;  // Holds a whole chunk.
 
-    bool detects_failure;
+    
     bool verbs = false;
   };
 
   // Settings are made here and not in the environment, which belongs to the
   // engine's own use of UCX.
-  static absl::StatusOr<std::shared_ptr<UcxContext>> Create(
-      Kind kind, const std::string& interface, bool v4, int port = 0);
+  static absl::StatusOr<std::shared_ptr<UcxContext>> CreateShm();
   // `nics` is a list for UCX_NET_DEVICES.
   static absl::StatusOr<std::shared_ptr<UcxContext>> CreateRdma(
       const std::string& nics, Side side, bool gpus);

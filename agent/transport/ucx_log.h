@@ -1,10 +1,10 @@
-// UCX logs to stdout, which belongs to the program.
+// UCX logs to stdout and takes signals, which belong to the program.
 #ifndef KVFERRY_AGENT_TRANSPORT_UCX_LOG_H_
 #define KVFERRY_AGENT_TRANSPORT_UCX_LOG_H_
 
 namespace kvferry::transport {
 
-// From now on, what UCX says on this thread goes to our log at the info level.
+// From now on, what UCX says on this thread and on its own goes to our log at the info level.
 // Its failures reach users as our own errors. The engine's use of UCX, on other
 // threads, logs as before.
 void CaptureUcxLog();

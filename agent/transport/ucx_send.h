@@ -11,25 +11,9 @@
 
 #include "agent/telemetry/counters.h"
 #include "agent/transport/link.h"
+#include "agent/transport/staging.h"
 
 namespace kvferry::transport {
-
-// A cache-aligned buffer for one chunk.
-class Staging {
- public:
-  Staging(size_t bytes, telemetry::Counters& counters)
-      : lines_(new Line[bytes / sizeof(Line) + 1]),
-        held_(counters, telemetry::Counter::kStagingBytes, bytes) {}
-
-  std::byte* data() const { return lines_[0].bytes; }
-
- private:
-  struct alignas(64) Line {
-    std::byte bytes[64];
-  };
-  std::unique_ptr<Line[]> lines_;
-  telemetry::Held held_;
-};
 
 struct UcxSend {
   // A chunk's message is this much longer, so that the chunk can start on a

@@ -93,7 +93,7 @@ class Agent:
         allow_peers: Where tickets may point: addresses, ranges and names.
         copy_threads: How many threads read mapped pools.
         http: Where to serve /metrics, /healthz and /readyz, written like `listen`.
-        data_ports: The ports that tcp links listen on, one for each, such as "7500-7999".
+        data_ports: The ports on which a source accepts tcp links, such as "7500-7999".
         sidecar: The socket of a `kvferry serve`, which then does this agent's work. It goes
             with no other option but the next, and host pools must be built on `allocate`.
         sidecar_user: The name or number of the sidecar's user, unless it is ours or root.

@@ -62,7 +62,7 @@ def test_it_moves_pages_over_each_transport_here():
 
 
 def test_a_required_transport_that_fails_is_explained(monkeypatch):
-    monkeypatch.setenv("KVFERRY_UCX_SHM_TLS", "bogus")
+    monkeypatch.setenv("UCX_POSIX_DIR", "/nonexistent")
     text = " ".join(run("doctor", "--transports", "SHM,grpc", status=1).stdout.split())
     for words in "shm fails", "UCX says", "fix: unset KVFERRY_UCX_SHM_TLS", "works is grpc":
         assert words in text
@@ -94,7 +94,7 @@ def test_it_takes_an_agents_settings_from_its_file(tmp_path):
 
 
 def test_a_failure_at_the_peer_is_reported(workers):
-    agent = workers(env={"KVFERRY_UCX_SHM_TLS": "bogus"}).call(kvferry.Agent)
+    agent = workers(env={"UCX_POSIX_DIR": "/nonexistent"}).call(kvferry.Agent)
     report = doctor(agent.address)
     assert "at the peer" in failure(report, "shm")
     assert (report["ok"], report["best"]) == (True, "tcp")

@@ -72,8 +72,8 @@ struct AgentOptions {
   // Where to serve /metrics, /healthz and /readyz, written like `listen`. The
   // default is nowhere. It is plain HTTP, and tells no secret.
   std::string http;
-  // The ports that tcp links listen on, one for each, such as "7500-7999". The
-  // default is any.
+  // The ports on which a source accepts tcp links, such as "7500-7999". Each
+  // link needs one while it connects. The default is any.
   std::string data_ports;
   // The socket of a `kvferry serve`, which then does this agent's work. It goes
   // with no other option but the next. docs/sidecar.md says what differs.

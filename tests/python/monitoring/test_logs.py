@@ -13,7 +13,7 @@ from support.workers import eventually
 # Each call of fall_back logs one warning, after lines of UCX's own at the info level.
 AGENTS = """
     import logging, os, sys, threading
-    os.environ["KVFERRY_UCX_SHM_TLS"] = "bogus"
+    os.environ["UCX_POSIX_DIR"] = "/nonexistent"
     import kvferry, numpy as np
 
     def pool_of(agent, model="m"):

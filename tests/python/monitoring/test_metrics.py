@@ -166,7 +166,7 @@ def test_borrows_count_and_move_no_bytes(cluster):
 
 
 def test_a_slower_transport_counts_as_a_fallback(cluster):
-    decode = cluster.agent(cluster.worker(env={"KVFERRY_UCX_SHM_TLS": "bogus"}), transports=None)
+    decode = cluster.agent(cluster.worker(env={"UCX_POSIX_DIR": "/nonexistent"}), transports=None)
     source = cluster.source(agent=cluster.prefill_agent(transports=None))
     cluster.destination(agent=decode).pull(source.offer())
     assert counted(decode, "fallbacks_total") == {"tcp": 1}

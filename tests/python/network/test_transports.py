@@ -12,7 +12,7 @@ from support.ranks import error_of
 from support.workers import DEADLINE
 
 DEFAULTS = {"transports": None}
-NO_SHARED_MEMORY = {"KVFERRY_UCX_SHM_TLS": "bogus"}
+NO_SHARED_MEMORY = {"UCX_POSIX_DIR": "/nonexistent"}
 
 
 def warnings_of(worker):
