@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import logging
 import math
+import resource
 import signal
 import sys
 from collections.abc import Callable
@@ -83,7 +84,7 @@ async def _serve(app: web.Application, host: str, port: int, grace: float) -> No
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=wait)
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port).start()
+        await web.TCPSite(runner, host, port, backlog=2048).start()
         shown = f"[{host}]" if ":" in host else host
         print(f"listening on http://{shown}:{runner.addresses[0][1]}", flush=True)
         await stop.wait()
@@ -109,6 +110,8 @@ def main() -> int:
         parser.error(str(error))
     logging.basicConfig(level=arguments.log.upper(), format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("aiohttp.server").addFilter(_shorten_bad_http)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # A stream takes two.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     host, port = arguments.listen
     try:
         asyncio.run(_serve(app, host, port, arguments.grace))

@@ -1,184 +1,112 @@
-"""The proxy's routes."""
+"""The proxy's routes, and the way of a request through the two servers."""
 
 import asyncio
 import contextlib
+import functools
+import json
 import math
 import time
-import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 
 import aiohttp
 from aiohttp import web
 
 from kvferry.proxy import _messages
-from kvferry.proxy._messages import PARAMS, Censor, Failure, Json
-from kvferry.proxy._servers import CONNECT_SECONDS, Side, log
+from kvferry.proxy._censor import Censor
+from kvferry.proxy._exchange import Budget, ClientLeft, Exchange, check_not_aborted, read_answer
+from kvferry.proxy._messages import PARAMS, Failure, Fields
+from kvferry.proxy._metrics import Metrics
+from kvferry.proxy._prompt_outputs import PromptOutputs
+from kvferry.proxy._releases import Releases
+from kvferry.proxy._servers import Lost, Server, Side, TurnedAway, log, make_session
 
 MAX_BODY_BYTES = 32 << 20
 TIMEOUT = 600.0
 HEALTH_INTERVAL = 5.0
 
-_MAX_ANSWER_BYTES = 256 << 20  # Of a whole answer, or of one event.
-_IDLE_SECONDS = 2.0  # vLLM closes an idle connection after 5, and a request could cross that.
-_FORWARDED = ("Authorization", "traceparent", "tracestate", "X-Session-ID", "X-Vllm-Priority")
+_RESOLVE_SECONDS = 1.0  # Well within the time for which a pod that is being deleted still serves.
+_LEAST_BUDGET = 128 << 20
+_BUSY = (429, 502, 503)
+# They change nothing, and go to a decode server. The engines' other routes stay shut.
+_READ_ONLY = {
+    "GET": ("/v1/models", "/version", "/tokenizer_info"),
+    "POST": ("/tokenize", "/detokenize", "/v1/messages/count_tokens"),
+}
+
+_Step = Callable[[Exchange], Awaitable[web.StreamResponse]]
+_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class _ClientLeft(Exception):
-    """Unlike aiohttp's own error, this cannot be taken for the loss of a server."""
+class _Attempts:
+    """A request goes to a second server of a side, but never to a third: it may be the cause."""
 
+    def __init__(self, side: Side) -> None:
+        self.side, self.spare = side, True
+        self.tried: set[Server] = set()
 
-class _Exchange:
-    """One client's request."""
-
-    def __init__(self, request: web.Request) -> None:
-        self.request = request
-        self.id = uuid.uuid4().hex
-        self.headers = {
-            name: request.headers[name] for name in _FORWARDED if name in request.headers
-        }
-        self.headers.update({"X-Request-Id": self.id, "Content-Type": "application/json"})
-        self.notes: list[str] = []  # For its line in the log.
-        self.censor = Censor()
-        self._stream: web.StreamResponse | None = None
-
-    async def read(self) -> bytes:
-        limit = self.request.client_max_size
-        try:
-            if (self.request.content_length or 0) <= limit:
-                return await self.request.read()
-        except web.HTTPRequestEntityTooLarge:
-            pass
-        except web.RequestPayloadError:
-            raise Failure(400, "the body does not match its length or encoding") from None
-        except ConnectionError:
-            raise _ClientLeft from None
-        raise Failure(413, f"the body is larger than the limit of {limit} bytes")
-
-    def answer(self, status: int, body: bytes) -> web.Response:
-        headers = {"X-Request-Id": self.id}
-        return web.Response(
-            status=status, body=body, content_type="application/json", headers=headers
-        )
-
-    async def relay(self, upstream: aiohttp.ClientResponse) -> web.StreamResponse:
-        if upstream.status == 200 and upstream.content_type == "text/event-stream":
-            return await self._relay_events(upstream)
-        body = await _read(upstream)
-        if upstream.status == 200:
-            return self.answer(200, self.censor.answer(body))
-        if upstream.status < 400:
-            raise Failure(502, f"a server answered with status {upstream.status}")
-        response = self.answer(upstream.status, self.censor.error(upstream.status, body))
-        for name in ("Retry-After", "WWW-Authenticate"):
-            if name in upstream.headers:
-                response.headers[name] = upstream.headers[name]
-        return response
-
-    async def _relay_events(self, upstream: aiohttp.ClientResponse) -> web.StreamResponse:
-        await self._write(b"")
-        unfinished = bytearray()
-        async for chunk in upstream.content.iter_any():
-            # Only whole lines can be cleaned.
-            end = chunk.rfind(b"\n") + 1
-            if end:
-                lines = (bytes(unfinished) + chunk[:end]).splitlines(keepends=True)
-                await self._write(b"".join(map(self.censor.line, lines)))
-                unfinished.clear()
-            unfinished += chunk[end:]
-            _check_size(unfinished)
-        return await self._write(self.censor.line(bytes(unfinished)))
-
-    async def _write(self, data: bytes) -> web.StreamResponse:
-        try:
-            if self._stream is None:
-                self._stream = web.StreamResponse(
-                    headers={
-                        "Content-Type": "text/event-stream",
-                        "Cache-Control": "no-cache",
-                        "X-Accel-Buffering": "no",
-                        "X-Request-Id": self.id,
-                    }
-                )
-                await self._stream.prepare(self.request)
-            if data:
-                await self._stream.write(data)
-        except ConnectionError:
-            raise _ClientLeft from None
-        return self._stream
-
-    async def fail(self, failure: Failure) -> web.StreamResponse:
-        if self._stream is None:
-            return self.answer(failure.status, failure.body())
-        with contextlib.suppress(_ClientLeft):
-            await self._write(b"\ndata: " + failure.body() + b"\n\n")
-        return self._stream
-
-
-def _check_size(received: bytearray) -> None:
-    if len(received) > _MAX_ANSWER_BYTES:
-        raise Failure(502, f"a server's answer is larger than {_MAX_ANSWER_BYTES} bytes")
-
-
-async def _read(upstream: aiohttp.ClientResponse) -> bytes:
-    body = bytearray()
-    async for chunk in upstream.content.iter_any():
-        body += chunk
-        _check_size(body)
-    return bytes(body)
-
-
-def _route(
-    handle: Callable[[_Exchange], Awaitable[web.StreamResponse]],
-) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-    """Answers failures, and logs a line that has nothing of the request's or answer's text."""
-
-    async def handler(request: web.Request) -> web.StreamResponse:
-        exchange, start, outcome = _Exchange(request), time.monotonic(), "abandoned"
-        try:
-            response = await handle(exchange)
-            outcome = str(response.status)
-            return response
-        except Failure as failure:
-            outcome = str(failure.status)
-            if failure.status >= 500:
-                exchange.notes.append(str(failure))
-            return await exchange.fail(failure)
-        except _ClientLeft:
-            return web.Response(status=499)
-        finally:
-            notes = "".join(f"; {note}" for note in exchange.notes)
-            seconds = time.monotonic() - start
-            log.info("%s %s %s in %.3f s%s", exchange.id, request.path, outcome, seconds, notes)
-
-    return handler
+    def may_repeat(self, exchange: Exchange) -> bool:
+        has_body = exchange.fields is not None or exchange.request.method != "POST"
+        unanswered = exchange.first_output is None
+        return self.spare and has_body and unanswered and bool(self.side.untried(self.tried))
 
 
 class _Proxy:
     _session: aiohttp.ClientSession
 
-    def __init__(self, prefill: Side, decode: Side, timeout: float, interval: float) -> None:
+    def __init__(self, prefill: Side, decode: Side, budget: int, timeout: float, interval: float) -> None:
         self._prefill, self._decode = prefill, decode
-        self._timeout, self._interval = timeout, interval
+        self._budget, self._timeout, self._interval = Budget(budget), timeout, interval
+        self._metrics, self._releases = Metrics(), Releases()
+        self._metrics.held_bytes.set_function(lambda: self._budget.held)
 
     async def run(self, _: web.Application) -> AsyncIterator[None]:
-        async def watch(side: Side) -> None:
+        async def every(seconds: float, call: Callable[[], Awaitable[None]]) -> None:
             while True:
-                await asyncio.sleep(self._interval)
-                await side.check(self._session)
+                await asyncio.sleep(seconds)
+                await call()
 
         sides = self._prefill, self._decode
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=self._timeout),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"Accept-Encoding": "identity"},
-        ) as self._session:
-            await asyncio.gather(*(side.check(self._session) for side in sides))
-            watchers = [asyncio.create_task(watch(side)) for side in sides]
+        async with make_session(self._timeout) as self._session:
+            checks = [functools.partial(side.check, self._session) for side in sides]
+            await asyncio.gather(*(side.resolve() for side in sides))
+            await asyncio.gather(*(check() for check in checks))
+            loops = [every(_RESOLVE_SECONDS, side.resolve) for side in sides]
+            loops += [every(self._interval, check) for check in checks]
+            watchers = list(map(asyncio.create_task, loops))
             yield
             for watcher in watchers:
                 watcher.cancel()
             await asyncio.wait(watchers)
+        await self._releases.close()
+
+    def route(self, step: _Step) -> _Handler:
+        """Answers failures, and logs a line that has nothing of the request's or answer's text."""
+
+        async def handler(request: web.Request) -> web.StreamResponse:
+            exchange, outcome = Exchange(request, self._budget, self._timeout), "abandoned"
+            try:
+                if request.method == "POST":
+                    await exchange.read()
+                response = await step(exchange)
+                outcome = str(response.status)
+                return response
+            except Failure as failure:
+                outcome = str(failure.status)
+                if failure.status >= 500:
+                    exchange.notes.append(str(failure))
+                return await exchange.fail(failure)
+            except ClientLeft:
+                return web.Response(status=499)
+            finally:
+                exchange.drop_body()
+                self._metrics.requests.labels(request.path, outcome).inc()
+                if exchange.first_output is not None and request.path in _messages.ONE_TOKEN:
+                    self._metrics.first_output.observe(exchange.first_output)
+                notes = "".join(f"; {note}" for note in exchange.notes)
+                seconds = time.monotonic() - exchange.started
+                log.info("%s %s %s in %.3f s%s", exchange.id, request.path, outcome, seconds, notes)
+
+        return handler
 
     async def health(self, _: web.Request) -> web.Response:
         counts = {
@@ -188,49 +116,108 @@ class _Proxy:
         ready = all(count["healthy"] for count in counts.values())
         return web.json_response(counts, status=200 if ready else 503)
 
-    async def models(self, exchange: _Exchange) -> web.StreamResponse:
-        return await self._ask_decode(exchange, None)
+    async def metrics(self, _: web.Request) -> web.Response:
+        text = self._metrics.text([self._prefill, self._decode])
+        return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4"})
 
-    async def complete(self, exchange: _Exchange) -> web.StreamResponse:
-        request = _messages.from_client(await exchange.read())
-        if reason := _messages.why_not_split(request):
+    async def pass_through(self, exchange: Exchange) -> web.StreamResponse:
+        return await self._on_decode_alone(exchange, (TurnedAway, Lost))
+
+    async def complete(self, exchange: Exchange) -> web.StreamResponse:
+        assert exchange.fields is not None
+        if reason := _messages.why_not_split(exchange.fields):
             exchange.notes.append(f"no prefill, since {reason}")
-            return await self._ask_decode(exchange, request)
+            return await self._on_decode_alone(exchange, (TurnedAway,))
+        decode = _Attempts(self._decode)
+        while True:
+            # The first decode server may have released the pages, so prefill is asked again.
+            with self._repeating(exchange, decode, (TurnedAway,)):
+                await self._decode.require(self._session)
+                return await self._hand_off(exchange, decode)
 
-        # Or prefill would hold the pages, for nobody, to the end of their lease.
-        await self._decode.require(self._session)
-        body = _messages.encode(_messages.for_prefill(exchange.request.path, request))
-        async with self._prefill.send(
-            self._session, exchange.request.path, exchange.headers, body, repeatable=True
-        ) as upstream:
-            exchange.notes.append(f"prefill {upstream.url.origin()}")
-            if upstream.status != 200:
-                return await exchange.relay(upstream)
+    @contextlib.contextmanager
+    def _repeating(
+        self, exchange: Exchange, attempts: _Attempts, faults: tuple[type[Failure], ...]
+    ) -> Iterator[None]:
+        """Swallows such a fault if there is another server to ask."""
+        try:
+            yield
+        except faults as fault:
+            if not attempts.may_repeat(exchange):
+                raise Failure(fault.status, str(fault)) from None
+            attempts.spare = False
+            exchange.keep_body()
+            self._metrics.retries.labels(attempts.side.role).inc()
+
+    @contextlib.asynccontextmanager
+    async def _ask(
+        self, exchange: Exchange, attempts: _Attempts, message: tuple[dict[str, str], object]
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        side, path = attempts.side, exchange.request.path
+        async with side.send(self._session, path, *message, attempts.tried) as upstream:
+            exchange.notes.append(f"{side.role} {upstream.url.origin()}")
+            if upstream.status in _BUSY and attempts.may_repeat(exchange):
+                raise TurnedAway(upstream.status, f"the {side.role} server is busy")
+            yield upstream
+
+    async def _on_decode_alone(
+        self, exchange: Exchange, faults: tuple[type[Failure], ...]
+    ) -> web.StreamResponse:
+        attempts = _Attempts(self._decode)
+        while True:
+            with self._repeating(exchange, attempts, faults):
+                message = exchange.message(exchange.fields, last=True)
+                async with self._ask(exchange, attempts, message) as upstream:
+                    return await exchange.relay(upstream)
+
+    async def _ask_prefill(self, exchange: Exchange) -> Fields | web.StreamResponse:
+        """Its answer, or else its error as the client gets it."""
+        assert exchange.fields is not None
+        attempts = _Attempts(self._prefill)
+        request = _messages.for_prefill(exchange.request.path, exchange.fields)
+        while True:
+            with self._repeating(exchange, attempts, (TurnedAway, Lost)):
+                message = exchange.message(request, last=False)
+                async with self._ask(exchange, attempts, message) as upstream:
+                    if upstream.status != 200:
+                        return await exchange.relay(upstream)
+                    body = await read_answer(upstream)
+                    check_not_aborted(body)
+                    try:
+                        return _messages.fields_of(body)
+                    except ValueError:
+                        raise Failure(502, "the prefill server's answer is not a JSON object") from None
+
+    async def _hand_off(self, exchange: Exchange, decode: _Attempts) -> web.StreamResponse:
+        answer = await self._ask_prefill(exchange)
+        if isinstance(answer, web.StreamResponse):
+            return answer
+        params = bytes(answer[PARAMS]) if _messages.option(answer, PARAMS) else b""
+        whole = False
+        try:
+            assert exchange.fields is not None
             try:
-                params = _messages.decode(await _read(upstream)).get(PARAMS)
-            except ValueError:
-                raise Failure(502, "the prefill server's answer is not a JSON object") from None
-        if params:
-            request[PARAMS] = params
-            exchange.censor = Censor(params)
-        else:
-            log.warning(
-                "%s: prefill server %s gave no %s, so decode computes the prompt again; "
-                "check its --kv-transfer-config",
-                exchange.id,
-                upstream.url.origin(),
-                PARAMS,
+                outputs = PromptOutputs(exchange.fields, answer)
+                exchange.censor = Censor(json.loads(params or "null"))
+            except (ValueError, RecursionError) as error:
+                raise Failure(502, f"the prefill server's answer is malformed: {error}") from None
+            if not params:
+                log.warning(
+                    "%s: %s gave no %s, so decode computes the prompt again; "
+                    "check its --kv-transfer-config",
+                    *(exchange.id, exchange.notes[-1], PARAMS),
+                )
+            whole = bool(params) and outputs.whole
+            message = exchange.message(
+                outputs.for_decode(exchange.fields) | {PARAMS: answer[PARAMS]} if whole else exchange.fields,
+                last=True,
             )
-        return await self._ask_decode(exchange, request)
-
-    async def _ask_decode(self, exchange: _Exchange, request: Json | None) -> web.StreamResponse:
-        body = None if request is None else _messages.encode(request)
-        # A server that got the parameters may have released the pages that they name.
-        async with self._decode.send(
-            self._session, exchange.request.path, exchange.headers, body, repeatable=body is None
-        ) as upstream:
-            exchange.notes.append(f"decode {upstream.url.origin()}")
-            return await exchange.relay(upstream)
+            async with self._ask(exchange, decode, message) as upstream:
+                return await exchange.relay(upstream, outputs.add_to if whole else bytes)
+        finally:
+            # Only its output shows that decode has the pages.
+            if not (whole and exchange.first_output is not None) and self._releases.release(params):
+                self._metrics.releases.inc()
 
 
 @web.middleware
@@ -240,11 +227,8 @@ async def _json_errors(
     try:
         return await handler(request)
     except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
-        failure = Failure(
-            error.status,
-            f"the proxy serves POST {', POST '.join(_messages.ONE_TOKEN)}, "
-            "GET /v1/models and GET /health",
-        )
+        routes = [f"{route.method} {route.resource.canonical}" for route in request.app.router.routes() if route.resource and route.method != "HEAD"]
+        failure = Failure(error.status, f"the proxy serves {', '.join(routes)}")
         allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
         return web.Response(
             status=error.status, body=failure.body(), content_type="application/json", headers=allow
@@ -262,7 +246,7 @@ def create_app(
     """Serve it with `handler_cancellation=True`, so that a client's leaving stops its work.
 
     Args:
-        prefill, decode: The servers' URLs.
+        prefill, decode: The servers' URLs. A name stands for all its addresses.
         max_body_bytes: The largest request.
         timeout: Seconds for which a server may stay silent.
         health_interval: Seconds between checks of each server's /health.
@@ -275,11 +259,16 @@ def create_app(
     for name, value in limits.items():
         if not 0 < value < math.inf:
             raise ValueError(f"{name} must be a positive number, not {value}")
-    proxy = _Proxy(Side("prefill", prefill), Side("decode", decode), timeout, health_interval)
+    budget = max(_LEAST_BUDGET, 4 * max_body_bytes)
+    sides = Side("prefill", prefill), Side("decode", decode)
+    proxy = _Proxy(*sides, budget, timeout, health_interval)
     app = web.Application(client_max_size=max_body_bytes, middlewares=[_json_errors])
     app.cleanup_ctx.append(proxy.run)
     for path in _messages.ONE_TOKEN:
-        app.router.add_post(path, _route(proxy.complete))
-    app.router.add_get("/v1/models", _route(proxy.models))
+        app.router.add_post(path, proxy.route(proxy.complete))
+    for method, paths in _READ_ONLY.items():
+        for path in paths:
+            app.router.add_route(method, path, proxy.route(proxy.pass_through))
     app.router.add_get("/health", proxy.health)
+    app.router.add_get("/metrics", proxy.metrics)
     return app

@@ -1,24 +1,28 @@
-"""The bodies that go to the servers and come back from them. There is no I/O here."""
+"""The bodies that go to the servers. There is no I/O here.
 
-import functools
+Only a body's top level is parsed. A prompt of a million token ids would otherwise take seconds,
+and ten times its size in memory.
+"""
+
+import itertools
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
-Json = dict[str, Any]
+import msgspec
+from msgspec import Raw
+
+Fields = dict[str, Any]  # Each value is Raw JSON, or one that the proxy has set.
 
 PARAMS = "kv_transfer_params"
 # They name hosts that a server would dial and memory that it would read.
-_ROUTERS_OWN = (PARAMS, "ec_transfer_params")
-_ROUTERS_OWN_BYTES = re.compile("|".join(_ROUTERS_OWN).encode())
-_TICKET = re.compile(r"kv[fi]1/")  # Or an issuer.
-_WORD = re.compile(r"""[^\s"'\\]+""")
-_PIECE = 12  # A word that shares this many characters in a row with a parameter is hidden.
-_MAX_QUOTED = 2000  # Bytes of an error that is not JSON.
+ROUTERS_OWN = (PARAMS, "ec_transfer_params")
+_MAX_KEYS = 1024
+_MAX_OPTION_BYTES = 1024
+_LIST_OF_PROMPTS = re.compile(rb'\[\s*["\[]')
 
 # The routes that have a hand-off, and how each asks for one token.
-ONE_TOKEN: dict[str, Json] = {
+ONE_TOKEN: dict[str, Fields] = {
     "/v1/completions": {"max_tokens": 1},
     "/v1/chat/completions": {"max_tokens": 1},
     "/v1/responses": {"max_output_tokens": 1, "store": False},
@@ -40,62 +44,103 @@ class Failure(Exception):
         )
 
 
+class _Key(str):
+    """A type of our own makes the parser ask for each key, so that they can be counted."""
+
+
 def encode(message: Any) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode()
+    return msgspec.json.encode(message)
 
 
-def decode(body: bytes) -> Json:
+def fields_of(body: Any) -> Fields:
     """Raises ValueError for anything but a JSON object."""
+    count = itertools.count(1)
+
+    def key(_: type, text: str) -> _Key:
+        if next(count) > _MAX_KEYS:
+            raise ValueError(f"it has over {_MAX_KEYS} keys")
+        return _Key(text)
+
     try:
-        message = json.loads(body)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    if not isinstance(message, dict):
-        raise ValueError(f"it is a {type(message).__name__}")
-    return message
+        found = msgspec.json.decode(body, type=dict[_Key, Raw], dec_hook=key)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    return {str(name): value for name, value in found.items()}
 
 
-def _without(message: Json, keys: tuple[str, ...]) -> Json:
-    return {key: value for key, value in message.items() if key not in keys}
-
-
-def from_client(body: bytes) -> Json:
+def option(fields: Fields, name: str) -> Any:
+    """A small value, or True for a large one."""
+    value = fields.get(name)
+    if not isinstance(value, Raw):
+        return value
     try:
-        request = _without(decode(body), _ROUTERS_OWN)
+        return len(value) > _MAX_OPTION_BYTES or json.loads(bytes(value))
+    except (ValueError, RecursionError):
+        return True
+
+
+def without(fields: Fields, keys: tuple[str, ...]) -> Fields:
+    return {key: value for key, value in fields.items() if key not in keys}
+
+
+def is_object(value: Any) -> bool:
+    return isinstance(value, Raw) and memoryview(value)[:1] == b"{"
+
+
+def from_client(body: bytearray) -> Fields:
+    try:
+        request = without(fields_of(memoryview(body)[3 * body.startswith(b"\xef\xbb\xbf") :]), ROUTERS_OWN)
+        if is_object(request.get("vllm_xargs")):  # vLLM merges the two.
+            request["vllm_xargs"] = without(fields_of(request["vllm_xargs"]), ROUTERS_OWN)
     except ValueError as error:
         raise Failure(400, f"the body must be a JSON object: {error}") from None
-    if isinstance(request.get("vllm_xargs"), dict):  # vLLM merges the two.
-        request["vllm_xargs"] = _without(request["vllm_xargs"], _ROUTERS_OWN)
     return request
 
 
-def _prompts(request: Json) -> int:
-    def count(value: Any) -> int:
-        several = isinstance(value, list) and value and not isinstance(value[0], int | float)
-        return len(value) if several else int(bool(value))
+def pieces(fields: Fields) -> list[memoryview]:
+    """The object as JSON, with no copy of what came from the client."""
+    parts: list[Any] = []
+    for name, value in fields.items():
+        parts += [b"," if parts else b"{", encode(name), b":"]
+        parts.append(value if isinstance(value, Raw) else encode(value))
+    return [memoryview(part) for part in [*(parts or [b"{"]), b"}"]]
 
-    return count(request.get("prompt")) + count(request.get("prompt_embeds"))
+
+class _FirstTwo(msgspec.Struct, array_like=True):
+    first: Raw
+    second: Raw = Raw()
 
 
-def why_not_split(request: Json) -> str | None:
+def _prompts(request: Fields) -> int:
+    """None, one, or at least two."""
+
+    def count(name: str) -> int:
+        value = request.get(name)
+        if value is not None and _LIST_OF_PROMPTS.match(value):
+            return 1 + bool(len(msgspec.json.decode(value, type=_FirstTwo).second))
+        return int(bool(option(request, name)))
+
+    return count("prompt") + count("prompt_embeds")
+
+
+def why_not_split(request: Fields) -> str | None:
     """Why a decode server must do this request alone, if it must."""
     if _prompts(request) > 1:
         # Prefill would name the first prompt's cache, and decode load it for each prompt.
         return "it has several prompts"
-    if request.get("use_beam_search"):
+    if option(request, "use_beam_search"):
         return "it uses beam search"
-    if request.get("previous_response_id") or request.get("background"):
+    if option(request, "previous_response_id") or option(request, "background"):
         return "it needs a response that one server stores"
-    logprobs = request.get("logprobs")
-    echoed = request.get("echo") and logprobs is not None and logprobs is not False
-    if echoed or request.get("prompt_logprobs") is not None:
-        return "it wants the prompt's log-probabilities"
+    logprobs = option(request, "logprobs")
+    if option(request, "echo") and logprobs is not None and logprobs is not False:
+        return "it echoes the prompt's log-probabilities"
     return None
 
 
-def for_prefill(path: str, request: Json) -> Json:
+def for_prefill(path: str, request: Fields) -> Fields:
     # With n, each sample would hold pages, and the answer name only those of one.
-    result = _without(request, ("stream_options", "min_tokens", "n"))
+    result = without(request, ("stream_options", "min_tokens", "n"))
     result.update(ONE_TOKEN[path], stream=False)
     if "max_completion_tokens" in result:
         result["max_completion_tokens"] = 1
@@ -108,66 +153,3 @@ def for_prefill(path: str, request: Json) -> Json:
         "remote_port": None,
     }
     return result
-
-
-class Censor:
-    """Keeps transfer parameters from a client, also where a server's error quotes them."""
-
-    def __init__(self, params: Any = None) -> None:
-        self._params = params
-
-    @functools.cached_property
-    def _pieces(self) -> set[str]:
-        # Parameters are opaque, and an error may quote only a part of one.
-        words = _WORD.findall(json.dumps(self._params)) if self._params else []
-        keys = self._params if isinstance(self._params, dict) else ()
-        return {piece for word in words if word not in keys for piece in _pieces_of(word)}
-
-    def _text(self, text: str) -> str:
-        def replace(word: re.Match[str]) -> str:
-            secret = _TICKET.search(word[0]) or not self._pieces.isdisjoint(_pieces_of(word[0]))
-            return "[hidden]" if secret else word[0]
-
-        return _WORD.sub(replace, text)
-
-    def _value(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {k: self._value(item) for k, item in _without(value, _ROUTERS_OWN).items()}
-        if isinstance(value, list):
-            return [self._value(item) for item in value]
-        return self._text(value) if isinstance(value, str) else value
-
-    def error(self, status: int, body: bytes) -> bytes:
-        try:
-            return encode(self._value(decode(body)))
-        except (ValueError, RecursionError):
-            text = self._text(body[:_MAX_QUOTED].decode(errors="replace")).strip()
-            return Failure(status, text or f"a server answered with status {status}").body()
-
-    def answer(self, body: bytes) -> bytes:
-        """A whole answer, or one event's data. What the model wrote is never changed."""
-        if b'"error"' not in body and not _ROUTERS_OWN_BYTES.search(body):
-            return body
-        try:
-            answer = _without(decode(body), _ROUTERS_OWN)
-        except ValueError:
-            raise Failure(502, "a server's answer is not a JSON object") from None
-        for key in ("response", "message"):  # Where the events of two APIs hold a whole answer.
-            if isinstance(answer.get(key), dict):
-                answer[key] = _without(answer[key], _ROUTERS_OWN)
-                if answer[key].get("error"):
-                    answer[key]["error"] = self._value(answer[key]["error"])
-        failed = answer.get("error") or answer.get("object") == "error"
-        return encode(self._value(answer) if failed else answer)
-
-    def line(self, line: bytes) -> bytes:
-        """One line of an event stream, with its end."""
-        field, _, data = line.partition(b":")
-        if field != b"data":
-            return line
-        cleaned = self.answer(data)
-        return line if cleaned is data else b"data: " + cleaned + b"\n"
-
-
-def _pieces_of(word: str) -> Iterator[str]:
-    return (word[start : start + _PIECE] for start in range(len(word) - _PIECE + 1))

@@ -1,10 +1,14 @@
-"""The servers of one side: which are well, and which gets the next request."""
+"""The servers of one side: which there are, which are well, and which gets the next request."""
 
 import asyncio
 import contextlib
+import errno
 import logging
+import socket
+import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -14,7 +18,10 @@ from kvferry.proxy._messages import Failure
 log = logging.getLogger("kvferry.proxy")
 
 CONNECT_SECONDS = 5.0
+_LOST_HOST_SECONDS = 20
+_LONGEST_SHED_SECONDS = 30.0
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_OWN_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 def base_url(text: str) -> str:
@@ -35,26 +42,105 @@ def describe(error: BaseException) -> str:
     """For logs. The text of most errors can quote what a server sent."""
     if isinstance(error, aiohttp.ClientConnectorError):
         return str(error.os_error)
-    return "it is silent" if isinstance(error, asyncio.TimeoutError) else type(error).__name__
+    return "it is silent" if _is_silence(error) else type(error).__name__
 
 
-@dataclass
+def _is_silence(error: BaseException) -> bool:
+    return isinstance(error, asyncio.TimeoutError) and not getattr(error, "errno", None)
+
+
+def _watchful_socket(address: Any) -> socket.socket:
+    """The kernel ends it once the other host has vanished, however long an answer may take."""
+    result = socket.socket(*address[:3])
+    result.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    result.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5)
+    result.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 3)
+    result.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _LOST_HOST_SECONDS * 1000)
+    return result
+
+
+def make_session(timeout: float) -> aiohttp.ClientSession:
+    # A kept connection would go on feeding a pod that has left its Service, and could be
+    # closed by the server just as it is reused.
+    connector = aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_watchful_socket)
+    return aiohttp.ClientSession(
+        connector=connector,
+        timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=timeout),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"Accept-Encoding": "identity"},
+    )
+
+
+class TurnedAway(Failure):
+    """A server did none of a request, so another may be asked."""
+
+
+class Lost(Failure):
+    """A server's connection broke. The request may be what killed it."""
+
+
+@dataclass(eq=False)
 class Server:
+    """One address of a name."""
+
+    name: URL
     url: str
     healthy: bool = True
     reachable: bool = True  # A server that is slow or unwell is still a last resort.
+    faults: int = 0  # In a row.
+    shed_until: float = 0
     active: int = 0
     last_turn: int = 0
+
+    @property
+    def state(self) -> str:
+        shed = time.monotonic() < self.shed_until
+        return "down" if not self.healthy else "shed" if shed else "healthy"
+
+    def shed(self) -> None:
+        """One that fails at once is always the least busy, and would get nearly every request."""
+        if self.state != "shed":
+            self.faults = min(self.faults + 1, 10)
+            self.shed_until = time.monotonic() + min(2**self.faults / 2, _LONGEST_SHED_SECONDS)
+
+    def request(
+        self, session: aiohttp.ClientSession, path: str, headers: Mapping[str, str], **options: Any
+    ) -> Any:
+        return session.request(
+            "GET" if options.get("data") is None else "POST",
+            self.url + path,
+            headers={**headers, "Host": self.name.host_port_subcomponent or ""},
+            server_hostname=self.name.raw_host if self.name.scheme == "https" else None,
+            allow_redirects=False,
+            **options,
+        )
 
 
 class Side:
     def __init__(self, role: str, urls: Iterable[str]) -> None:
         self.role = role
         listed = [urls] if isinstance(urls, str) else urls
-        self.servers = [Server(url) for url in dict.fromkeys(map(base_url, listed))]
-        if not self.servers:
+        self._by_name: dict[URL, list[Server]] = {URL(base_url(url)): [] for url in listed}
+        if not self._by_name:
             raise ValueError(f"there must be a {role} server")
-        self._turns = 0
+        self.active = self._turns = 0
+
+    @property
+    def servers(self) -> list[Server]:
+        return [server for servers in self._by_name.values() for server in servers]
+
+    async def resolve(self) -> None:
+        """Finds every address of each name. One that cannot be resolved keeps what it had."""
+
+        async def refresh(name: URL) -> None:
+            lookup = asyncio.get_running_loop().getaddrinfo(name.raw_host, 0, type=socket.SOCK_STREAM)
+            with contextlib.suppress(OSError, asyncio.TimeoutError):
+                found = await asyncio.wait_for(lookup, CONNECT_SECONDS)
+                urls = dict.fromkeys(str(name.with_host(str(entry[4][0]))).rstrip("/") for entry in found)
+                known = {server.url: server for server in self._by_name[name]}
+                self._by_name[name] = [known.get(url) or Server(name, url) for url in urls]
+
+        await asyncio.gather(*map(refresh, self._by_name))
 
     def _mark(self, server: Server, fault: str | None, reachable: bool = True) -> None:
         if fault and server.healthy:
@@ -65,23 +151,22 @@ class Side:
 
     async def check(self, session: aiohttp.ClientSession) -> None:
         async def probe(server: Server) -> None:
+            timeout = aiohttp.ClientTimeout(CONNECT_SECONDS)
             try:
-                async with session.get(
-                    f"{server.url}/health",
-                    allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(CONNECT_SECONDS),
-                ) as response:
+                async with server.request(session, "/health", {}, timeout=timeout) as response:
                     # A server that lacks the path, or wants a key for it, is alive.
                     fault = f"/health says {response.status}" if response.status >= 500 else None
                     self._mark(server, fault)
             except (aiohttp.ClientError, asyncio.TimeoutError) as error:
-                self._mark(server, describe(error), not isinstance(error, _NOT_CONNECTED))
+                if getattr(error, "errno", None) not in _OWN_SHORTAGE:
+                    self._mark(server, describe(error), not isinstance(error, _NOT_CONNECTED))
 
         await asyncio.gather(*map(probe, self.servers))
 
     async def require(self, session: aiohttp.ClientSession) -> None:
         """Fails if no server takes connections."""
         if not any(server.reachable for server in self.servers):
+            await self.resolve()
             await self.check(session)
         if not any(server.reachable for server in self.servers):
             raise self._unavailable()
@@ -89,57 +174,60 @@ class Side:
     def _unavailable(self) -> Failure:
         return Failure(503, f"no {self.role} server is available")
 
+    def untried(self, tried: set[Server]) -> list[Server]:
+        return [server for server in self.servers if server not in tried]
+
     @contextlib.asynccontextmanager
     async def send(
         self,
         session: aiohttp.ClientSession,
         path: str,
         headers: Mapping[str, str],
-        body: bytes | None,
-        *,
-        repeatable: bool,
+        body: Any,
+        tried: set[Server],
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """The response of the least busy healthy server that takes the connection.
 
-        A request that has arrived goes to a second server only if it is `repeatable`, and
-        never to a third, since it may be what kills them.
+        It passes over those in `tried`, and adds those that it tries.
         """
-        untried = list(self.servers)
-        while untried:
-            server = min(untried, key=lambda s: (not s.healthy, s.active, s.last_turn))
-            untried.remove(server)
+        while untried := self.untried(tried):
+            server = min(
+                untried,
+                key=lambda s: (not s.healthy, s.state == "shed", s.active, s.last_turn),
+            )
+            tried.add(server)
             self._turns += 1
             server.last_turn = self._turns
             server.active += 1
+            self.active += 1
             response = None
             try:
-                request = session.request(
-                    "GET" if body is None else "POST",
-                    server.url + path,
-                    data=body,
-                    headers=headers,
-                    allow_redirects=False,
-                )
                 # aiohttp's own timer starts only once a server has taken the whole body.
+                request = server.request(session, path, headers, data=body)
                 response = await asyncio.wait_for(request, session.timeout.sock_read)
                 server.reachable = True
-                if response.status in (429, 502, 503) and repeatable and untried:
-                    repeatable = False
-                    continue
                 yield response
+                if response.status >= 500:
+                    server.shed()
+                elif response.status == 200:
+                    server.faults = 0
                 return
+            except Failure:
+                server.shed()
+                raise
             except _NOT_CONNECTED as error:
+                if error.errno in _OWN_SHORTAGE:
+                    why = f"the proxy cannot open a connection: {describe(error)}"
+                    raise Failure(503, f"{why}; raise its `ulimit -n`, or add a replica") from None
                 self._mark(server, describe(error), reachable=False)
             except (aiohttp.ClientError, asyncio.TimeoutError) as error:
                 self._mark(server, describe(error))
-                if isinstance(error, asyncio.TimeoutError):
+                if _is_silence(error):
                     raise Failure(504, f"the {self.role} server fell silent") from None
-                if response is not None or not repeatable or not untried:
-                    raise Failure(502, f"the {self.role} server was lost") from None
-                repeatable = False
+                raise Lost(502, f"the {self.role} server was lost") from None
             finally:
                 server.active -= 1
+                self.active -= 1
                 if response is not None:
-                    # With a body left unread this disconnects, which makes a server abort.
-                    response.release()
+                    response.close()  # With a body left unread, this makes a server abort.
         raise self._unavailable()
