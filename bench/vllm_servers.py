@@ -59,7 +59,9 @@ class Pair:
     def measure(self, prompts: list[list[int]]) -> tuple[list[float], list[str]]:
         """Seconds of a transfer, to decode's first token after a hand-off, and to the proxy's."""
         count, total = (self.decode.metric(f"{self.metric}_{end}") for end in ("count", "sum"))
-        decode, first = self._first_token(self.decode, prefilled(self.prefill, greedy(prompts[0], 1)))
+        decode, first = self._first_token(
+            self.decode, prefilled(self.prefill, greedy(prompts[0], 1))
+        )
         whole, second = self._first_token(self.proxy, greedy(prompts[1], 1))
         eventually(lambda: self.decode.metric(f"{self.metric}_count") == count + 2)
         transfer = (self.decode.metric(f"{self.metric}_sum") - total) / 2
@@ -102,7 +104,9 @@ def main() -> None:
             pairs = {name: Pair(fleet, model, name) for name in TRANSFER_SECONDS}
             for length in arguments.tokens:
                 table += compare(pairs, length, arguments.rounds)
-    print(*table, f"Medians of {arguments.rounds} rounds. The servers' logs are in {logs}", sep="\n")
+    print(
+        *table, f"Medians of {arguments.rounds} rounds. The servers' logs are in {logs}", sep="\n"
+    )
 
 
 if __name__ == "__main__":

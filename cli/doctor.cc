@@ -56,7 +56,7 @@ class Printout final : public Chart {
     }
     if (withheld) return;
     if (kind) {
- if (finding.verdict == Finding::Verdict::kWorks) working_.insert(*kind);
+      if (finding.verdict == Finding::Verdict::kWorks) working_.insert(*kind);
       if (finding.verdict == Finding::Verdict::kLikely) likely_.insert(*kind);
       any_transport_failed_ |= finding.failed();
     } else if (name != "mapping" && name != "data_ports") {
@@ -159,7 +159,8 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
     KVFERRY_ASSIGN_OR_RETURN(peer, Remote::From(arguments.peer, tls, timeout));
   }
 
-  Printout printout(arguments.json, tls && !options.transports && arguments.transports.empty());
+  Printout printout(arguments.json,
+                    tls && !options.transports && arguments.transports.empty());
   const Equipment equipment = Equipment::Survey();
   equipment.Describe(printout);
   if (ports.first != 0) printout.Check("data_ports", ExaminePorts(ports));

@@ -158,7 +158,7 @@ void Equipment::Advise(Kind kind, Finding& finding) const {
     }
   }
   if (!finding.failed()) return;
-  
+
   switch (kind) {
     case Kind::kShm:
       if (dev_shm_free_bytes.value_or(0) < kLittleDevShm) {
@@ -168,7 +168,8 @@ void Equipment::Advise(Kind kind, Finding& finding) const {
       }
       if (fixes.empty()) {
         fixes.emplace_back(
-            "check `ulimit -n` and any UCX_POSIX_ variable, and that /proc is mounted");
+            "check `ulimit -n` and any UCX_POSIX_ variable, and that /proc is "
+            "mounted");
       }
       return;
     case Kind::kCudaIpc:

@@ -201,7 +201,8 @@ class Pair {
     }
     if (incarnation == 0) {
       return Finding::Likely(
-          "a peer with neither `tls` nor `insecure` lets only its own user try");
+          "a peer with neither `tls` nor `insecure` lets only its own user "
+          "try");
     }
     AgentOptions options{.tls = options_.tls,
                          .data_ports = options_.data_ports};
@@ -255,7 +256,8 @@ class Pair {
                             "none: it works only within one host");
     }
     if (std::ranges::count(peer_.transports(), Name(kind)) == 0) {
-      return Finding::Fails("the peer does not allow it",
+      return Finding::Fails(
+          "the peer does not allow it",
           options_.tls && LeavesHostUnencrypted(kind)
               ? std::string(transport::kWhyWithheld)
               : Cat("add ", Name(kind), " to its `transports`"));
@@ -289,9 +291,11 @@ class Pair {
       fixes.emplace_back("run both as one user");
     }
     if (kind == Kind::kTcp) {
-      fixes.push_back(Cat(
-          "a tcp link connects to a port of its own at the peer. Set `data_ports` there, and open them in the firewall or NetworkPolicy. They are now: ",
-          PortsOrAny(peer_.data_ports())));
+      fixes.push_back(
+          Cat("a tcp link connects to a port of its own at the peer. Set "
+              "`data_ports` there, and open them in the firewall or "
+              "NetworkPolicy. They are now: ",
+              PortsOrAny(peer_.data_ports())));
     }
     if (UsesUcx(kind) && peer_.ucx_version() != here_.ucx_version()) {
       fixes.push_back(Cat("try one version of UCX on both sides, in place of ",

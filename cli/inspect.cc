@@ -8,10 +8,10 @@
 #include <memory>
 
 #include "agent/base/status.h"
+#include "agent/snapshot/saved.h"
 #include "bench/text.h"
 #include "cli/command.h"
 #include "hurray/stream.h"
-#include "agent/snapshot/saved.h"
 
 namespace kvferry::cli {
 namespace {

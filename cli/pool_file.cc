@@ -20,11 +20,12 @@ using yaml::Entry;
 using Kind = yaml::Node::Kind;
 
 absl::StatusOr<std::vector<std::string>> Values(const std::string& key,
-const yaml::Node& node) {
+                                                const yaml::Node& node) {
   std::vector<std::string> values;
   if (node.is(Kind::kSequence)) {
     for (const yaml::NodePtr& item : node.items) {
-      if (!item->is(Kind::kScalar)) return Invalid(key, " must list plain values");
+      if (!item->is(Kind::kScalar))
+        return Invalid(key, " must list plain values");
       values.push_back(item->text);
     }
   } else if (node.is(Kind::kMapping)) {
@@ -32,7 +33,8 @@ const yaml::Node& node) {
   } else if (node.is(Kind::kNull) || node.text.empty()) {
     return Invalid(key, " has no value");
   } else if (key == "order" || key == "strides" || key == "parts") {
-    values = absl::StrSplit(node.text, absl::ByAnyChar(", \t\n"), absl::SkipEmpty());
+    values =
+        absl::StrSplit(node.text, absl::ByAnyChar(", \t\n"), absl::SkipEmpty());
   } else {
     values.push_back(node.text);
   }

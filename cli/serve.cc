@@ -58,7 +58,6 @@ absl::StatusOr<int> RunServe(const ServeArguments& arguments) {
   KVFERRY_RETURN_IF_ERROR(NeedSocket(config));
   KVFERRY_RETURN_IF_ERROR(server::CheckAgent(config));
   if (arguments.check) {
-    
     std::cout << server::Show(config);
     return kSuccess;
   }

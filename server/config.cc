@@ -8,14 +8,14 @@
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "agent/base/status.h"
 #include "agent/base/words.h"
+#include "agent/control/credentials.h"
 #include "agent/runtime/settings.h"
 #include "server/yaml_file.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
-#include "agent/control/credentials.h"
 
 namespace kvferry::server {
 namespace {
@@ -26,8 +26,9 @@ constexpr std::string_view kPrefix = "KVFERRY_";
 
 // Checks the value as an agent would, so that an error can say where it is.
 absl::Status Set(Config& config, const Setting& setting, const Values& values) {
-  Config alone{
-      .agent = {.listen = "0.0.0.0:0", .advertise = "localhost", .insecure = true}};
+  Config alone{.agent = {.listen = "0.0.0.0:0",
+                         .advertise = "localhost",
+                         .insecure = true}};
   KVFERRY_RETURN_IF_ERROR(setting.set(alone, values));
   KVFERRY_RETURN_IF_ERROR(runtime::Settings::From(alone.agent).status());
   config.given[setting.key] = values;
@@ -141,7 +142,8 @@ std::string Variable(const std::string& name) {
 
 // Kubernetes sets NAME_PORT=tcp://... for each Service, and more after it.
 bool IsFromKubernetes(const std::string& name, const std::string& value) {
-  return absl::StrContains(name, "SERVICE_") || absl::StrContains(name, "PORT_") ||
+  return absl::StrContains(name, "SERVICE_") ||
+         absl::StrContains(name, "PORT_") ||
          (name.ends_with("PORT") && absl::StrContains(value, "://"));
 }
 
@@ -157,7 +159,8 @@ absl::Status CheckForMisspeltVariables() {
     const std::string name(
         text.substr(kPrefix.size(), text.find('=') - kPrefix.size()));
     const std::string value = Variable(Cat(kPrefix, name));
-    const std::string* nearest = Nearest(name == "LOG_LEVEL" ? "LOG" : name, names);
+    const std::string* nearest =
+        Nearest(name == "LOG_LEVEL" ? "LOG" : name, names);
     if (nearest == nullptr || *nearest == name || value.empty() ||
         IsFromKubernetes(name, value)) {
       continue;

@@ -25,7 +25,6 @@ struct Config {
   mode_t socket_mode = 0600;
   absl::Duration grace = absl::Seconds(30);
   std::map<std::string, Values> given;  // By key.
-  
 };
 
 struct Setting {

@@ -1,9 +1,9 @@
 #include "server/session.h"
 
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/base/thread.h"
 #include "agent/telemetry/log.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry::server {
 namespace {
@@ -175,9 +175,8 @@ void Session::InBackground(std::function<void()> task) {
     return running.wait_for(Duration()) == std::future_status::ready;
   });
   // A future keeps its task, so what the task holds is dropped beforehand.
-  const auto run = [once = std::make_shared<std::function<void()>>(std::move(task))] {
-    std::exchange(*once, nullptr)();
-  };
+  const auto run = [once = std::make_shared<std::function<void()>>(
+                        std::move(task))] { std::exchange(*once, nullptr)(); };
   const absl::Status started = UnlessShort([&] {
     background_.push_back(std::async(std::launch::async, run));
     return absl::OkStatus();

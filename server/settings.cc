@@ -8,8 +8,8 @@
 #include "agent/base/status.h"
 #include "agent/base/words.h"
 #include "agent/sidecar/socket.h"
-#include "server/config.h"
 #include "agent/telemetry/log.h"
+#include "server/config.h"
 
 namespace kvferry::server {
 namespace {
@@ -112,7 +112,8 @@ const std::vector<Setting>& AllSettings() {
        SetAgent<&Options::http>},
       {"data_ports", "FIRST-LAST", "Where a source accepts tcp links (any)",
        SetAgent<&Options::data_ports>},
-      {"transports", "LIST", "Of shm, cuda-ipc, rdma, tcp and grpc; TLS needs rdma and tcp named",
+      {"transports", "LIST",
+       "Of shm, cuda-ipc, rdma, tcp and grpc; TLS needs rdma and tcp named",
        SetAgent<&Options::transports>},
       {"allow_peers", "LIST", "Addresses, ranges and names to dial (any)",
        SetAgent<&Options::allow_peers>},
@@ -135,7 +136,8 @@ const std::vector<Setting>& AllSettings() {
        SetLimit<&Limits::peers>},
       {"limits.early_arrivals", "N", "Names asked for before their offer",
        SetLimit<&Limits::early_arrivals>},
-      {"limits.names", "N", "Named offers of each engine in 120 s", SetLimit<&Limits::names>},
+      {"limits.names", "N", "Named offers of each engine in 120 s",
+       SetLimit<&Limits::names>},
       {"grace", "SECONDS", "How long SIGTERM may drain (30)", SetGrace},
       {"log", "LEVEL", "debug, info, warning or off (info)", SetLog},
       {"log_format", "FORMAT", "text or json (text)", SetLogFormat}};

@@ -9,13 +9,13 @@
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/base/thread.h"
 #include "agent/runtime/embedded.h"
 #include "agent/sidecar/socket.h"
 #include "agent/telemetry/log.h"
 #include "server/session.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry::server {
 namespace {
@@ -144,7 +144,8 @@ absl::Status Serve(const Config& config, int stop) {
   absl::Cleanup remove = [&] { unlink(config.socket.c_str()); };
   // Each engine keeps to these itself, so that it can refuse at once.
   AgentOptions options = config.agent;
-  options.limits.offers = options.limits.pulls = options.limits.names = INT64_MAX;
+  options.limits.offers = options.limits.pulls = options.limits.names =
+      INT64_MAX;
   KVFERRY_ASSIGN_OR_RETURN(const auto agent,
                            runtime::EmbeddedAgent::Start(options));
   Sidecar sidecar(config.agent, *agent);

@@ -8,9 +8,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "agent/base/status.h"
 #include "agent/base/words.h"
-#include "absl/strings/str_replace.h"
 
 namespace kvferry::yaml {
 namespace {
@@ -44,7 +44,8 @@ class Composer {
   explicit Composer(const std::string& bytes) : bytes_(bytes) {
     yaml_parser_initialize(&parser_);
     yaml_parser_set_input_string(
-        &parser_, reinterpret_cast<const yaml_char_t*>(bytes.data()), bytes.size());
+        &parser_, reinterpret_cast<const yaml_char_t*>(bytes.data()),
+        bytes.size());
   }
   Composer(const Composer&) = delete;
   ~Composer() { yaml_parser_delete(&parser_); }
@@ -66,7 +67,8 @@ class Composer {
       case YAML_SCALAR_EVENT: {
         const auto& scalar = event.data.scalar;
         anchor = TextOf(scalar.anchor);
-        node.text.assign(reinterpret_cast<const char*>(scalar.value), scalar.length);
+        node.text.assign(reinterpret_cast<const char*>(scalar.value),
+                         scalar.length);
         absl::StripAsciiWhitespace(&node.text);
         if (scalar.plain_implicit == 0 || !MeansNull(node.text)) {
           node.kind = Node::Kind::kScalar;
@@ -116,7 +118,8 @@ class Composer {
 
   absl::Status Error() const {
     if (parser_.error == YAML_READER_ERROR) {
-      const auto before = std::string_view(bytes_).substr(0, parser_.problem_offset);
+      const auto before =
+          std::string_view(bytes_).substr(0, parser_.problem_offset);
       return At(std::ranges::count(before, '\n') + 1,
                 Invalid(parser_.problem, "; save the file as UTF-8 text"));
     }
@@ -124,10 +127,12 @@ class Composer {
     const size_t start = parser_.context_mark.line + 1;
     const std::string context =
         parser_.context == nullptr ? ""
-        : start == line ? Cat(" ", parser_.context)
-                        : Cat(" ", parser_.context, " that starts on line ", start);
+        : start == line
+            ? Cat(" ", parser_.context)
+            : Cat(" ", parser_.context, " that starts on line ", start);
     return At(line, Invalid("this is not valid YAML: ",
-                            parser_.problem != nullptr ? parser_.problem : "", context,
+                            parser_.problem != nullptr ? parser_.problem : "",
+                            context,
                             "; close each quote and bracket, and indent with "
                             "spaces, not tabs"));
   }
@@ -148,37 +153,45 @@ absl::StatusOr<NodePtr> ReadFile(const std::string& path) {
     if (document == nullptr) return only;
     if (document->is(Node::Kind::kNull)) continue;
     if (!only->is(Node::Kind::kNull)) {
-      return At(document->line, Invalid("a second document starts; a file holds one"));
+      return At(document->line,
+                Invalid("a second document starts; a file holds one"));
     }
     only = std::move(document);
   }
 }
 
 std::string Write(const std::string& text) {
-  const bool plain = !MeansNull(text) && !text.ends_with(':') && text != "-" &&
-                     std::ranges::all_of(text, [](char c) {
-                       return absl::ascii_isalnum(c) || absl::StrContains("/._-:", c);
-                     });
+  const bool plain =
+      !MeansNull(text) && !text.ends_with(':') && text != "-" &&
+      std::ranges::all_of(text, [](char c) {
+        return absl::ascii_isalnum(c) || absl::StrContains("/._-:", c);
+      });
   if (plain) return text;
   // YAML's escapes in double quotes include those that Printable writes.
-  return Cat("\"", Printable(absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}})), "\"");
+  return Cat(
+      "\"",
+      Printable(absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}})),
+      "\"");
 }
 
 absl::Status At(int line, const absl::Status& status) {
   return Annotate(Cat("line ", line), status);
 }
 
-absl::StatusOr<Entries> Mappings::Read(const Node& node, const FindKey& find_key) {
+absl::StatusOr<Entries> Mappings::Read(const Node& node,
+                                       const FindKey& find_key) {
   if (!node.is(Node::Kind::kMapping)) {
     return At(node.line,
-              Invalid("expected lines of the form `key: value`, as in `", example_, "`"));
+              Invalid("expected lines of the form `key: value`, as in `",
+                      example_, "`"));
   }
   Entries entries;
   Entries merged;
   for (const auto& [typed, value] : node.pairs) {
     if (typed->text == "<<") {
       if (++merges_ > kMaxMerges) {
-        return At(typed->line, Invalid("more than ", kMaxMerges, " merges with <<"));
+        return At(typed->line,
+                  Invalid("more than ", kMaxMerges, " merges with <<"));
       }
       KVFERRY_ASSIGN_OR_RETURN(Entries more, Read(*value, find_key));
       merged.merge(more);

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <charconv>
 
+#include <cstring>
 #include "absl/strings/ascii.h"
 #include "agent/base/status.h"
-#include <cstring>
 
 namespace kvferry {
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/statusor.h"
 #include <sys/socket.h>
+#include "absl/status/statusor.h"
 
 namespace kvferry {
 

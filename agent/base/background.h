@@ -9,8 +9,8 @@
 #include <thread>
 #include <utility>
 
-#include "agent/base/thread.h"
 #include "agent/base/shortage.h"
+#include "agent/base/thread.h"
 
 namespace kvferry {
 

@@ -69,7 +69,7 @@ absl::StatusOr<Listener> Listener::Open(const AddressRange& range) {
   for (int pass = 0; pass < 2; ++pass) {
     for (int port = first; port <= last; ++port) {
       auto listener = Open(Address{range.host, port});
- if (!absl::IsAlreadyExists(listener.status())) return listener;
+      if (!absl::IsAlreadyExists(listener.status())) return listener;
     }
   }
   return Unavailable("cannot listen on ", range.ToString(), ": ",

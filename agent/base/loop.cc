@@ -42,12 +42,14 @@ absl::StatusOr<std::unique_ptr<Loop>> Loop::Create() {
   File wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   epoll_event event{.events = EPOLLIN, .data = {.ptr = nullptr}};
   if (epoll_ctl(epoll.fd(), EPOLL_CTL_ADD, wake.fd(), &event) != 0) {
-    return Exhausted("cannot make an event loop: ", LastError(), "; raise `ulimit -n`");
+    return Exhausted("cannot make an event loop: ", LastError(),
+                     "; raise `ulimit -n`");
   }
   return std::unique_ptr<Loop>(new Loop(std::move(epoll), std::move(wake)));
 }
 
-Loop::Loop(File epoll, File wake) : epoll_(std::move(epoll)), wake_(std::move(wake)) {
+Loop::Loop(File epoll, File wake)
+    : epoll_(std::move(epoll)), wake_(std::move(wake)) {
   thread_ = StartThread("kvferry-loop", [this] { Run(); });
   thread_id_ = thread_.get_id();
 }
@@ -75,7 +77,8 @@ void Loop::Stop() {
 }
 
 void Loop::Watch(Poller* poller, int fd, bool for_writing) {
-  epoll_event event{.events = for_writing ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = poller}};
+  epoll_event event{.events = for_writing ? EPOLLIN | EPOLLOUT : EPOLLIN,
+                    .data = {.ptr = poller}};
   if (epoll_ctl(epoll_.fd(), EPOLL_CTL_MOD, fd, &event) != 0) {
     watched_ += epoll_ctl(epoll_.fd(), EPOLL_CTL_ADD, fd, &event) == 0;
   }

@@ -18,7 +18,8 @@ namespace {
 std::vector<int> FreeNumbers(int limit, size_t count, bool from_top) {
   std::vector<int> found;
   std::array<pollfd, 256> batch;
-  for (int done = 0; done < limit && found.size() < count; done += batch.size()) {
+  for (int done = 0; done < limit && found.size() < count;
+       done += batch.size()) {
     const int size = std::min<int>(batch.size(), limit - done);
     for (int i = 0; i < size; ++i) {
       batch[i] = {.fd = from_top ? limit - 1 - done - i : done + i};
@@ -37,7 +38,9 @@ rlimit LimitOnFiles() {
   return files;
 }
 
-int SoftLimit() { return std::min<rlim_t>(LimitOnFiles().rlim_cur, INT_MAX / 2); }
+int SoftLimit() {
+  return std::min<rlim_t>(LimitOnFiles().rlim_cur, INT_MAX / 2);
+}
 
 }  // namespace
 
@@ -45,7 +48,8 @@ absl::Status CheckRoomForFiles(int count) {
   while (true) {
     const int limit = SoftLimit();
     const size_t wanted = count + std::clamp(limit / 32, 16, 256);
-    if (FreeNumbers(limit, wanted, /*from_top=*/true).size() == wanted) return {};
+    if (FreeNumbers(limit, wanted, /*from_top=*/true).size() == wanted)
+      return {};
     rlimit files = LimitOnFiles();
     files.rlim_cur = std::min<rlim_t>(2 * limit + wanted, files.rlim_max);
     if (files.rlim_cur <= limit || setrlimit(RLIMIT_NOFILE, &files) != 0) {
@@ -61,10 +65,12 @@ absl::Status NoRoomForThread() {
 }
 
 absl::Status NoMemory() {
-  return Exhausted("out of memory; raise `ulimit -v`, or the container's limit");
+  return Exhausted(
+      "out of memory; raise `ulimit -v`, or the container's limit");
 }
 
-CloseOnExec::CloseOnExec() : free_(FreeNumbers(SoftLimit(), 64, /*from_top=*/false)) {}
+CloseOnExec::CloseOnExec()
+    : free_(FreeNumbers(SoftLimit(), 64, /*from_top=*/false)) {}
 
 CloseOnExec::~CloseOnExec() {
   for (const int fd : free_) fcntl(fd, F_SETFD, FD_CLOEXEC);

@@ -10,9 +10,9 @@
 #include <chrono>
 #include <csignal>
 #include <cstdint>
+#include <memory>
 #include <thread>
 #include <utility>
-#include <memory>
 
 namespace kvferry {
 
@@ -45,7 +45,8 @@ std::thread StartThread(const char* name, Body body) {
   }
   pthread_sigmask(SIG_BLOCK, &blocked, &before);
   const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+      &before,
+      [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
   std::thread thread(std::move(body));
   pthread_setname_np(thread.native_handle(), name);
   return thread;

@@ -44,7 +44,8 @@ Acceptor::~Acceptor() {
 
 void Acceptor::EndProbation(const Address& peer) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(newcomers_, peer.ToString(), &Newcomer::peer);
+  const auto found =
+      std::ranges::find(newcomers_, peer.ToString(), &Newcomer::peer);
   if (found == newcomers_.end()) return;
   found->over = true;
   eventfd_write(wake_.fd(), 1);
@@ -63,10 +64,16 @@ void Acceptor::Run() {
     std::vector<pollfd> watched = {{wake_.fd(), POLLIN},
                                    {accepting ? listener_.fd() : -1, POLLIN}};
     for (const Newcomer& newcomer : newcomers_) {
-      watched.push_back({newcomer.socket.fd(), newcomer.handed_over ? short{POLLRDHUP} : short{POLLIN}});
+      watched.push_back({newcomer.socket.fd(), newcomer.handed_over
+                                                   ? short{POLLRDHUP}
+                                                   : short{POLLIN}});
     }
-    const bool idle = newcomers_.empty() && !handlers_.each_second && wake_.open();
-    poll(watched.data(), watched.size(), !accepting ? kRest / 1ms : idle ? -1 : 1000);
+    const bool idle =
+        newcomers_.empty() && !handlers_.each_second && wake_.open();
+    poll(watched.data(), watched.size(),
+         !accepting ? kRest / 1ms
+         : idle     ? -1
+                    : 1000);
     eventfd_t ignored;
     eventfd_read(wake_.fd(), &ignored);
 
@@ -77,7 +84,8 @@ void Acceptor::Run() {
     }
     const std::lock_guard lock(mutex_);
     auto polled = watched.begin() + 2;
-    for (Newcomer& newcomer : newcomers_) Attend(newcomer, (polled++)->revents != 0, now);
+    for (Newcomer& newcomer : newcomers_)
+      Attend(newcomer, (polled++)->revents != 0, now);
     newcomers_.remove_if([](const Newcomer& each) { return each.over; });
     if (!accepting || watched[1].revents != 0) accepting = Accept(now);
   }
@@ -98,14 +106,17 @@ void Acceptor::Attend(Newcomer& newcomer, bool has_news, Time now) const {
 bool Acceptor::Accept(Time now) {
   if (newcomers_.size() >= kMaxNewcomers && !MakeRoom(now)) return false;
   // Each newcomer may yet take a second descriptor.
-  absl::Status health = CheckRoomForFiles(2 + std::ranges::count(newcomers_, false, &Newcomer::handed_over));
+  absl::Status health = CheckRoomForFiles(
+      2 + std::ranges::count(newcomers_, false, &Newcomer::handed_over));
   if (!health.ok() && MakeRoom(now)) return true;
   sockaddr_storage peer = {};
   socklen_t size = sizeof peer;
-  File socket(health.ok() ? accept4(listener_.fd(), reinterpret_cast<sockaddr*>(&peer), &size,
-                                    SOCK_CLOEXEC | SOCK_NONBLOCK)
-                          : -1);
-  if (health.ok() && !socket.open() && errno != EAGAIN && errno != ECONNABORTED) {
+  File socket(health.ok()
+                  ? accept4(listener_.fd(), reinterpret_cast<sockaddr*>(&peer),
+                            &size, SOCK_CLOEXEC | SOCK_NONBLOCK)
+                  : -1);
+  if (health.ok() && !socket.open() && errno != EAGAIN &&
+      errno != ECONNABORTED) {
     health = Exhausted(LastError());
   }
   health = Annotate("cannot accept connections", health);
@@ -116,15 +127,18 @@ bool Acceptor::Accept(Time now) {
   if (socket.open()) {
     const int on = 1;
     setsockopt(socket.fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    newcomers_.push_back({std::move(socket), Address::Of(peer).ToString(), now});
+    newcomers_.push_back(
+        {std::move(socket), Address::Of(peer).ToString(), now});
   }
   return health.ok();
 }
 
 bool Acceptor::MakeRoom(Time now) {
-  const auto oldest = std::ranges::find_if(newcomers_, [&](const Newcomer& each) {
-    return now - each.accepted > (each.handed_over ? kHandshakeGrace : kSilentGrace);
-  });
+  const auto oldest =
+      std::ranges::find_if(newcomers_, [&](const Newcomer& each) {
+        return now - each.accepted >
+               (each.handed_over ? kHandshakeGrace : kSilentGrace);
+      });
   if (oldest == newcomers_.end()) return false;
   shutdown(oldest->socket.fd(), SHUT_RDWR);
   newcomers_.erase(oldest);

@@ -4,8 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "agent/base/status.h"
 #include "agent/base/refusal.h"
+#include "agent/base/status.h"
 
 namespace kvferry::control {
 namespace {
@@ -73,8 +73,8 @@ bool AllowList::Allows(const Address& address) const {
 absl::Status DialPolicy::Check(const Address& address) const {
   const auto denied = [&](std::string_view why) {
     return Because(Refusal::kAllowPeers,
-                   absl::PermissionDeniedError(Cat(
-                       "the ticket points to ", address.ToString(), why)));
+                   absl::PermissionDeniedError(
+                       Cat("the ticket points to ", address.ToString(), why)));
   };
   if (allowed && !allowed->Allows(address)) {
     return denied(", which is not in this agent's allow_peers");

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "absl/status/statusor.h"
 #include "agent/base/address.h"
-#include <optional>
 
 namespace kvferry::control {
 

@@ -3,9 +3,9 @@
 #include <deque>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "agent/base/status.h"
-#include "absl/strings/match.h"
 
 namespace kvferry::control {
 namespace {
@@ -187,7 +187,8 @@ class Outgoing final : public Call {
       case grpc::StatusCode::CANCELLED:
         return Unavailable("it closed the connection");
       default:
-        return Unavailable("the connection failed (", detail, ")",
+        return Unavailable(
+            "the connection failed (", detail, ")",
             absl::StrContains(detail, "certificate verify failed")
                 ? "; its certificate has expired, or is not from this agent's "
                   "CA, and `kvferry doctor` says which"
@@ -237,7 +238,9 @@ class Handle final : public Channel {
   Flow flow() const override { return {(256 << 10) + 64, 8}; }
   bool Writable() const override { return true; }
 
-  std::optional<Ip> peer() const override { return AddressOfPeer(call_->Peer()).ip(); }
+  std::optional<Ip> peer() const override {
+    return AddressOfPeer(call_->Peer()).ip();
+  }
 
   void SendFrame(std::string frame) override {
     const grpc::Slice slice(frame);
@@ -261,7 +264,8 @@ class Handle final : public Channel {
 
 // gRPC writes "ipv4:10.0.0.7:7400", or "ipv6:%5B::1%5D:7400".
 Address AddressOfPeer(const std::string& uri) {
-  const std::string text = absl::StrReplaceAll(uri, {{"%5B", "["}, {"%5D", "]"}});
+  const std::string text =
+      absl::StrReplaceAll(uri, {{"%5B", "["}, {"%5D", "]"}});
   return Address::Parse(text.substr(text.find(':') + 1)).value_or(Address());
 }
 

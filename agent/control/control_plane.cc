@@ -11,15 +11,15 @@
 #include <utility>
 
 #include "agent/base/listener.h"
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/base/thread.h"
+#include "agent/control/acceptor.h"
 #include "agent/control/call.h"
 #include "agent/control/credentials.h"
 #include "agent/control/grpc_log.h"
-#include "agent/control/services.h"
-#include "agent/base/shortage.h"
-#include "agent/control/acceptor.h"
 #include "agent/control/server_credentials.h"
+#include "agent/control/services.h"
 
 namespace kvferry::control {
 namespace {
@@ -67,7 +67,10 @@ std::shared_ptr<grpc::Channel> ChannelTo(const Address& address,
 class GrpcPlane final : public ControlPlane {
  public:
   GrpcPlane(std::optional<Tls> tls, Loop& loop, const Handlers& handlers)
-      : tls_(std::move(tls)), loop_(loop), connect_(handlers.connect), services_(handlers) {}
+      : tls_(std::move(tls)),
+        loop_(loop),
+        connect_(handlers.connect),
+        services_(handlers) {}
 
   ~GrpcPlane() override {
     {
@@ -92,8 +95,10 @@ class GrpcPlane final : public ControlPlane {
     grpc::ServerBuilder builder;
     inlet_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-        tls_ ? server_credentials_->ForGrpc() : grpc::InsecureServerCredentials());
-    for (const auto& [name, value] : kArguments) builder.AddChannelArgument(name, value);
+        tls_ ? server_credentials_->ForGrpc()
+             : grpc::InsecureServerCredentials());
+    for (const auto& [name, value] : kArguments)
+      builder.AddChannelArgument(name, value);
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
@@ -102,7 +107,8 @@ class GrpcPlane final : public ControlPlane {
 
     port_ = listener.port();
     handlers.connection = [this, from = listener.fd()](int fd) {
-      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{from, fd};
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters
+          connection{from, fd};
       inlet_->HandleNewConnection(&connection);
     };
     acceptor_.emplace(std::move(listener), std::move(handlers));
@@ -114,9 +120,10 @@ class GrpcPlane final : public ControlPlane {
 
   absl::Status health() const override {
     if (absl::Now() > expiry()) {
-      return Unavailable("this agent's TLS certificate expired at ",
-                         absl::FormatTime(absl::RFC3339_sec, expiry(), absl::UTCTimeZone()),
-                         "; renew it");
+      return Unavailable(
+          "this agent's TLS certificate expired at ",
+          absl::FormatTime(absl::RFC3339_sec, expiry(), absl::UTCTimeZone()),
+          "; renew it");
     }
     return acceptor_->health();
   }
@@ -125,11 +132,13 @@ class GrpcPlane final : public ControlPlane {
     return tls_ ? credentials_->current()->expiry : absl::InfiniteFuture();
   }
 
-  absl::StatusOr<std::unique_ptr<Channel>> Dial(const Address& address) override {
+  absl::StatusOr<std::unique_ptr<Channel>> Dial(
+      const Address& address) override {
     KVFERRY_RETURN_IF_ERROR(CheckRoomForFiles(2));
     if (absl::Now() > expiry()) return health();
-    return StartCall(environment(),
-                     ChannelTo(address, tls_, tls_ ? *credentials_->current() : Credentials()));
+    return StartCall(environment(), ChannelTo(address, tls_,
+                                              tls_ ? *credentials_->current()
+                                                   : Credentials()));
   }
 
   void OnReadinessChanged() override { services_.OnReadinessChanged(); }

@@ -35,7 +35,9 @@ struct Handlers {
   // For gRPC's health service.
   std::function<bool()> ready;
   // By method: calls that take no argument, and give one serialized message.
-  std::map<std::string, std::function<absl::StatusOr<std::string>(const Address& caller)>> queries;
+  std::map<std::string,
+           std::function<absl::StatusOr<std::string>(const Address& caller)>>
+      queries;
 };
 
 class ControlPlane {
@@ -57,7 +59,8 @@ class ControlPlane {
 
   // On the loop's thread. Every call makes a connection of its own, so that no
   // backoff from an earlier failure delays it. Most failures come as OnBroken.
-  virtual absl::StatusOr<std::unique_ptr<Channel>> Dial(const Address& address) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Channel>> Dial(
+      const Address& address) = 0;
 
   // On the loop's thread: Handlers::ready has another answer.
   virtual void OnReadinessChanged() = 0;

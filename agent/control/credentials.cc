@@ -7,12 +7,12 @@
 #include <fstream>
 #include <memory>
 
-#include "absl/cleanup/cleanup.h"
-#include "agent/base/status.h"
 #include <openssl/ssl.h>
 #include <algorithm>
 #include <tuple>
 #include <vector>
+#include "absl/cleanup/cleanup.h"
+#include "agent/base/status.h"
 #include "agent/telemetry/log.h"
 
 namespace kvferry::control {
@@ -47,17 +47,22 @@ Owned<BIO> Reader(const std::string& pem) {
 }
 
 // With no callback, OpenSSL would ask for a passphrase on the terminal.
-int NoPassphrase(char* /*out*/, int /*size*/, int /*mode*/, void* /*data*/) { return -1; }
+int NoPassphrase(char* /*out*/, int /*size*/, int /*mode*/, void* /*data*/) {
+  return -1;
+}
 
-absl::StatusOr<std::vector<Owned<X509>>> Certificates(
-    std::string_view field, const std::string& path, const std::string& pem) {
+absl::StatusOr<std::vector<Owned<X509>>> Certificates(std::string_view field,
+                                                      const std::string& path,
+                                                      const std::string& pem) {
   std::vector<Owned<X509>> all;
   const Owned<BIO> reader = Reader(pem);
   ERR_clear_error();
-  while (X509* next = PEM_read_bio_X509_AUX(reader.get(), nullptr, NoPassphrase, nullptr)) {
+  while (X509* next = PEM_read_bio_X509_AUX(reader.get(), nullptr, NoPassphrase,
+                                            nullptr)) {
     all.emplace_back(next, X509_free);
   }
-  const bool at_end = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+  const bool at_end =
+      ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
   if (at_end && !all.empty()) return all;
   return Invalid("the TLS ", field, " \"", Printable(path),
                  at_end ? "\" holds no PEM certificate"
@@ -81,31 +86,37 @@ absl::StatusOr<Credentials> ReadFiles(const Tls& tls) {
 // Also sets the expiry.
 absl::Status CheckContents(const Tls& tls, Credentials& pem) {
   const absl::Cleanup clear = ERR_clear_error;
-  KVFERRY_ASSIGN_OR_RETURN(const auto chain, Certificates("cert", tls.cert, pem.cert));
+  KVFERRY_ASSIGN_OR_RETURN(const auto chain,
+                           Certificates("cert", tls.cert, pem.cert));
   KVFERRY_ASSIGN_OR_RETURN(const auto cas, Certificates("ca", tls.ca, pem.ca));
   const Owned<EVP_PKEY> key(
-      PEM_read_bio_PrivateKey(Reader(pem.key).get(), nullptr, NoPassphrase, nullptr), EVP_PKEY_free);
+      PEM_read_bio_PrivateKey(Reader(pem.key).get(), nullptr, NoPassphrase,
+                              nullptr),
+      EVP_PKEY_free);
   if (key == nullptr) {
     return Invalid("the TLS key \"", Printable(tls.key),
                    "\" holds no PEM private key without a passphrase");
   }
   if (X509_check_private_key(chain[0].get(), key.get()) != 1) {
     return Invalid("the TLS key \"", Printable(tls.key),
-                   "\" does not belong to the cert \"", Printable(tls.cert), "\"");
+                   "\" does not belong to the cert \"", Printable(tls.cert),
+                   "\"");
   }
   const Owned<SSL_CTX> trial(SSL_CTX_new(TLS_method()), SSL_CTX_free);
-  bool accepted = trial != nullptr && SSL_CTX_use_certificate(trial.get(), chain[0].get()) == 1;
+  bool accepted = trial != nullptr &&
+                  SSL_CTX_use_certificate(trial.get(), chain[0].get()) == 1;
   for (size_t i = 1; i < chain.size() && accepted; ++i) {
     accepted = SSL_CTX_add1_chain_cert(trial.get(), chain[i].get()) == 1;
   }
   if (!accepted) {
     const char* why = ERR_reason_error_string(ERR_peek_last_error());
-    return Invalid("OpenSSL refuses the TLS cert \"", Printable(tls.cert), "\": ",
-                   why != nullptr ? why : "it gives no reason",
+    return Invalid("OpenSSL refuses the TLS cert \"", Printable(tls.cert),
+                   "\": ", why != nullptr ? why : "it gives no reason",
                    "; issue one with an EC key, or RSA of 2,048 bits");
   }
-  pem.expiry = std::min(ExpiryOf(*std::ranges::min_element(chain, {}, ExpiryOf)),
-                        ExpiryOf(*std::ranges::max_element(cas, {}, ExpiryOf)));
+  pem.expiry =
+      std::min(ExpiryOf(*std::ranges::min_element(chain, {}, ExpiryOf)),
+               ExpiryOf(*std::ranges::max_element(cas, {}, ExpiryOf)));
   return absl::OkStatus();
 }
 
@@ -130,7 +141,8 @@ void RotatingCredentials::Refresh() {
                         std::tie(old->cert, old->key, old->ca)) {
     fault = CheckContents(tls_, *fresh);
     const std::lock_guard lock(mutex_);
-    if (fault.ok()) current_ = std::make_shared<const Credentials>(*std::move(fresh));
+    if (fault.ok())
+      current_ = std::make_shared<const Credentials>(*std::move(fresh));
   }
   if (!fault.ok() && fault != fault_) {
     telemetry::Log(telemetry::Level::kWarning, fault.message(),

@@ -12,7 +12,8 @@ namespace {
 #if defined(GRPC_CPP_VERSION_MINOR) && GRPC_CPP_VERSION_MINOR >= 63
 class FromCApi final : public grpc::ServerCredentials {
  public:
-  explicit FromCApi(grpc_server_credentials* owned) : ServerCredentials(owned) {}
+  explicit FromCApi(grpc_server_credentials* owned)
+      : ServerCredentials(owned) {}
 };
 #else
 class FromCApi final : public grpc::ServerCredentials {
@@ -21,10 +22,12 @@ class FromCApi final : public grpc::ServerCredentials {
   ~FromCApi() override { grpc_server_credentials_release(owned_); }
 
   void SetAuthMetadataProcessor(
-      const std::shared_ptr<grpc::AuthMetadataProcessor>& /*unused*/) override {}
+      const std::shared_ptr<grpc::AuthMetadataProcessor>& /*unused*/) override {
+  }
 
  private:
-  int AddPortToServer(const std::string& address, grpc_server* server) override {
+  int AddPortToServer(const std::string& address,
+                      grpc_server* server) override {
     return grpc_server_add_http2_port(server, address.c_str(), owned_);
   }
 
@@ -35,20 +38,25 @@ class FromCApi final : public grpc::ServerCredentials {
 }  // namespace
 
 std::shared_ptr<grpc::ServerCredentials> ServerCredentials::ForGrpc() {
-  const auto fetch = [](void* data, grpc_ssl_server_certificate_config** config) {
+  const auto fetch = [](void* data,
+                        grpc_ssl_server_certificate_config** config) {
     auto& self = *static_cast<ServerCredentials*>(data);
     const std::lock_guard lock(self.mutex_);
     const auto pem = self.source_.current();
     if (std::exchange(self.given_, pem) == pem) {
       return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     }
-    const grpc_ssl_pem_key_cert_pair pair = {pem->key.c_str(), pem->cert.c_str()};
-    *config = grpc_ssl_server_certificate_config_create(pem->ca.c_str(), &pair, 1);
+    const grpc_ssl_pem_key_cert_pair pair = {pem->key.c_str(),
+                                             pem->cert.c_str()};
+    *config =
+        grpc_ssl_server_certificate_config_create(pem->ca.c_str(), &pair, 1);
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   };
-  return std::make_shared<FromCApi>(grpc_ssl_server_credentials_create_with_options(
-      grpc_ssl_server_credentials_create_options_using_config_fetcher(
-          GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY, fetch, this)));
+  return std::make_shared<FromCApi>(
+      grpc_ssl_server_credentials_create_with_options(
+          grpc_ssl_server_credentials_create_options_using_config_fetcher(
+              GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY, fetch,
+              this)));
 }
 
 }  // namespace kvferry::control

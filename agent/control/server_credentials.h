@@ -13,7 +13,8 @@ namespace kvferry::control {
 // Each handshake takes the current ones. `source` must outlive the server.
 class ServerCredentials {
  public:
-  explicit ServerCredentials(const RotatingCredentials& source) : source_(source) {}
+  explicit ServerCredentials(const RotatingCredentials& source)
+      : source_(source) {}
 
   std::shared_ptr<grpc::ServerCredentials> ForGrpc();
 

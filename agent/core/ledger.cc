@@ -13,7 +13,8 @@ absl::Status Ledger::Claim(const Key& key) {
   const std::lock_guard lock(mutex_);
   ForgetOld();
   if (keys_.size() >= limit_ + unnamed_.size()) {
-    return Exhausted("the limit of ", limit_.load(), " named offers in ", kRemembered.count(), " s is reached; raise limits.names");
+    return Exhausted("the limit of ", limit_.load(), " named offers in ",
+                     kRemembered.count(), " s is reached; raise limits.names");
   }
   if (keys_.try_emplace(key).second) return absl::OkStatus();
   return absl::AlreadyExistsError(

@@ -9,19 +9,18 @@
 #include <optional>
 #include <utility>
 
+#include <atomic>
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "agent/base/clock.h"
 #include "agent/core/ticket.h"
-#include "kvferry/offer.h"
-#include <atomic>
 #include "kvferry/agent.h"
+#include "kvferry/offer.h"
 
 namespace kvferry::core {
 
 // How long an ended name, or a release that came before its offer, is kept.
 inline constexpr std::chrono::seconds kRemembered{120};
-
 
 // Thread-safe, so that Pool::Offer can refuse a name without waiting for the
 // agent's thread.

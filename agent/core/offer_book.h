@@ -21,9 +21,9 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "agent/base/clock.h"
-#include "agent/plan/held_pages.h"
 #include "agent/core/ledger.h"
 #include "agent/core/pool.h"
+#include "agent/plan/held_pages.h"
 
 namespace kvferry::core {
 

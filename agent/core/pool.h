@@ -10,21 +10,21 @@
 
 #include "agent/core/ticket.h"
 #include "agent/plan/eraser.h"
+#include "agent/plan/offered_slots.h"
 #include "agent/plan/survey.h"
 #include "kvferry/v1/agent.pb.h"
-#include "agent/plan/offered_slots.h"
 
 namespace kvferry::core {
 
-// Immutable once shared, but for `offered`. It does not keep the memory alive: its owner does,
-// until the pool's offers and pulls are final.
+// Immutable once shared, but for `offered`. It does not keep the memory alive:
+// its owner does, until the pool's offers and pulls are final.
 struct Pool {
   Pool(Issuer issuer, plan::Survey survey, v1::Pool description)
       : issuer(std::move(issuer)),
         geometry(std::move(survey.geometry)),
         regions(std::move(survey.regions)),
         eraser(geometry),
- offered(geometry->page_size),
+        offered(geometry->page_size),
         description(std::move(description)) {}
 
   uint32_t id() const { return issuer.origin.pool; }

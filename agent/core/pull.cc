@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_join.h"
 #include "agent/base/refusal.h"
-#include "agent/plan/table.h"
 #include "agent/plan/cover.h"
+#include "agent/plan/table.h"
 
 namespace kvferry::core {
 namespace {
@@ -21,7 +21,8 @@ Pull::Pull(PullSpec spec, const Clock& clock, Effects& effects)
       effects_(effects),
       sources_(spec_.tickets.size()) {}
 
-void Pull::OnNegotiated(int index, plan::PlanPtr plan, std::string transport, bool digests) {
+void Pull::OnNegotiated(int index, plan::PlanPtr plan, std::string transport,
+                        bool digests) {
   Source& source = sources_[index];
   if (state_ >= State::kStopping ||
       source.state != Source::State::kNegotiating) {
@@ -226,7 +227,8 @@ absl::Status Pull::ChooseTokens() {
   KVFERRY_ASSIGN_OR_RETURN(
       table_, plan::CheckTable(*spec_.pool->geometry, spec_.pages, begin_, end_,
                                /*distinct=*/true));
-  return spec_.pool->offered.CheckWrite(table_, spec_.skip_tokens, begin_, end_);
+  return spec_.pool->offered.CheckWrite(table_, spec_.skip_tokens, begin_,
+                                        end_);
 }
 
 absl::Status Pull::CheckTokens(const Source& source) const {

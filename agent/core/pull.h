@@ -205,7 +205,8 @@ class Pull {
   int layers_ = 0;  // Last published.
   bool layers_wanted_ = false;
   uint64_t last_check_ = kPullIds / 2;  // The ids of jobs are below it.
-  int64_t kept_bytes_ = 0;  // Of published layers, from jobs that were replaced.
+  int64_t kept_bytes_ =
+      0;  // Of published layers, from jobs that were replaced.
   plan::Copies copies_;
 };
 

@@ -75,8 +75,9 @@ void Pull::StopFetch(int index) {
 
 Pull::Job* Pull::FindJob(int source, uint64_t id) {
   if (id == 0) return nullptr;
-  const auto job = id <= jobs_.size() ? jobs_.begin() + (id - 1)
-                                      : std::ranges::find(jobs_, id, &Job::check);
+  const auto job = id <= jobs_.size()
+                       ? jobs_.begin() + (id - 1)
+                       : std::ranges::find(jobs_, id, &Job::check);
   const bool open = job != jobs_.end() && job->source == source &&
                     job->state < Job::State::kDone;
   return open ? &*job : nullptr;
@@ -221,8 +222,9 @@ void Pull::Replace(int index) {
   }
   const auto next = std::ranges::lower_bound(plan.steps, layers_, {},
                                              &plan::Step::destination_layer);
-  kept_bytes_ += (end_ - begin_) *
-                 (next == plan.steps.end() ? plan.token_bytes : next->bytes_before);
+  kept_bytes_ +=
+      (end_ - begin_) *
+      (next == plan.steps.end() ? plan.token_bytes : next->bytes_before);
   StopFetch(index);
   job.state = Job::State::kReplaced;
   StartJobs(*shares);
@@ -236,8 +238,9 @@ void Pull::PublishLayers() {
     if (job.state == Job::State::kReplaced) continue;
     const bool unconfirmed = sources_[job.source].mapping != nullptr &&
                              job.state != Job::State::kDone;
-    layers = std::min(layers, job.walk.DestinationLayersBefore(
-        unconfirmed ? job.confirmed : job.written.prefix()));
+    layers = std::min(layers,
+                      job.walk.DestinationLayersBefore(
+                          unconfirmed ? job.confirmed : job.written.prefix()));
   }
   if (layers > layers_) effects_.OnLayers(layers_ = layers);
 }

@@ -9,15 +9,16 @@
 #include <thread>
 #include <utility>
 
-#include "agent/device/cuda_context.h"
 #include "agent/base/thread.h"
+#include "agent/device/cuda_context.h"
 
 namespace kvferry::device {
 
 // Thread-safe. It sleeps while it has no task.
 class CudaThread {
  public:
-  explicit CudaThread(int ordinal) : thread_(StartThread("kvferry-cuda", [=, this] { Run(ordinal); })) {}
+  explicit CudaThread(int ordinal)
+      : thread_(StartThread("kvferry-cuda", [=, this] { Run(ordinal); })) {}
 
   // Runs the tasks that are left.
   ~CudaThread() {

@@ -9,7 +9,8 @@ namespace kvferry::plan {
 OfferedSlots::Slots OfferedSlots::SlotsOf(int64_t entry, int64_t begin,
                                           int64_t end) const {
   const int64_t first = entry * page_size_;
-  return {std::max<int64_t>(begin - first, 0), std::min(end - first, page_size_)};
+  return {std::max<int64_t>(begin - first, 0),
+          std::min(end - first, page_size_)};
 }
 
 OfferedSlots::Hold OfferedSlots::Add(std::vector<int32_t> table, int64_t begin,

@@ -220,9 +220,8 @@ absl::Status CheckSame(std::string_view field, std::string_view source,
                       "the tag differs, so the cache is another request's; "
                       "give both sides the same tag");
   }
-  return RefusedFor(Refusal::kModel, "the ",
-                    field, " differs: the source has ", Quote(source),
-                    " and the destination ", Quote(destination));
+  return RefusedFor(Refusal::kModel, "the ", field, " differs: the source has ",
+                    Quote(source), " and the destination ", Quote(destination));
 }
 
 }  // namespace kvferry::plan

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "agent/base/status.h"
 #include "agent/base/shortage.h"
+#include "agent/base/status.h"
 
 namespace kvferry::plan {
 namespace {

@@ -49,7 +49,9 @@ bool Agent::Drain(absl::Duration timeout) const {
          state_->activity().Drain(runtime::Bounded(timeout));
 }
 
-absl::Status Agent::CheckProcess() const { return state_->birthplace().Check(); }
+absl::Status Agent::CheckProcess() const {
+  return state_->birthplace().Check();
+}
 
 Stats Agent::GetStats() const { return state_->GetStats(); }
 

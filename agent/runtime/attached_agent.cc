@@ -1,11 +1,11 @@
 // Starts and ends attached agents.
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/base/thread.h"
 #include "agent/runtime/attached.h"
 #include "agent/runtime/attachment.h"
 #include "agent/runtime/tickets.h"
 #include "agent/sidecar/socket.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -35,12 +35,14 @@ void KeepForEver(const std::shared_ptr<Attachment>& attachment) {
 
 absl::StatusOr<std::shared_ptr<AgentState>> AttachedAgent::Start(
     const AgentOptions& options) {
-  if (options != AgentOptions{.sidecar = options.sidecar, .sidecar_user = options.sidecar_user}) {
+  if (options != AgentOptions{.sidecar = options.sidecar,
+                              .sidecar_user = options.sidecar_user}) {
     return Invalid(
         "sidecar goes with no other option: the sidecar has the ports, "
         "certificates and limits, so give them to `kvferry serve`");
   }
-  KVFERRY_ASSIGN_OR_RETURN(const auto user, sidecar::FindUser(options.sidecar_user));
+  KVFERRY_ASSIGN_OR_RETURN(const auto user,
+                           sidecar::FindUser(options.sidecar_user));
   auto attachment = std::make_shared<Attachment>(options.sidecar, user);
   KVFERRY_RETURN_IF_ERROR(attachment->Start());
   return std::make_shared<AttachedAgent>(std::move(attachment));
@@ -53,7 +55,9 @@ AttachedAgent::~AttachedAgent() {
   } else if (attachment_->client.OnThread()) {
     // The last offer or pull has ended, and the thread cannot wait for itself.
     const absl::Status started = UnlessShort([this] {
-      StartThread("kvferry-close", [attachment = attachment_] { attachment->Close(); }).detach();
+      StartThread("kvferry-close", [attachment = attachment_] {
+        attachment->Close();
+      }).detach();
       return absl::OkStatus();
     });
     if (!started.ok()) KeepForEver(attachment_);

@@ -88,8 +88,10 @@ class AttachedPool final : public PoolState {
   }
 
   snapshot::Site site() const override {
-    return {pool->geometry,  pool->regions, pool->eraser, pool->offered,
-            *device_.lock(), pool->rank, pool->ranks, AgentOptions().copy_threads};
+    return {pool->geometry,  pool->regions,
+            pool->eraser,    pool->offered,
+            *device_.lock(), pool->rank,
+            pool->ranks,     AgentOptions().copy_threads};
   }
 
   void Close() override {
@@ -100,8 +102,8 @@ class AttachedPool final : public PoolState {
 
  private:
   absl::StatusOr<std::shared_ptr<OfferState>> StartOffer(
-      const OfferOptions& options, int ready_layers,
-      std::vector<int32_t> table, plan::OfferedSlots::Hold hold) override {
+      const OfferOptions& options, int ready_layers, std::vector<int32_t> table,
+      plan::OfferedSlots::Hold hold) override {
     wire::Command command = About(pool->id());
     wire::Offer& offer = *command.mutable_offer();
     // A pull may reach the sidecar before this does, and waits only for a name.
@@ -124,7 +126,7 @@ class AttachedPool final : public PoolState {
                                                issuer.Named(offer.name()),
                                                *pool->geometry);
           state->hold = std::move(hold);
- KVFERRY_RETURN_IF_ERROR(attachment_.ledger.Claim(state->key));
+          KVFERRY_RETURN_IF_ERROR(attachment_.ledger.Claim(state->key));
           command.set_id(state->id());
           absl::Status sent = attachment_.client.Send(
               command, [this, self = shared_from_this(), state](

@@ -1,12 +1,12 @@
 #include "agent/runtime/attachment.h"
 
 #include "agent/base/refusal.h"
+#include "agent/base/shortage.h"
 #include "agent/device/host_device.h"
 #include "agent/runtime/devices.h"
 #include "agent/runtime/sharing.h"
-#include "agent/telemetry/log.h"
 #include "agent/sidecar/socket.h"
-#include "agent/base/shortage.h"
+#include "agent/telemetry/log.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -48,10 +48,13 @@ bool Enrolment::on_gpu() const { return !held_.empty(); }
 Attachment::Attachment(const std::string& path, std::optional<uid_t> trusted)
     : client(path, {[this](const auto& welcome) { OnAttached(welcome); },
                     [this] { OnDetached(); },
- [path, trusted](const File& socket) { return sidecar::CheckListener(socket, path, trusted); }}) {}
+                    [path, trusted](const File& socket) {
+                      return sidecar::CheckListener(socket, path, trusted);
+                    }}) {}
 
 absl::Status Attachment::Start() {
-  absl::Status status = UnlessShort([this] { return client.Start(kAttachTime); });
+  absl::Status status =
+      UnlessShort([this] { return client.Start(kAttachTime); });
   if (!status.ok()) client.Close();
   return status;
 }

@@ -91,8 +91,8 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
  protected:
   // The options have passed their checks, which gave `table`.
   virtual absl::StatusOr<std::shared_ptr<OfferState>> StartOffer(
-      const OfferOptions& options, int ready_layers,
-      std::vector<int32_t> table, plan::OfferedSlots::Hold hold) = 0;
+      const OfferOptions& options, int ready_layers, std::vector<int32_t> table,
+      plan::OfferedSlots::Hold hold) = 0;
   virtual absl::StatusOr<std::shared_ptr<TransferState>> StartPull(
       Tickets tickets, const PullOptions& options) = 0;
 

@@ -25,8 +25,8 @@ class Catalog {
     std::shared_ptr<const plan::Geometry> source;
     plan::PlanPtr plan;  // Null for a borrow.
     transport::Kind transport;
- bool digests;  // As in Handshake::Outcome.
-};
+    bool digests;  // As in Handshake::Outcome.
+  };
   using Done = std::function<void(const absl::StatusOr<Terms>&)>;
   using MappingPtr = std::shared_ptr<const core::Mapping>;
   // The mapping is null where the grant has to be streamed.

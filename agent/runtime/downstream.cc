@@ -40,7 +40,8 @@ transport::Link& Downstream::link() const {
 bool Downstream::GrantGets(const core::Pool& pool, const v1::Open& open,
                            v1::Grant& grant) {
   if (kind_ != transport::Kind::kRdma) return false;
-  auto reader = runtime::GrantGets(pool, static_cast<transport::UcxLink&>(*data_link_), open, grant);
+  auto reader = runtime::GrantGets(
+      pool, static_cast<transport::UcxLink&>(*data_link_), open, grant);
   if (reader == nullptr) return false;
   read_pools_[pool.id()] = std::move(reader);
   return true;
@@ -124,7 +125,8 @@ void Downstream::Attach(const v1::Request& request) {
         core::ReplyOf(request.id(),
                       Refused("the source does not allow this transport")));
   }
-  if (!HasDataLink(*kind)) return AnswerAttach(request, *kind, absl::OkStatus());
+  if (!HasDataLink(*kind))
+    return AnswerAttach(request, *kind, absl::OkStatus());
   data_inlet_ = std::make_shared<Inlet>(
       *context_.loop,
       Inlet::Handlers{
@@ -133,23 +135,26 @@ void Downstream::Attach(const v1::Request& request) {
           .broken =
               [this](const absl::Status&) { in_use_ ? End() : DropLink(); },
           .writable = handlers_.writable});
-  OpenDataLink(context_, *kind, transport::Side::kSource, channel_->peer().value_or(Ip()), data_inlet_,
-                     [this, request, kind = *kind](const auto& link) {
-                       data_link_ = link.value_or(nullptr);
-                       AnswerAttach(request, kind, link.status());
-                     });
+  OpenDataLink(context_, *kind, transport::Side::kSource,
+               channel_->peer().value_or(Ip()), data_inlet_,
+               [this, request, kind = *kind](const auto& link) {
+                 data_link_ = link.value_or(nullptr);
+                 AnswerAttach(request, kind, link.status());
+               });
 }
 
 void Downstream::AnswerAttach(const v1::Request& request, transport::Kind kind,
                               absl::Status status) {
-  if (data_link_ != nullptr) status = data_link_->Connect(EndpointOf(request.attach()));
+  if (data_link_ != nullptr)
+    status = data_link_->Connect(EndpointOf(request.attach()));
   v1::Reply reply = core::ReplyOf(request.id(), status);
   if (status.ok()) {
     kind_ = kind;
     attached_ = true;
     handlers_.attached(link().flow());
     *reply.mutable_attach() =
-        AttachOf(kind, data_link_ != nullptr ? data_link_->local() : transport::Endpoint());
+        AttachOf(kind, data_link_ != nullptr ? data_link_->local()
+                                             : transport::Endpoint());
     reply.mutable_attach()->set_window(link().flow().window);
   } else {
     DropLink();

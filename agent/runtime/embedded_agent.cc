@@ -4,11 +4,11 @@
 #include <set>
 
 #include "agent/base/refusal.h"
+#include "agent/base/shortage.h"
 #include "agent/base/thread.h"
 #include "agent/runtime/embedded.h"
 #include "agent/runtime/engine.h"
 #include "agent/runtime/tickets.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -93,7 +93,9 @@ EmbeddedAgent::~EmbeddedAgent() {
   // The last offer or pull has ended, and the loop cannot wait for itself.
   // With no thread to be had, the agent stays open until the process exits.
   UnlessShort([this] {
-    StartThread("kvferry-close", [engine = engine_] { Running::Get().Close(engine); }).detach();
+    StartThread("kvferry-close", [engine = engine_] {
+      Running::Get().Close(engine);
+    }).detach();
     return absl::OkStatus();
   }).IgnoreError();
 }

@@ -91,15 +91,20 @@ class EmbeddedPool final : public PoolState {
   const std::string& issuer() const override { return issuer_; }
 
   snapshot::Site site() const override {
-    return {pool->geometry, pool->regions,
-            pool->eraser, pool->offered,   pool->copier->device(),
-            pool->rank, pool->ranks, engine_.context().settings.copy_threads};
+    return {pool->geometry,
+            pool->regions,
+            pool->eraser,
+            pool->offered,
+            pool->copier->device(),
+            pool->rank,
+            pool->ranks,
+            engine_.context().settings.copy_threads};
   }
 
  private:
   absl::StatusOr<std::shared_ptr<OfferState>> StartOffer(
-      const OfferOptions& options, int ready_layers,
-      std::vector<int32_t> table, plan::OfferedSlots::Hold hold) override {
+      const OfferOptions& options, int ready_layers, std::vector<int32_t> table,
+      plan::OfferedSlots::Hold hold) override {
     const core::Ticket ticket = options.name
                                     ? pool->issuer.Named(*options.name)
                                     : pool->issuer.Unnamed(Random<core::Key>());

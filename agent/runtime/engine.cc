@@ -1,12 +1,12 @@
 #include "agent/runtime/engine.h"
 
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/runtime/devices.h"
 #include "agent/runtime/monitor.h"
 #include "agent/runtime/probes.h"
 #include "agent/runtime/tickets.h"
 #include "agent/telemetry/log.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry::runtime {
 namespace {
@@ -58,10 +58,11 @@ absl::Status Engine::Listen() {
 
 control::Handlers Engine::ControlHandlers() {
   const auto query = [this](auto answer) {
-    return [this, answer](const Address& caller) -> absl::StatusOr<std::string> {
-      if (listening_ && parts_) return answer(*this, *parts_, caller);
-      return Unavailable("the agent is starting or closing");
-    };
+    return
+        [this, answer](const Address& caller) -> absl::StatusOr<std::string> {
+          if (listening_ && parts_) return answer(*this, *parts_, caller);
+          return Unavailable("the agent is starting or closing");
+        };
   };
   return {.connect =
               [this](std::unique_ptr<control::Channel> channel) {

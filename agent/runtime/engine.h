@@ -37,7 +37,6 @@ struct Parts {
   Errands errands;
   Pulling pulling;
   Borrowing borrowing;
-  
 };
 
 // Thread-safe.

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <atomic>
 
+#include <stdexcept>
 #include "agent/base/status.h"
 #include "agent/telemetry/log.h"
-#include <stdexcept>
 
 namespace kvferry {
 namespace runtime {
 namespace {
-
 
 constexpr size_t kMaxCompletions = 1 << 18;
 
@@ -69,7 +68,7 @@ void TransferState::WatchLayers(std::function<void(int)> watcher) {
 
 void TransferState::TellWatcher() {
   if (!layer_watcher_ || layers_ == 0) return;
-  
+
   layer_watcher_(layers_);
 }
 
@@ -90,7 +89,7 @@ absl::StatusOr<bool> TransferState::WaitLayer(int layer, Duration timeout) {
   });
   --layer_waiters_;
   if (result_ && !result_->ok()) return result_->status();
-  
+
   return arrived;
 }
 
@@ -114,14 +113,17 @@ Offer::Offer(std::shared_ptr<runtime::OfferState> state)
 
 const std::string& Offer::ticket() const { return state_->ticket; }
 uint64_t Offer::id() const { return state_->id(); }
-absl::Status Offer::CheckProcess() const { return state_->birthplace().Check(); }
+absl::Status Offer::CheckProcess() const {
+  return state_->birthplace().Check();
+}
 
 bool Offer::Done() const { return state_->Done(); }
 OfferEnd Offer::Wait() const {
   if (const absl::Status status = CheckProcess(); !status.ok()) {
     throw std::logic_error(std::string(status.message()));
   }
-  return *WaitFor(absl::InfiniteDuration()); }
+  return *WaitFor(absl::InfiniteDuration());
+}
 
 std::optional<OfferEnd> Offer::WaitFor(absl::Duration timeout) const {
   if (state_->birthplace().forked()) return std::nullopt;
@@ -155,7 +157,9 @@ Transfer::Transfer(std::shared_ptr<runtime::TransferState> state)
     : state_(std::move(state)) {}
 
 uint64_t Transfer::id() const { return state_->id(); }
-absl::Status Transfer::CheckProcess() const { return state_->birthplace().Check(); }
+absl::Status Transfer::CheckProcess() const {
+  return state_->birthplace().Check();
+}
 
 bool Transfer::Done() const { return state_->Done(); }
 

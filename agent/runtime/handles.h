@@ -15,11 +15,11 @@
 #include "absl/container/flat_hash_map.h"
 #include "agent/core/ticket.h"
 #include "agent/plan/geometry.h"
+#include "agent/plan/offered_slots.h"
 #include "agent/runtime/fork.h"
 #include "agent/runtime/latch.h"
 #include "kvferry/offer.h"
 #include "kvferry/transfer.h"
-#include "agent/plan/offered_slots.h"
 
 namespace kvferry::runtime {
 
@@ -161,7 +161,8 @@ class OfferState : public Work<OfferEnd> {
       : Work(std::move(controls), std::move(completions)),
         ticket(ticket.ToString()),
         key(ticket.key),
-        layers(geometry.layers.size()), default_stream(DefaultStream(geometry)) {}
+        layers(geometry.layers.size()),
+        default_stream(DefaultStream(geometry)) {}
 
   const std::string ticket;
   const core::Key key;
@@ -179,7 +180,7 @@ class TransferState : public Work<absl::StatusOr<Report>> {
         geometry_(std::move(geometry)) {}
 
   void SetLayers(int layers);
-  
+
   absl::StatusOr<bool> WaitLayer(int layer, Duration timeout);
   // Tells `watcher`, which must not block, how many layers have arrived.
   void WatchLayers(std::function<void(int)> watcher);
@@ -192,7 +193,6 @@ class TransferState : public Work<absl::StatusOr<Report>> {
   std::once_flag layers_wanted_;
   int layers_ = 0;
   int layer_waiters_ = 0;
-  
 };
 
 }  // namespace kvferry::runtime

@@ -62,7 +62,9 @@ void Handshake::OnReply(const v1::Reply& reply) {
           (outcome_.kind == Kind::kTcp ||
            (outcome_.kind == Kind::kGrpc && !context_.settings.tls)) &&
           !(outcome_.same_host && channel_.peer().value_or(Ip()).loopback());
-      if (outcome_.kind == Kind::kRdma) outcome_.rdma = std::static_pointer_cast<transport::UcxLink>(data_link_);
+      if (outcome_.kind == Kind::kRdma)
+        outcome_.rdma =
+            std::static_pointer_cast<transport::UcxLink>(data_link_);
       return Finish(outcome_);
     case State::kOpening:
     case State::kDone:
@@ -126,18 +128,20 @@ void Handshake::TryNext() {
   if (!HasDataLink(outcome_.kind)) return SendAttach();
   state_ = State::kOpening;
   inlet_ = std::make_shared<Inlet>(*context_.loop, handlers_);
-  OpenDataLink(context_, outcome_.kind, transport::Side::kPuller, channel_.peer().value_or(Ip()), inlet_, [this](auto link) {
-                       if (!link.ok()) return GiveUpLink(link.status());
-                       data_link_ = *std::move(link);
-                       SendAttach();
-                     });
+  OpenDataLink(context_, outcome_.kind, transport::Side::kPuller,
+               channel_.peer().value_or(Ip()), inlet_, [this](auto link) {
+                 if (!link.ok()) return GiveUpLink(link.status());
+                 data_link_ = *std::move(link);
+                 SendAttach();
+               });
 }
 
 void Handshake::SendAttach() {
   state_ = State::kAttaching;
   v1::Request request;
-  *request.mutable_attach() = AttachOf(
-      outcome_.kind, data_link_ != nullptr ? data_link_->local() : transport::Endpoint());
+  *request.mutable_attach() =
+      AttachOf(outcome_.kind, data_link_ != nullptr ? data_link_->local()
+                                                    : transport::Endpoint());
   Send(channel_, std::move(request));
 }
 

@@ -1,7 +1,7 @@
 #include "agent/runtime/inlet.h"
 
-#include "agent/core/wire.h"
 #include "agent/base/shortage.h"
+#include "agent/core/wire.h"
 #include "agent/transport/tcp.h"
 
 namespace kvferry::runtime {
@@ -31,15 +31,19 @@ void Inlet::OnWritable() {
   if (handlers_->writable) handlers_->writable();
 }
 
-void OpenDataLink(Context& context, transport::Kind kind, transport::Side side,
+void OpenDataLink(
+    Context& context, transport::Kind kind, transport::Side side,
     const Ip& peer, const std::shared_ptr<Inlet>& inlet,
-    const std::function<void(absl::StatusOr<std::shared_ptr<transport::DataLink>>)>& opened) {
+    const std::function<
+        void(absl::StatusOr<std::shared_ptr<transport::DataLink>>)>& opened) {
   if (UsesUcx(kind)) return context.ucx->Open(kind, inlet, side, opened);
   if (side == transport::Side::kPuller) {
-    return opened(transport::DialTcpLink(*context.loop, context.counters, *inlet, peer));
+    return opened(
+        transport::DialTcpLink(*context.loop, context.counters, *inlet, peer));
   }
   const Settings& settings = context.settings;
-  opened(transport::ListenForTcpLink(*context.loop, context.counters, *inlet,
+  opened(transport::ListenForTcpLink(
+      *context.loop, context.counters, *inlet,
       {settings.listen.host, settings.data_ports.value_or(PortRange())}));
 }
 

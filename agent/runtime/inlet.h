@@ -44,9 +44,11 @@ class Inlet final : public transport::Link::Receiver {
 
 // As Ucx::Open, for any kind that has a data link. `peer` is the other end of
 // the control connection.
-void OpenDataLink(Context& context, transport::Kind kind, transport::Side side,
+void OpenDataLink(
+    Context& context, transport::Kind kind, transport::Side side,
     const Ip& peer, const std::shared_ptr<Inlet>& inlet,
-    const std::function<void(absl::StatusOr<std::shared_ptr<transport::DataLink>>)>& opened);
+    const std::function<
+        void(absl::StatusOr<std::shared_ptr<transport::DataLink>>)>& opened);
 
 void SendFrame(Context& context, transport::Link& link, const v1::Frame& frame);
 

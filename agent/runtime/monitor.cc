@@ -189,7 +189,8 @@ void CopyFigures(const Stats& stats, AgentStatus& status) {
 // Every user of the host can reach loopback.
 bool IsTrusted(const Context& context, const Address& caller) {
   if (context.settings.tls || context.settings.insecure) return true;
-  const auto user = transport::OwnerOfConnection(caller, context.control->port());
+  const auto user =
+      transport::OwnerOfConnection(caller, context.control->port());
   return user == geteuid() || user == 0;
 }
 
@@ -202,12 +203,14 @@ struct stat StatOf(const char* path) {
 
 }  // namespace
 
-absl::StatusOr<std::string> AnswerGetStatus(Engine& engine, Parts& parts, const Address& caller) {
+absl::StatusOr<std::string> AnswerGetStatus(Engine& engine, Parts& parts,
+                                            const Address& caller) {
   const Context& context = engine.context();
   if (!IsTrusted(context, caller)) {
     return absl::PermissionDeniedError(
         Cat("an agent with neither `tls` nor `insecure` shows its work only to "
-            "its own user; ask as user ", geteuid(), ", or as root"));
+            "its own user; ask as user ",
+            geteuid(), ", or as root"));
   }
   const Time now = context.Now();
   AgentStatus status;
@@ -234,11 +237,13 @@ absl::StatusOr<std::string> AnswerGetStatus(Engine& engine, Parts& parts, const 
   return status.SerializeAsString();
 }
 
-absl::StatusOr<std::string> AnswerGetHost(Engine& engine, Parts& /*parts*/, const Address& caller) {
+absl::StatusOr<std::string> AnswerGetHost(Engine& engine, Parts& /*parts*/,
+                                          const Address& caller) {
   const Context& context = engine.context();
   v1::Host host = DescribeHost();
   host.set_address(engine.address().ToString());
-  // With it, a caller can attach a link, and give UCX an address that crashes it.
+  // With it, a caller can attach a link, and give UCX an address that crashes
+  // it.
   if (IsTrusted(context, caller)) host.set_incarnation(context.incarnation);
   if (const auto& ports = context.settings.data_ports) {
     host.set_data_ports(ports->ToString());

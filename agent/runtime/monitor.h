@@ -19,13 +19,13 @@ struct Parts;
 
 // Serialized answers, on the loop's thread. Their cost does not grow with the
 // number of offers or pulls.
-absl::StatusOr<std::string> AnswerGetStatus(Engine& engine, Parts& parts, const Address& caller);
-absl::StatusOr<std::string> AnswerGetHost(Engine& engine, Parts& parts, const Address& caller);
+absl::StatusOr<std::string> AnswerGetStatus(Engine& engine, Parts& parts,
+                                            const Address& caller);
+absl::StatusOr<std::string> AnswerGetHost(Engine& engine, Parts& parts,
+                                          const Address& caller);
 
 // All of a Host that needs no agent.
 v1::Host DescribeHost();
-
-
 
 }  // namespace runtime
 }  // namespace kvferry

@@ -35,7 +35,8 @@ absl::StatusOr<std::shared_ptr<Upstream>> Peers::Get(
                      context_.settings.limits.peers,
                      " peers; raise limits.peers");
   }
-  KVFERRY_ASSIGN_OR_RETURN(auto channel, context_.control->Dial(origin.address));
+  KVFERRY_ASSIGN_OR_RETURN(auto channel,
+                           context_.control->Dial(origin.address));
   Upstream::Handlers handlers{
       .warn = [this, id](const std::string& message) { Warn(id, message); },
       .closed =
@@ -45,8 +46,8 @@ absl::StatusOr<std::shared_ptr<Upstream>> Peers::Get(
                           [&](auto& one) { return one.get() == &closed; });
             if (list.empty()) sessions_.erase(id);
           }};
-  return sessions_[id].emplace_back(
-      std::make_shared<Upstream>(context_, std::move(channel), origin.incarnation, std::move(handlers)));
+  return sessions_[id].emplace_back(std::make_shared<Upstream>(
+      context_, std::move(channel), origin.incarnation, std::move(handlers)));
 }
 
 bool Peers::MakeRoom() {

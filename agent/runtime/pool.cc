@@ -3,13 +3,13 @@
 
 #include <algorithm>
 
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/plan/description.h"
 #include "agent/plan/overlap.h"
 #include "agent/plan/table.h"
 #include "agent/runtime/backend.h"
 #include "agent/runtime/checks.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry {
 namespace runtime {
@@ -42,8 +42,8 @@ absl::Status CheckScales(const plan::Geometry& geometry) {
   if (std::ranges::none_of(geometry.planes, scaled)) return absl::OkStatus();
   for (const plan::Plane& plane : geometry.planes) {
     const std::string_view type = plane.element.name;
-    if (!scaled(plane) && (type == "int8" || type == "float8_e4m3" ||
-                           type == "float8_e5m2")) {
+    if (!scaled(plane) &&
+        (type == "int8" || type == "float8_e4m3" || type == "float8_e5m2")) {
       return Invalid("scales leave out the ", type, " part ",
                      plan::Quote(geometry.parts[plane.part]),
                      "; give it 1.0 for each layer if it has no scale");
@@ -173,7 +173,9 @@ absl::StatusOr<Pool> Agent::Register(const PoolOptions& options) const {
   for (const Part& part : options.parts) {
     for (const View& view : part.layers) spec.owners.push_back(view.owner);
   }
-  KVFERRY_ASSIGN_OR_RETURN(auto pool, UnlessShort([&] { return state_->Register(std::move(spec)); }));
+  KVFERRY_ASSIGN_OR_RETURN(auto pool, UnlessShort([&] {
+                             return state_->Register(std::move(spec));
+                           }));
   return Pool(std::move(pool));
 }
 
@@ -184,7 +186,8 @@ const std::string& Pool::issuer() const { return state_->issuer(); }
 
 absl::StatusOr<Offer> Pool::Offer(const OfferOptions& options) const {
   const OfferOptions ordered = runtime::WithStream(options, *state_);
-  KVFERRY_ASSIGN_OR_RETURN(auto state, UnlessShort([&] { return state_->Offer(ordered); }));
+  KVFERRY_ASSIGN_OR_RETURN(auto state,
+                           UnlessShort([&] { return state_->Offer(ordered); }));
   const int ready = options.ready_layers.value_or(state->layers);
   kvferry::Offer offer(std::move(state));
   if (ordered.stream) {
@@ -196,7 +199,8 @@ absl::StatusOr<Offer> Pool::Offer(const OfferOptions& options) const {
 absl::StatusOr<Transfer> Pool::Pull(std::span<const std::string> tickets,
                                     const PullOptions& options) const {
   const PullOptions ordered = runtime::WithStream(options, *state_);
-  KVFERRY_ASSIGN_OR_RETURN(auto state, UnlessShort([&] { return state_->Pull(tickets, ordered); }));
+  KVFERRY_ASSIGN_OR_RETURN(
+      auto state, UnlessShort([&] { return state_->Pull(tickets, ordered); }));
   if (ordered.stream) {
     state->After(ordered.stream,
                  [id = state->id()](runtime::Controls& controls,

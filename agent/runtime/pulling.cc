@@ -129,8 +129,8 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
     if (!terms.ok()) return pull_.OnLost(source, terms.status());
     sources_[source].plan = terms->plan;
     pull_.OnStalled(source, false);
-    pull_.OnNegotiated(source, terms->plan,
-                       std::string(Name(terms->transport)), terms->digests);
+    pull_.OnNegotiated(source, terms->plan, std::string(Name(terms->transport)),
+                       terms->digests);
   }
 
   bool OnChunk(Source& source, uint64_t id, core::Chunk chunk) {
@@ -227,7 +227,6 @@ class Pulling::Run final : public std::enable_shared_from_this<Run>,
   }
 
   void OnLayers(int layers) override { state_->SetLayers(layers); }
-  
 
   void OnFinal(absl::StatusOr<Report> result) override {
     deadline_.Cancel();

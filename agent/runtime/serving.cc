@@ -19,9 +19,7 @@ Serving::Serving(Context& context)
     : context_(context),
       source_(context.loop->clock(), context.ledger, *this,
               context.settings.limits.early_arrivals),
-      leases_(*context.loop, [this] { source().offers().Tick(); }) {
-  
-}
+      leases_(*context.loop, [this] { source().offers().Tick(); }) {}
 
 Serving::~Serving() {
   sessions_.clear();

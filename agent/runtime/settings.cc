@@ -104,7 +104,8 @@ absl::StatusOr<Settings> Settings::From(const AgentOptions& options) {
     std::erase_if(settings.transports, transport::LeavesHostUnencrypted);
   }
   settings.dial.beyond_loopback = options.tls || options.insecure;
-  if (options.allow_peers) { KVFERRY_ASSIGN_OR_RETURN(settings.dial.allowed,
+  if (options.allow_peers) {
+    KVFERRY_ASSIGN_OR_RETURN(settings.dial.allowed,
                              control::AllowList::Parse(*options.allow_peers));
   }
   if (options.copy_threads < 1 || options.copy_threads > kMaxCopyThreads) {

@@ -1,10 +1,10 @@
 // Saves and loads, on the caller's thread.
 #include "absl/cleanup/cleanup.h"
+#include "agent/base/shortage.h"
 #include "agent/core/pull.h"
 #include "agent/runtime/backend.h"
 #include "agent/runtime/checks.h"
 #include "agent/snapshot/snapshot.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry {
 namespace {

@@ -9,8 +9,8 @@ namespace {
 // A scheduler renews the tickets of its whole queue at once.
 constexpr size_t kMaxTicketsOfManyRequests = 1 << 16;
 
-absl::StatusOr<core::Ticket> ParseTicket(
-    std::string_view text, const control::DialPolicy& policy) {
+absl::StatusOr<core::Ticket> ParseTicket(std::string_view text,
+                                         const control::DialPolicy& policy) {
   KVFERRY_ASSIGN_OR_RETURN(core::Ticket ticket, core::Ticket::Parse(text));
   KVFERRY_RETURN_IF_ERROR(policy.Check(ticket.origin.address));
   return ticket;
@@ -25,8 +25,7 @@ absl::Status CheckCount(size_t tickets, size_t most) {
 }  // namespace
 
 absl::StatusOr<std::vector<core::Ticket>> ParseTickets(
-    std::span<const std::string> texts,
-    const control::DialPolicy& policy) {
+    std::span<const std::string> texts, const control::DialPolicy& policy) {
   if (texts.empty()) {
     return Invalid("there are no tickets; pass one for each prefill rank");
   }

@@ -15,8 +15,7 @@ namespace kvferry::runtime {
 // For one request: all of them, or the first error. Each must point where
 // `policy` lets this agent dial.
 absl::StatusOr<std::vector<core::Ticket>> ParseTickets(
-    std::span<const std::string> texts,
-    const control::DialPolicy& policy);
+    std::span<const std::string> texts, const control::DialPolicy& policy);
 
 // For many requests: those that are valid, and the first error.
 struct Sifted {

@@ -36,7 +36,8 @@ void Upstream::Seat::Send(v1::Request request) const {
   session_->Send(std::move(request));
 }
 
-Upstream::Upstream(Context& context, std::unique_ptr<control::Channel> channel, uint64_t incarnation, Handlers handlers)
+Upstream::Upstream(Context& context, std::unique_ptr<control::Channel> channel,
+                   uint64_t incarnation, Handlers handlers)
     : context_(context),
       handlers_(std::move(handlers)),
       ticker_(*context.loop, [this] { Tick(); }),

@@ -54,7 +54,8 @@ class Upstream : public std::enable_shared_from_this<Upstream> {
     std::function<void(Upstream&)> closed;
   };
 
-  Upstream(Context& context, std::unique_ptr<control::Channel> channel, uint64_t incarnation, Handlers handlers);
+  Upstream(Context& context, std::unique_ptr<control::Channel> channel,
+           uint64_t incarnation, Handlers handlers);
 
   Catalog& catalog() { return catalog_; }
   bool ready() const { return ready_; }  // The handshake is over.

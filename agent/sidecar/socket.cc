@@ -10,10 +10,10 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "agent/base/status.h"
 #include <pwd.h>
 #include <array>
 #include "absl/strings/numbers.h"
+#include "agent/base/status.h"
 
 namespace kvferry::sidecar {
 namespace {
@@ -90,7 +90,8 @@ absl::Status CheckListener(const File& socket, const std::string& path,
   return absl::PermissionDeniedError(
       Cat("the program at ", Printable(path), " runs as user ", peer.uid,
           ", who would get this engine's caches; if that is your sidecar, set "
-          "sidecar_user or KVFERRY_SIDECAR_USER to ", peer.uid));
+          "sidecar_user or KVFERRY_SIDECAR_USER to ",
+          peer.uid));
 }
 
 absl::StatusOr<std::optional<uid_t>> FindUser(const std::string& user) {

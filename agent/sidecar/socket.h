@@ -6,9 +6,9 @@
 
 #include <string>
 
+#include <optional>
 #include "absl/status/statusor.h"
 #include "agent/base/file.h"
-#include <optional>
 
 namespace kvferry::sidecar {
 

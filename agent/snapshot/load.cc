@@ -21,7 +21,8 @@ absl::StatusOr<plan::PlanPtr> PlanFor(const Saved& saved, const Site& pool,
   // Version 1 lets a pool with no shard take some of a file's layers.
   auto destination = std::make_shared<plan::Geometry>(*pool.geometry);
   destination->whole &= saved.manifest.version >= 2;
-  KVFERRY_ASSIGN_OR_RETURN(auto plan, plan::MakePlan(saved.survey.geometry, destination));
+  KVFERRY_ASSIGN_OR_RETURN(auto plan,
+                           plan::MakePlan(saved.survey.geometry, destination));
   KVFERRY_RETURN_IF_ERROR(
       plan::CheckSame("tag", saved.manifest.tag, options.tag));
   if (!options.lossy) KVFERRY_RETURN_IF_ERROR(plan->loss);
@@ -98,7 +99,8 @@ absl::StatusOr<Report> Load(const Site& pool,
                 .transport = "file",
                 .tokens = end};
   if (begin >= end) return report;
-  KVFERRY_RETURN_IF_ERROR(pool.offered.CheckWrite(table, options.skip_tokens, begin, end));
+  KVFERRY_RETURN_IF_ERROR(
+      pool.offered.CheckWrite(table, options.skip_tokens, begin, end));
   for (size_t i = 0; i < files.size(); ++i) {
     if (shares[i] == nullptr) continue;
     KVFERRY_RETURN_IF_ERROR(Annotate(

@@ -40,7 +40,9 @@ class Saver {
     }
     KVFERRY_ASSIGN_OR_RETURN(buffer_,
                              pool_.Staging(widest * pages_ * page_size_ + 1));
-    Manifest manifest{kVersion, geometry.model, options_.tag, options_.first_token, options_.tokens, geometry.whole};
+    Manifest manifest{kVersion,        geometry.model,
+                      options_.tag,    options_.first_token,
+                      options_.tokens, geometry.whole};
     for (const plan::Plane& plane : geometry.planes) {
       Manifest::Entry entry{geometry.parts[plane.part], plane.layer,
                             plane.first_head, plane.total_heads};
@@ -155,7 +157,8 @@ absl::Status Save(const Site& pool, const std::string& path,
                            plan::CheckTable(*pool.geometry, options.pages,
                                             options.first_token, options.tokens,
                                             /*distinct=*/false));
-  KVFERRY_ASSIGN_OR_RETURN(auto writer, hurray::FileWriter::Create(path, {.mode = 0600}));
+  KVFERRY_ASSIGN_OR_RETURN(auto writer,
+                           hurray::FileWriter::Create(path, {.mode = 0600}));
   return Saver(pool, options, std::move(table)).Write(writer);
 }
 

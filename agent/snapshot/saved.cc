@@ -6,9 +6,9 @@
 #include <numeric>
 #include <thread>
 
+#include <future>
 #include "agent/base/status.h"
 #include "hurray/file.h"
-#include <future>
 
 namespace kvferry::snapshot {
 namespace {
@@ -165,7 +165,8 @@ absl::Status Saved::CheckPages(int threads) const {
     std::vector<std::future<void>> others;
     for (int i = 1; i < threads; ++i) {
       // With no thread to be had, it is deferred, and this one does it all.
-      others.push_back(std::async(std::launch::async | std::launch::deferred, check));
+      others.push_back(
+          std::async(std::launch::async | std::launch::deferred, check));
     }
     check();
   }

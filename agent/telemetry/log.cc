@@ -10,11 +10,11 @@
 #include <mutex>
 #include <span>
 
+#include <poll.h>
+#include <climits>
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
-#include <poll.h>
-#include <climits>
 #include "agent/base/words.h"
 
 namespace kvferry {
@@ -32,10 +32,11 @@ absl::StatusOr<int> Find(const std::string& what, const std::string& text,
   const std::string name = Fold(text);
   if (name.empty()) return kNotChosen;
   // Other programs' levels. No line here is more severe than a warning.
-  const std::string usual = name == "trace" ? "debug"
-                            : name == "warn" ? "warning"
-                            : name == "error" || name == "critical" || name == "fatal" ? "off"
-                            : text;
+  const std::string usual =
+      name == "trace"                                            ? "debug"
+      : name == "warn"                                           ? "warning"
+      : name == "error" || name == "critical" || name == "fatal" ? "off"
+                                                                 : text;
   return Choose("log " + what, usual, {names.begin(), names.end()});
 }
 
@@ -48,7 +49,8 @@ bool TryWrite(std::string_view line) {
   while (!line.empty()) {
     pollfd out{.fd = STDERR_FILENO, .events = POLLOUT};
     if (poll(&out, 1, 0) != 1 || out.revents != POLLOUT) return false;
-    const ssize_t written = write(out.fd, line.data(), std::min<size_t>(line.size(), PIPE_BUF));
+    const ssize_t written =
+        write(out.fd, line.data(), std::min<size_t>(line.size(), PIPE_BUF));
     if (written <= 0) return false;
     line.remove_prefix(written);
   }
@@ -79,9 +81,11 @@ std::string Format(const LogRecord& record, bool json) {
 // A log that nobody reads must not stop the thread that ends leases.
 void Print(const LogRecord& record, bool json) {
   const int64_t lost = unreported_lines.exchange(0);
-  const std::string notice = Cat(lost, " lines were dropped, since stderr was full");
+  const std::string notice =
+      Cat(lost, " lines were dropped, since stderr was full");
   const LogRecord warning{record.time, Level::kWarning, "kvferry", notice};
-  if (TryWrite((lost > 0 ? Format(warning, json) : "") + Format(record, json))) return;
+  if (TryWrite((lost > 0 ? Format(warning, json) : "") + Format(record, json)))
+    return;
   unreported_lines += lost + 1;
   ++dropped_lines;
 }
@@ -100,8 +104,9 @@ struct LogState {
     chosen_level = FromVariable("KVFERRY_LOG", "level", kLevels);
   }
 
-  int FromVariable(const char* variable, const std::string& what, std::span<const char* const> names) {
- const char* text = std::getenv(variable);
+  int FromVariable(const char* variable, const std::string& what,
+                   std::span<const char* const> names) {
+    const char* text = std::getenv(variable);
     if (text == nullptr) return kNotChosen;
     configured = true;
     const auto index = Find(what, text, names);
@@ -170,8 +175,8 @@ absl::Status ConfigureLogging(const LogOptions& options) {
   using telemetry::Find;
   KVFERRY_ASSIGN_OR_RETURN(const int level,
                            Find("level", options.level, telemetry::kLevels));
-  KVFERRY_ASSIGN_OR_RETURN(
-      const int format, Find("format", options.format, telemetry::kFormats));
+  KVFERRY_ASSIGN_OR_RETURN(const int format,
+                           Find("format", options.format, telemetry::kFormats));
   auto& state = telemetry::LogState::Get();
   if (level != telemetry::kNotChosen) state.chosen_level = level;
   if (format != telemetry::kNotChosen) state.json = format == 1;

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string_view>
 
+#include "absl/status/statusor.h"
 #include "agent/base/status.h"
 #include "kvferry/logging.h"
-#include "absl/status/statusor.h"
 
 namespace kvferry::telemetry {
 

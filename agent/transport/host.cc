@@ -14,14 +14,15 @@
 #include <set>
 #include <vector>
 
-#include "agent/base/status.h"
 #include "absl/strings/str_split.h"
+#include "agent/base/status.h"
 
 namespace kvferry::transport {
 namespace {
 
 std::optional<Ip> IpOf(const sockaddr* address) {
-  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) {
+  if (address == nullptr ||
+      (address->sa_family != AF_INET && address->sa_family != AF_INET6)) {
     return std::nullopt;
   }
   return Address::Of(*reinterpret_cast<const sockaddr_storage*>(address)).ip();
@@ -54,7 +55,8 @@ Address FromProc(const std::string& text) {
     const uint32_t word = std::stoul(text.substr(8 * i, 8), nullptr, 16);
     std::memcpy(&ip.bytes[4 * (4 - words + i)], &word, sizeof word);
   }
-  return {ip.ToString(), std::stoi(text.substr(text.find(':') + 1), nullptr, 16)};
+  return {ip.ToString(),
+          std::stoi(text.substr(text.find(':') + 1), nullptr, 16)};
 }
 
 std::string DefaultRouteInterface() {
@@ -82,12 +84,14 @@ Host Host::This() {
 
 std::optional<uid_t> OwnerOfConnection(const Address& from, int to_port) {
   constexpr std::string_view kEstablished = "01";
-  for (const char* table : {"/proc/thread-self/net/tcp6", "/proc/thread-self/net/tcp"}) {
+  for (const char* table :
+       {"/proc/thread-self/net/tcp6", "/proc/thread-self/net/tcp"}) {
     std::ifstream rows(table);
     std::string row;
     std::getline(rows, row);  // The headings.
     while (std::getline(rows, row)) {
-      const std::vector<std::string> cells = absl::StrSplit(row, ' ', absl::SkipEmpty());
+      const std::vector<std::string> cells =
+          absl::StrSplit(row, ' ', absl::SkipEmpty());
       if (cells.size() > 7 && cells[3] == kEstablished &&
           FromProc(cells[2]).port == to_port &&
           FromProc(cells[1]).ToString() == from.ToString()) {

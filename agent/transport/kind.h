@@ -22,9 +22,13 @@ inline std::string_view Name(Kind kind) {
 }
 
 // The others use the control connection.
-inline bool HasDataLink(Kind kind) { return kind != Kind::kCudaIpc && kind != Kind::kGrpc; }
+inline bool HasDataLink(Kind kind) {
+  return kind != Kind::kCudaIpc && kind != Kind::kGrpc;
+}
 
-inline bool UsesUcx(Kind kind) { return kind == Kind::kShm || kind == Kind::kRdma; }
+inline bool UsesUcx(Kind kind) {
+  return kind == Kind::kShm || kind == Kind::kRdma;
+}
 
 // TLS covers only the control connection, which carries grpc.
 inline bool LeavesHostUnencrypted(Kind kind) {

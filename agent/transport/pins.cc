@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <cstring>
 
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/base/thread.h"
 #include "agent/telemetry/log.h"
 #include "agent/transport/nics.h"
 #include "agent/transport/ucx_context.h"
 #include "agent/transport/ucx_log.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry::transport {
 namespace {

@@ -51,10 +51,13 @@ class TcpLink : public DataLink, protected Loop::Poller {
   Flow flow() const override { return kTcpFlow; }
 
   void SendFrame(std::string frame) override {
-    Send({.header = {static_cast<uint32_t>(frame.size())}, .frame = std::move(frame)});
+    Send({.header = {static_cast<uint32_t>(frame.size())},
+          .frame = std::move(frame)});
   }
 
-  bool Writable() const override { return broken_.ok() && chunks_queued_ < kMaxChunksQueued; }
+  bool Writable() const override {
+    return broken_.ok() && chunks_queued_ < kMaxChunksQueued;
+  }
 
   void SendChunk(size_t bytes, Fill fill) override {
     Outgoing message{.header = {static_cast<uint32_t>(bytes), 1}};
@@ -85,7 +88,8 @@ class TcpLink : public DataLink, protected Loop::Poller {
   bool Poll() override {
     const int before = chunks_queued_;
     bool worked = Write();
-    if (chunks_queued_ < before && receiver_ != nullptr) receiver_->OnWritable();
+    if (chunks_queued_ < before && receiver_ != nullptr)
+      receiver_->OnWritable();
     for (int i = 0; i < kMessagesPerPoll && Read(); ++i) {
       worked = true;
       if (incoming_.is_chunk != 0) break;  // Other links get their turn.
@@ -154,19 +158,22 @@ class TcpLink : public DataLink, protected Loop::Poller {
     outbox_.push_back(std::move(message));
     if (outbox_.size() == 1) Write();
     loop_.Wake(this);
-    if (queued_bytes_ > kMaxQueuedBytes) Break(Exhausted("the peer leaves its messages unread"));
+    if (queued_bytes_ > kMaxQueuedBytes)
+      Break(Exhausted("the peer leaves its messages unread"));
   }
 
   bool Write() {
     bool worked = false;
     while (!outbox_.empty() && socket_.open() && broken_.ok()) {
       Outgoing& message = outbox_.front();
-      char* body = message.chunk != nullptr ? reinterpret_cast<char*>(message.chunk->data())
-                                            : message.frame.data();
+      char* body = message.chunk != nullptr
+                       ? reinterpret_cast<char*>(message.chunk->data())
+                       : message.frame.data();
       const size_t of_header = std::min(message.sent, sizeof(Header));
       const size_t of_body = message.sent - of_header;
       std::array parts = {
-          iovec{reinterpret_cast<char*>(&message.header) + of_header, sizeof(Header) - of_header},
+          iovec{reinterpret_cast<char*>(&message.header) + of_header,
+                sizeof(Header) - of_header},
           iovec{body + of_body, message.header.bytes - of_body}};
       const msghdr call{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
       const ssize_t sent = sendmsg(socket_.fd(), &call, MSG_NOSIGNAL);
@@ -186,7 +193,8 @@ class TcpLink : public DataLink, protected Loop::Poller {
 
   bool Receive(void* buffer, size_t size, size_t& filled) {
     if (filled == size) return false;
-    const ssize_t got = recv(socket_.fd(), static_cast<char*>(buffer) + filled, size - filled, 0);
+    const ssize_t got = recv(socket_.fd(), static_cast<char*>(buffer) + filled,
+                             size - filled, 0);
     if (!Moved(got)) return false;
     filled += got;
     return true;
@@ -212,7 +220,8 @@ class TcpLink : public DataLink, protected Loop::Poller {
     if (incoming_.is_chunk != 0) {
       receiver_->OnChunk({inbox_->data(), incoming_.bytes});
     } else {
-      receiver_->OnFrame({reinterpret_cast<const char*>(inbox_->data()), incoming_.bytes});
+      receiver_->OnFrame(
+          {reinterpret_cast<const char*>(inbox_->data()), incoming_.bytes});
     }
     if (inbox_->size() > kTcpFlow.chunk_bytes) inbox_.reset();
     return true;
@@ -242,7 +251,8 @@ absl::Status CheckNotUcx(const Endpoint& remote) {
 
 class SourceEnd final : public TcpLink {
  public:
-  SourceEnd(Loop& loop, telemetry::Counters& counters, Receiver& receiver, Listener listener)
+  SourceEnd(Loop& loop, telemetry::Counters& counters, Receiver& receiver,
+            Listener listener)
       : TcpLink(loop, counters, receiver), listener_(std::move(listener)) {
     const auto secret = Random<TcpSecret>();
     local_ = {Cat(listener_->port()), {secret.begin(), secret.end()}};
@@ -251,7 +261,9 @@ class SourceEnd final : public TcpLink {
 
   ~SourceEnd() override { StopListening(); }
 
-  absl::Status Connect(const Endpoint& remote) override { return CheckNotUcx(remote); }
+  absl::Status Connect(const Endpoint& remote) override {
+    return CheckNotUcx(remote);
+  }
 
  private:
   struct Caller {
@@ -266,7 +278,8 @@ class SourceEnd final : public TcpLink {
   }
 
   void Listen() {
-    File socket(accept4(listener_->fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    File socket(accept4(listener_->fd(), nullptr, nullptr,
+                        SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (socket.open()) {
       if (callers_.size() == kMaxCallers) Drop(callers_.begin());
       loop_.Watch(this, socket.fd());
@@ -276,11 +289,13 @@ class SourceEnd final : public TcpLink {
       return StopListening();
     }
     for (auto caller = callers_.begin(); caller != callers_.end(); ++caller) {
-      const ssize_t got = recv(caller->socket.fd(), &caller->secret[caller->filled],
-                               sizeof(TcpSecret) - caller->filled, 0);
+      const ssize_t got =
+          recv(caller->socket.fd(), &caller->secret[caller->filled],
+               sizeof(TcpSecret) - caller->filled, 0);
       if (got < 0 && errno == EAGAIN) continue;
       if (got > 0 && (caller->filled += got) < sizeof(TcpSecret)) continue;
-      if (got <= 0 || CRYPTO_memcmp(caller->secret.data(), local_.secret.data(), sizeof(TcpSecret)) != 0) {
+      if (got <= 0 || CRYPTO_memcmp(caller->secret.data(), local_.secret.data(),
+                                    sizeof(TcpSecret)) != 0) {
         return Drop(caller);
       }
       Adopt(std::move(caller->socket), "");
@@ -305,18 +320,25 @@ class SourceEnd final : public TcpLink {
 
 class PullerEnd final : public TcpLink {
  public:
-  PullerEnd(Loop& loop, telemetry::Counters& counters, Receiver& receiver, const Ip& source)
+  PullerEnd(Loop& loop, telemetry::Counters& counters, Receiver& receiver,
+            const Ip& source)
       : TcpLink(loop, counters, receiver), source_(source) {}
 
   absl::Status Connect(const Endpoint& remote) override {
     KVFERRY_RETURN_IF_ERROR(CheckNotUcx(remote));
-    KVFERRY_ASSIGN_OR_RETURN(const PortRange port, PortRange::Parse(remote.address));
-    KVFERRY_ASSIGN_OR_RETURN(const Resolved to, Resolve({source_.ToString(), port.first}));
-    if (remote.secret.size() != sizeof(TcpSecret)) return Invalid("the peer's secret is malformed");
-    File socket(::socket(to->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    KVFERRY_ASSIGN_OR_RETURN(const PortRange port,
+                             PortRange::Parse(remote.address));
+    KVFERRY_ASSIGN_OR_RETURN(const Resolved to,
+                             Resolve({source_.ToString(), port.first}));
+    if (remote.secret.size() != sizeof(TcpSecret))
+      return Invalid("the peer's secret is malformed");
+    File socket(
+        ::socket(to->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (!socket.open() ||
-        (connect(socket.fd(), to->ai_addr, to->ai_addrlen) != 0 && errno != EINPROGRESS)) {
-      return Unavailable("cannot connect to port ", port.first, ": ", LastError());
+        (connect(socket.fd(), to->ai_addr, to->ai_addrlen) != 0 &&
+         errno != EINPROGRESS)) {
+      return Unavailable("cannot connect to port ", port.first, ": ",
+                         LastError());
     }
     Adopt(std::move(socket), remote.secret);
     return absl::OkStatus();
@@ -334,11 +356,13 @@ absl::StatusOr<std::shared_ptr<DataLink>> ListenForTcpLink(
   KVFERRY_RETURN_IF_ERROR(CheckRoomForFiles(1 + kMaxCallers));
   auto listener = Listener::Open(where);
   if (!listener.ok()) return Annotate("data_ports", listener.status());
-  return std::make_shared<SourceEnd>(loop, counters, receiver, *std::move(listener));
+  return std::make_shared<SourceEnd>(loop, counters, receiver,
+                                     *std::move(listener));
 }
 
 absl::StatusOr<std::shared_ptr<DataLink>> DialTcpLink(
-    Loop& loop, telemetry::Counters& counters, Link::Receiver& receiver, const Ip& source) {
+    Loop& loop, telemetry::Counters& counters, Link::Receiver& receiver,
+    const Ip& source) {
   KVFERRY_RETURN_IF_ERROR(CheckRoomForFiles(1));
   return std::make_shared<PullerEnd>(loop, counters, receiver, source);
 }

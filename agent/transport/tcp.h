@@ -26,7 +26,8 @@ absl::StatusOr<std::shared_ptr<DataLink>> ListenForTcpLink(
 
 // `source` is the address that the control connection reached.
 absl::StatusOr<std::shared_ptr<DataLink>> DialTcpLink(
-    Loop& loop, telemetry::Counters& counters, Link::Receiver& receiver, const Ip& source);
+    Loop& loop, telemetry::Counters& counters, Link::Receiver& receiver,
+    const Ip& source);
 
 }  // namespace kvferry::transport
 

@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "agent/base/random.h"
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/transport/lanes.h"
 #include "agent/transport/nics.h"
@@ -17,7 +18,6 @@
 #include "agent/transport/ucx_context.h"
 #include "agent/transport/ucx_log.h"
 #include "agent/transport/ucx_send.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry::transport {
 namespace {
@@ -164,7 +164,8 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     send->fill.emplace(fill);
     if (spare_.empty()) {
       const absl::Status allocated = UnlessShort([&] {
-        send->staging = std::make_unique<Staging>(flow().chunk_bytes + UcxSend::kSlack, counters_);
+        send->staging = std::make_unique<Staging>(
+            flow().chunk_bytes + UcxSend::kSlack, counters_);
         return absl::OkStatus();
       });
       if (!allocated.ok()) return Break(allocated);
@@ -331,7 +332,8 @@ void Ucx::Open(Kind kind, const std::shared_ptr<Link::Receiver>& receiver,
   OpenRdma(receiver, side, std::move(opened));
 }
 
-absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenShm(Link::Receiver& receiver) {
+absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenShm(
+    Link::Receiver& receiver) {
   if (shm_context_ == nullptr) {
     KVFERRY_ASSIGN_OR_RETURN(shm_context_, UcxContext::CreateShm());
   }

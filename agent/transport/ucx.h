@@ -44,16 +44,16 @@ class Ucx {
  public:
   using Opened = std::function<void(absl::StatusOr<std::shared_ptr<UcxLink>>)>;
 
-  Ucx(Loop& loop, telemetry::Counters& counters) : loop_(loop), counters_(counters) {}
+  Ucx(Loop& loop, telemetry::Counters& counters)
+      : loop_(loop), counters_(counters) {}
   Ucx(const Ucx&) = delete;
   ~Ucx() { background_->Stop(); }
 
   // Calls `opened` before it returns, except for rdma. Opening NICs is slow, so
   // those links are made and destroyed on another thread, and `opened` runs
   // later, on the loop, unless the receiver is gone by then.
-  void Open(Kind kind,
-            const std::shared_ptr<Link::Receiver>& receiver, Side side,
-            Opened opened);
+  void Open(Kind kind, const std::shared_ptr<Link::Receiver>& receiver,
+            Side side, Opened opened);
 
   // Later rdma links use the NICs nearest to the GPUs named here. The address
   // is empty where it is unknown.

@@ -4,9 +4,9 @@
 #include <utility>
 #include <vector>
 
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/telemetry/log.h"
-#include "agent/base/shortage.h"
 
 namespace kvferry::transport {
 namespace {
@@ -26,7 +26,7 @@ constexpr UcxContext::Tuning kShm = {.flow = {62 << 10, 20, true},
 // A chunk is packed straight into one of UCX's registered buffers.
 constexpr UcxContext::Tuning kRdma = {.flow = {62 << 10, 32},
                                       .segment_bytes = 63 << 10,
-                                      
+
                                       .verbs = true};
 
 // Old versions take a transport's setting only without its prefix, and new ones
@@ -50,7 +50,9 @@ Settings ShmSettings() {
       {"RCACHE_ENABLE", "n"},
       // Plain SEG_SIZE is another setting, of UCP itself.
       {"MM_SEG_SIZE", Cat(kShm.segment_bytes)}};
-  AddBothWays(settings, "MM_", {{"FIFO_SIZE", "32"}, {"RX_BUFS_GROW", "36"}, {"HUGETLB_MODE", "no"}});
+  AddBothWays(
+      settings, "MM_",
+      {{"FIFO_SIZE", "32"}, {"RX_BUFS_GROW", "36"}, {"HUGETLB_MODE", "no"}});
   return settings;
 }
 

@@ -23,7 +23,6 @@ class UcxContext {
     Link::Flow flow;
     uint32_t segment_bytes;  // Holds a whole chunk.
 
-    
     bool verbs = false;
   };
 

@@ -6,12 +6,12 @@
 #include <cstdio>
 #include <mutex>
 
-#include "agent/telemetry/log.h"
 #include <dlfcn.h>
 #include <pthread.h>
+#include <ucs/debug/debug.h>
 #include <csignal>
 #include <cstdlib>
-#include <ucs/debug/debug.h>
+#include "agent/telemetry/log.h"
 
 namespace kvferry::transport {
 namespace {
@@ -27,7 +27,8 @@ bool OnUcxsOwnThread() {
 // As it loads, UCX takes SIGHUP and the signals of a crash for its debugger.
 // This gives them back to the program, unless a variable asked UCX for that.
 __attribute__((constructor)) void GiveSignalsBack() {
-  for (const char* asked : {"UCX_HANDLE_ERRORS", "UCX_ERROR_SIGNALS", "UCX_DEBUG_SIGNO"}) {
+  for (const char* asked :
+       {"UCX_HANDLE_ERRORS", "UCX_ERROR_SIGNALS", "UCX_DEBUG_SIGNO"}) {
     if (std::getenv(asked) != nullptr) return;
   }
   Dl_info ucs = {};

@@ -4,9 +4,9 @@
 
 namespace kvferry::transport {
 
-// From now on, what UCX says on this thread and on its own goes to our log at the info level.
-// Its failures reach users as our own errors. The engine's use of UCX, on other
-// threads, logs as before.
+// From now on, what UCX says on this thread and on its own goes to our log at
+// the info level. Its failures reach users as our own errors. The engine's use
+// of UCX, on other threads, logs as before.
 void CaptureUcxLog();
 
 }  // namespace kvferry::transport

@@ -15,6 +15,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "agent/base/status.h"
+#include "agent/control/credentials.h"
 #include "bench/text.h"
 
 namespace kvferry::bench {
@@ -38,19 +39,13 @@ std::string TlsError() {
 absl::StatusOr<Context> MakeContext(const Tls& tls) {
   Context context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   SSL_CTX* made = context.get();
-  const auto unusable = [](const char* what, const std::string& path) {
-    return Invalid("cannot use the TLS ", what, " ", Quoted(path), ": ",
-                   TlsError());
-  };
-  if (SSL_CTX_use_certificate_chain_file(made, tls.cert.c_str()) != 1) {
-    return unusable("certificate", tls.cert);
-  }
-  if (SSL_CTX_use_PrivateKey_file(made, tls.key.c_str(), SSL_FILETYPE_PEM) !=
-      1) {
-    return unusable("key", tls.key);
-  }
-  if (SSL_CTX_load_verify_locations(made, tls.ca.c_str(), nullptr) != 1) {
-    return unusable("authority", tls.ca);
+  // The agent's own check explains a bad file, and asks for no passphrase.
+  KVFERRY_RETURN_IF_ERROR(control::ReadCredentials(tls).status());
+  if (SSL_CTX_use_certificate_chain_file(made, tls.cert.c_str()) != 1 ||
+      SSL_CTX_use_PrivateKey_file(made, tls.key.c_str(), SSL_FILETYPE_PEM) !=
+          1 ||
+      SSL_CTX_load_verify_locations(made, tls.ca.c_str(), nullptr) != 1) {
+    return Invalid("cannot load the TLS files: ", TlsError());
   }
   SSL_CTX_set_min_proto_version(made, TLS1_2_VERSION);
   SSL_CTX_set_verify(made, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
@@ -78,8 +73,6 @@ double Message::Number(const std::string& key) const {
   double number = 0;
   return absl::SimpleAtod(Text(key), &number) ? number : 0;
 }
-
-
 
 Channel::Channel(Socket socket)
     : socket_(std::move(socket)), ssl_(nullptr, SSL_free) {}

@@ -26,9 +26,6 @@ struct Message {
   std::map<std::string, std::string> fields;
 };
 
-// Fails where the files cannot be read or do not belong together.
-absl::Status CheckTlsFiles(const Tls& tls);
-
 class Channel {
  public:
   explicit Channel(Socket socket);

@@ -8,9 +8,9 @@
 #include <cstdio>
 #include <random>
 
-#include "src/text.h"
 #include <linux/limits.h>
 #include <sys/xattr.h>
+#include "src/text.h"
 
 namespace hurray::internal {
 namespace {
@@ -57,7 +57,8 @@ absl::Status AtomicFile::Open(const std::string& path) {
   const bool replaces = fstatat(directory_.get(), name_.c_str(), &old, 0) == 0;
   if (!replaces && errno != ENOENT) return FileError("create", path_);
   if (replaces && !S_ISREG(old.st_mode)) return NotRegular(path_);
-  if (replaces && faccessat(directory_.get(), name_.c_str(), W_OK, AT_EACCESS) != 0) {
+  if (replaces &&
+      faccessat(directory_.get(), name_.c_str(), W_OK, AT_EACCESS) != 0) {
     return FileError("replace", path_);
   }
   const mode_t mode = replaces ? old.st_mode & 0700 : mode_;

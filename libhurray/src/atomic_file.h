@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
+#include <sys/stat.h>
 #include "absl/status/status.h"
 #include "src/mapping.h"
-#include <sys/stat.h>
 
 namespace hurray::internal {
 

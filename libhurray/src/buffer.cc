@@ -6,11 +6,11 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "src/mapping.h"
-#include "src/text.h"
+#include <unistd.h>
 #include <algorithm>
 #include <cerrno>
-#include <unistd.h>
+#include "src/mapping.h"
+#include "src/text.h"
 
 namespace hurray {
 namespace {
@@ -28,7 +28,8 @@ absl::StatusOr<uint64_t> OpenRegular(const std::string& path,
                                      internal::FileDescriptor& file) {
   HURRAY_RETURN_IF_ERROR(internal::CheckPath(path));
   // Opening a pipe would otherwise wait for a writer.
-  file = internal::FileDescriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  file = internal::FileDescriptor(
+      open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat info{};
   if (!file.ok() || fstat(file.get(), &info) != 0) {
     return internal::FileError("open", path);
@@ -74,7 +75,8 @@ absl::StatusOr<Buffer> ReadFile(const std::string& path, uint64_t most) {
   HURRAY_TRY(buffer, Allocate(std::min(size, most)));
   size_t filled = 0;
   while (filled < buffer.size) {
-    const ssize_t count = read(file.get(), buffer.data + filled, buffer.size - filled);
+    const ssize_t count =
+        read(file.get(), buffer.data + filled, buffer.size - filled);
     if (count == 0) break;  // It has been cut short meanwhile.
     if (count < 0 && errno != EINTR) return internal::FileError("read", path);
     filled += std::max<ssize_t>(count, 0);

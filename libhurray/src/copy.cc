@@ -3,12 +3,12 @@
 #include <cstring>
 #include <functional>
 
-#include "hurray/dense.h"
-#include "src/elements.h"
-#include "src/indexed.h"
 #include <algorithm>
 #include <cstdlib>
 #include <vector>
+#include "hurray/dense.h"
+#include "src/elements.h"
+#include "src/indexed.h"
 
 namespace hurray {
 namespace internal {

@@ -79,13 +79,17 @@ void BindOptions(nb::module_& module) {
       .def_rw("data_ports", &AgentOptions::data_ports)
       .def_rw("sidecar", &AgentOptions::sidecar)
       .def_rw("sidecar_user", &AgentOptions::sidecar_user)
-.def_rw("limits", &AgentOptions::limits)
+      .def_rw("limits", &AgentOptions::limits)
       .def_rw("http", &AgentOptions::http);
-  module.def("options_from_environment", [](bool embedded) {
-    const server::Config config = ValueOrRaise(embedded ? server::ReadConfig("", {}) : server::ReadEngineConfig());
-    RaiseIfError(server::StartLogging(config));
-    return config.agent;
-  }, nb::arg("embedded") = false);
+  module.def(
+      "options_from_environment",
+      [](bool embedded) {
+        const server::Config config = ValueOrRaise(
+            embedded ? server::ReadConfig("", {}) : server::ReadEngineConfig());
+        RaiseIfError(server::StartLogging(config));
+        return config.agent;
+      },
+      nb::arg("embedded") = false);
 }
 
 // For a method that has no way to fail in the child of a fork.
@@ -106,7 +110,7 @@ void BindOffer(nb::module_& module) {
       .def("wait_for",
            [](const Offer& self, double seconds) {
              RaiseIfError(self.CheckProcess());
- const std::optional<OfferEnd> end =
+             const std::optional<OfferEnd> end =
                  Blocking([&] { return self.WaitFor(absl::Seconds(seconds)); });
              return end ? std::optional(Name(*end)) : std::nullopt;
            })
@@ -277,11 +281,15 @@ void BindAgent(nb::module_& module) {
            [](Self self, const Strings& tickets) {
              RaiseIfError(self->Release(tickets));
            })
-      .def("finished", [](Self self) { RaiseIfError(self->CheckProcess()); return self->Finished(); })
+      .def("finished",
+           [](Self self) {
+             RaiseIfError(self->CheckProcess());
+             return self->Finished();
+           })
       .def("borrow", &Borrow)
       .def("drain",
            [](Self self, double seconds) {
- RaiseIfError(self->CheckProcess());
+             RaiseIfError(self->CheckProcess());
              return Blocking(
                  [&] { return self->Drain(absl::Seconds(seconds)); });
            })

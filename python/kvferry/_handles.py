@@ -119,7 +119,9 @@ class Transfer(_Handle[_core.Transfer]):
 _live: weakref.WeakValueDictionary[int, Offer | Transfer] = weakref.WeakValueDictionary()
 
 
-def offer_handle(core: _core.Offer, current_stream: Callable[[], int | None] = lambda: None) -> Offer:
+def offer_handle(
+    core: _core.Offer, current_stream: Callable[[], int | None] = lambda: None
+) -> Offer:
     return cast(Offer, _live.setdefault(core.id, Offer(core, current_stream)))
 
 

@@ -84,11 +84,11 @@ class HurrayFile : public testing::Test {
   std::string Saved(absl::Span<const NamedTensor> tensors,
                     const Metadata& metadata = {}) {
     EXPECT_EQ(Save(path_, tensors, metadata), absl::OkStatus());
-    return ReadFile(path_);
+    return ReadBytes(path_);
   }
 
   void ExpectOnly(const std::string& bytes) {
-    EXPECT_TRUE(ReadFile(path_) == bytes);
+    EXPECT_TRUE(ReadBytes(path_) == bytes);
     EXPECT_EQ(std::distance(fs::directory_iterator(folder_), {}), 1);
   }
 
@@ -239,7 +239,7 @@ TEST_F(HurrayFile, AFailedWriteOrAKilledWriterLeavesTheOldFile) {
     if (writer.Add("a", large).ok()) std::raise(SIGKILL);
   };
   EXPECT_EXIT(die(), testing::KilledBySignal(SIGKILL), "");
-  EXPECT_TRUE(ReadFile(path_) == old);
+  EXPECT_TRUE(ReadBytes(path_) == old);
 }
 
 TEST_F(HurrayFile, ASaveFollowsLinksAndKeepsPermissions) {

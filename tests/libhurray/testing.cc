@@ -37,7 +37,7 @@ absl::StatusOr<std::vector<Record>> ReadStream(std::string_view bytes) {
   return StreamReader(CopyOf(bytes).value()).ReadAll();
 }
 
-std::string ReadFile(const std::string& path) {
+std::string ReadBytes(const std::string& path) {
   std::ifstream in(path, std::ios::binary);
   EXPECT_TRUE(in.is_open()) << path;
   return {std::istreambuf_iterator<char>(in), {}};

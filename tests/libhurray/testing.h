@@ -21,7 +21,7 @@ Reals ValuesOf(const absl::StatusOr<Tensor>& tensor,
 
 std::string StreamOf(const Tensor& tensor);
 absl::StatusOr<std::vector<Record>> ReadStream(std::string_view bytes);
-std::string ReadFile(const std::string& path);
+std::string ReadBytes(const std::string& path);
 
 // Bit by bit, sharing nothing with the library's.
 uint32_t ReferenceCrc32c(std::string_view bytes);

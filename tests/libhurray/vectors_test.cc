@@ -16,7 +16,7 @@ class HurrayVectors : public testing::TestWithParam<const char*> {
     folder_ =
         std::string(KVFERRY_SOURCE_DIR "/../shared/hurray/") + GetParam() + "/";
     if (access(folder_.c_str(), R_OK) != 0) GTEST_SKIP() << "no " << folder_;
-    manifest_ = Json::parse(ReadFile(folder_ + "manifest.json"));
+    manifest_ = Json::parse(ReadBytes(folder_ + "manifest.json"));
     ASSERT_FALSE(manifest_.at("descriptors").empty());
   }
 
@@ -70,7 +70,7 @@ void ExpectTensors(const Json& expected, absl::Span<const Record> records) {
 TEST_P(HurrayVectors, Descriptors) {
   for (const Json& entry : manifest_["descriptors"]) {
     SCOPED_TRACE(Path(entry));
-    const std::string bytes = ReadFile(Path(entry));
+    const std::string bytes = ReadBytes(Path(entry));
     const auto descriptor = Decode(bytes);
     if (ExpectVerdict(entry, descriptor.status()) &&
         entry.value("written_by", "") != "reference+patch") {
@@ -82,7 +82,7 @@ TEST_P(HurrayVectors, Descriptors) {
 TEST_P(HurrayVectors, StreamsAndFiles) {
   for (const Json& entry : manifest_["streams"]) {
     SCOPED_TRACE(Path(entry));
-    const std::string bytes = ReadFile(Path(entry));
+    const std::string bytes = ReadBytes(Path(entry));
     const auto records = ReadStream(bytes);
     if (!ExpectVerdict(entry, records.status())) continue;
     ExpectTensors(entry["tensors"], *records);

@@ -27,6 +27,7 @@ class Decode::Run final : private core::Pull::Effects {
     for (int i = 0; i < spec.tickets.size(); ++i) {
       if (owner_.stalled_[i]) pull_.OnStalled(i, true);
     }
+    if (uses_layers_) pull_.WantLayers();
     schedule_.At(spec.deadline, [this] { Stop([this] { pull_.Tick(); }); });
     if (gated_) {
       schedule_.After(schedule_.Upto(30), [this] {
@@ -173,6 +174,7 @@ class Decode::Run final : private core::Pull::Effects {
     schedule_.Check(!stopping_ && !gated_, "a write starts only when it may");
     wrote_ = true;
     const bool in_place = write.from == core::Write::From::kMapping;
+    read_in_place_ |= in_place;
     if (!owner_.on_device_ && !(in_place && schedule_.OneIn(2))) {
       kernels::RunOnCpu(copies, kernels::Stores::kCached);
       return true;
@@ -191,22 +193,14 @@ class Decode::Run final : private core::Pull::Effects {
     return false;
   }
 
-  // An engine that waits for layers uses them some time after they are there.
+  // An engine that waits for layers uses them at once, and some time later.
   void OnLayers(int layers) override {
-    layers_ = layers;
-    if (!uses_layers_) return;
-    schedule_.After(schedule_.Upto(10), [this] {
-      if (final_ || layers_ == 0) return;
-      schedule_.Count("used a layer early");
-      used_layer_ = true;
-      used_wrong_layer_ |= !Right(layers_);
+    schedule_.Check(Right(layers), "a layer is right when it is reported");
+    schedule_.Count(read_in_place_ ? "reported a layer that was read in place"
+                                   : "reported a streamed layer");
+    schedule_.After(schedule_.Upto(10), [this, layers] {
+      schedule_.Check(final_ || Right(layers), "a reported layer stays right");
     });
-  }
-
-  bool RetractLayers() override {
-    schedule_.Count(used_layer_ ? "too late to retract" : "retracted layers");
-    if (!used_layer_) layers_ = 0;
-    return !used_layer_;
   }
 
   void OnFinal(absl::StatusOr<Report> result) override {
@@ -217,16 +211,15 @@ class Decode::Run final : private core::Pull::Effects {
     const bool right = Right(owner_.pool_.shape().layers.size());
     if (result.ok()) {
       schedule_.Check(right, "success means right");
-      schedule_.Check(!used_wrong_layer_,
-                      "success means no wrong layer was used");
+
       schedule_.Count(Cat(result->mode, " over ", result->transport));
       if (refetched_) schedule_.Count("succeeded through a copy of the heads");
     } else {
       schedule_.Check(!schedule_.faultless(), "with no fault, pulls succeed");
       schedule_.Check(!absl::IsFailedPrecondition(result.status()) || !wrote_,
                       "a refusal writes nothing");
-      if (used_wrong_layer_) {
-        schedule_.Count("failed after a wrong layer was used");
+      if (read_in_place_ && uses_layers_ && absl::IsAborted(result.status())) {
+        schedule_.Count("an offer ended under a read in place, with a waiter");
       }
       CheckSkippedSlots();
     }
@@ -255,12 +248,10 @@ class Decode::Run final : private core::Pull::Effects {
   std::shared_ptr<const void> staged_;
   std::set<int> opened_;
   int writes_ = 0;  // On the device.
-  int layers_ = 0;
   int releases_ = 0;
   bool wrote_ = false;
   bool refetched_ = false;
-  bool used_layer_ = false;
-  bool used_wrong_layer_ = false;
+  bool read_in_place_ = false;
   bool stopping_ = false;
   bool final_ = false;
 };

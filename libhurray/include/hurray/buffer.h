@@ -43,7 +43,8 @@ absl::StatusOr<Buffer> MapFile(const std::string& path);
 
 // Copies a regular file, or its first `most` bytes, into memory. Nothing that
 // happens to the file afterwards changes the buffer.
-absl::StatusOr<Buffer> ReadFile(const std::string& path, uint64_t most = UINT64_MAX);
+absl::StatusOr<Buffer> ReadFile(const std::string& path,
+                                uint64_t most = UINT64_MAX);
 
 }  // namespace hurray
 

@@ -6,8 +6,9 @@ the processes that start later. So import it before vLLM.
 
 import os
 import sys
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 ROOT = Path(__file__).parents[3]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -60,12 +61,17 @@ def tiny(folder):
 def tiny_llava(folder):
     import torch
     import transformers as hf
+    from safetensors.torch import load_file, save_file
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
     vision = hf.CLIPVisionConfig(**sizes, num_hidden_layers=2, image_size=48, patch_size=8)
     config = hf.LlavaConfig(vision_config=vision, text_config=_text_config(), image_token_index=127)
     hf.LlavaForConditionalGeneration(config).save_pretrained(folder)
+    # As the published checkpoints name them, which is what vLLM reads.
+    weights = load_file(folder / "model.safetensors")
+    inner = {re.sub(r"vision_tower\.(?!vision_model)", "vision_tower.vision_model.", name): value for name, value in weights.items()}
+    save_file(inner, folder / "model.safetensors")
     hf.LlavaProcessor(
         hf.CLIPImageProcessor(size={"shortest_edge": 48}, crop_size=48),
         _tokenizer(extra_special_tokens={"image_token": "<image>"}),

@@ -52,5 +52,5 @@ def assert_empty(*servers):
 
 def prefilled(server, body, path=COMPLETIONS):
     """The body for decode, as a router would make it."""
-    asked = {"max_tokens": 1, "kv_transfer_params": {"do_remote_decode": True}}
+    asked = {"max_tokens": 1, "stream": False, "kv_transfer_params": {"do_remote_decode": True}}
     return body | {"kv_transfer_params": server.ask(path, body | asked)["kv_transfer_params"]}
