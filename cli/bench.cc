@@ -253,7 +253,7 @@ Examples:
       .options =
           {{"SUITE", "",
             "transfer (the default), convert, pages, scale,\nsubmit, latency, "
-            "overlap, borrow, outcomes,\ncontrol, or all",
+            "overlap, borrow, outcomes,\ncontrol, digests, sidecar, or all",
             &a->suites},
            {"--piece", "LIST", "Piece sizes (256,4KiB,32KiB)", &s.piece},
            {"--model", "LIST", "Models, in place of --piece", &s.model},
@@ -288,9 +288,9 @@ Examples:
             &a->connect}},
       .run = [a] { return Run(*a); }};
   a->security.AddOptions(command.options);
-  command.Suggest(
-      "SUITE", {"transfer", "convert", "pages", "scale", "submit", "latency",
-                "overlap", "borrow", "outcomes", "control", "sidecar", "all"});
+  command.Suggest("SUITE", {"transfer", "convert", "pages", "digests", "scale",
+                            "submit", "latency", "overlap", "borrow",
+                            "outcomes", "control", "sidecar", "all"});
   command.Suggest("--model", bench::ModelNames());
   command.Suggest("--layout", bench::LayoutNames());
   command.Suggest("--memory", bench::MemoryKindNames());

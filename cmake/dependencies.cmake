@@ -24,13 +24,13 @@ endfunction()
 find_package(PkgConfig QUIET)
 need_package(pkg-config PkgConfig)
 need_module(libucx-dev ucx>=1.13)
-need_module(libgrpc++-dev grpc++)
+need_module(libgrpc++-dev grpc++>=1.51)
 need_module(libxxhash-dev libxxhash)
 need_module(libyaml-dev yaml-0.1)
 need_module(prometheus-cpp-dev prometheus-cpp-core)
 need_package(libabsl-dev absl)
 need_package(libcli11-dev CLI11)
-need_package(libhwy-dev hwy)
+need_package(libhwy-dev hwy 1.0.3)
 need_package(libssl-dev OpenSSL)
 need_package(nlohmann-json3-dev nlohmann_json)
 
@@ -55,5 +55,6 @@ if(missing)
                       "On Debian or Ubuntu, run:\n"
                       "  apt-get install ${missing}\n"
                       "Elsewhere, install their equivalents. CMAKE_PREFIX_PATH names other "
-                      "places to look. UCX must be 1.13 or later.")
+                      "places to look. The oldest that work are UCX 1.13, gRPC 1.51 "
+                      "and Highway 1.0.3.")
 endif()

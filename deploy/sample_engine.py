@@ -4,6 +4,7 @@
 Prefill answers POST /prefill with a ticket for pages of known values. Decode asks for one every
 few seconds, pulls it into another layout and checks every value. It does the same for an answer of
 prefill that is posted to /decode. Decode's GET /health passes once a cache has arrived.
+Both also answer POST /v1/completions with kv_transfer_params, so that the proxy can be tried.
 """
 
 import argparse
@@ -84,6 +85,9 @@ class Prefill:
             self._held[offer] = pages
         return {"ticket": offer.ticket, "seed": seed}
 
+    def complete(self, request: Message) -> Message:
+        return {"choices": [], "kv_transfer_params": self.answer(request)}
+
 
 class Decode:
     """Head-major pages of 64."""
@@ -114,10 +118,15 @@ class Decode:
         )
         return {"bytes": report.bytes, "transport": report.transport}
 
+    def complete(self, request: Message) -> Message:
+        text = json.dumps(self.answer(dict(request.get("kv_transfer_params") or {})))
+        return {"choices": [{"index": 0, "text": text, "finish_reason": "stop"}]}
+
 
 class Server(ThreadingHTTPServer):
     def __init__(self, engine: Prefill | Decode, port: int) -> None:
         self.engine = engine
+        self.daemon_threads = False  # Closing waits for the requests under way.
         if socket.has_dualstack_ipv6():
             self.address_family = socket.AF_INET6
         super().__init__(("", port), Handler)
@@ -141,11 +150,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         engine = self.server.engine
-        if self.path != engine.path:
+        routes = {engine.path: engine.answer, "/v1/completions": engine.complete}
+        if self.path not in routes:
             return self.reply(404, {"error": f"post to {engine.path}"})
         try:
-            self.reply(200, engine.answer(self.read()))
-        except ValueError as error:
+            self.reply(200, routes[self.path](self.read()))
+        except (ValueError, TypeError) as error:
             self.reply(400, {"error": str(error)})
         except (kvferry.Error, Busy, WrongValues) as error:
             log.warning("%s", error)

@@ -27,14 +27,14 @@ Source::Source(const Clock& clock, Ledger& ledger, Effects& effects,
 
 void Source::AddPool(PoolPtr pool) {
   const uint32_t id = pool->id();
-  pool_pages_ += pool->geometry->pages;
+  capacity_.Add(*pool);
   pools_[id] = std::move(pool);
 }
 
 void Source::RemovePool(uint32_t pool) {
   offers_.RevokePool(pool);
   if (const auto removed = pools_.extract(pool)) {
-    pool_pages_ -= removed.mapped()->geometry->pages;
+    capacity_.Remove(*removed.mapped());
   }
   for (auto& [id, peer] : peers_) {
     plans_ -= std::erase_if(

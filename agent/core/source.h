@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "agent/core/capacity.h"
 #include "agent/core/offer_book.h"
 #include "agent/core/wire.h"
 #include "agent/plan/walk.h"
@@ -118,7 +119,7 @@ class Source : private OfferBook::Listener {
   bool Pump();
 
   int64_t plans() const { return plans_; }
-  int64_t pool_pages() const { return pool_pages_; }
+  int64_t pool_pages() const { return capacity_.pages(); }
   // Whether it holds nothing of any offer or reader.
   bool idle() const;
 
@@ -167,7 +168,7 @@ class Source : private OfferBook::Listener {
   const int64_t max_early_;
   int64_t early_ = 0;
   int64_t plans_ = 0;
-  int64_t pool_pages_ = 0;
+  Capacity capacity_;
   std::map<uint32_t, PoolPtr> pools_;
   std::map<PeerId, Peer> peers_;
   std::set<PeerId> sending_;  // Peers that have turns.

@@ -21,7 +21,6 @@ namespace kvferry::device {
 namespace {
 
 constexpr std::string_view kPrefix = "kvferry-";
-constexpr size_t kPage = 4096;
 constexpr size_t kHugePage = 2 << 20;
 
 struct Registry {
@@ -46,7 +45,8 @@ std::string Because(const std::string& what) {
 
 // On a huge page's boundary, so that the kernel can map huge pages.
 std::byte* MapAligned(int fd, size_t bytes, int protection) {
-  const size_t length = (bytes + kPage - 1) / kPage * kPage;
+  const size_t page = sysconf(_SC_PAGESIZE);
+  const size_t length = (bytes + page - 1) / page * page;
   void* room = mmap(nullptr, length + kHugePage, PROT_NONE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (room == MAP_FAILED) return nullptr;

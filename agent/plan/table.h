@@ -7,11 +7,18 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "agent/base/status.h"
 #include "agent/plan/geometry.h"
 
 namespace kvferry::plan {
 
 inline constexpr size_t kMaxTableEntries = 1 << 22;
+
+inline absl::Status CheckTableLength(size_t entries) {
+  if (entries <= kMaxTableEntries) return absl::OkStatus();
+  return Exhausted("the block table has ", entries, " entries; the limit is ",
+                   kMaxTableEntries);
+}
 
 // Checks that the table has an entry for each of the tokens [begin, end), and
 // that these name pages of the pool: each once, if `distinct`. Returns those

@@ -1,4 +1,6 @@
 // Registers pools with a sidecar, and has it run their offers and pulls.
+#include <unistd.h>
+
 #include "agent/base/device_status.h"
 #include "agent/base/random.h"
 #include "agent/base/status.h"
@@ -216,6 +218,26 @@ class AttachedPool final : public PoolState {
   const std::shared_ptr<Controls> controls_;
 };
 
+// The kernel charges a page to the container that touches it first, and a
+// sidecar's limit is far below a pool's size. Reading shared memory is enough.
+absl::Status Populate(const core::Pool& pool, const Interrupted& interrupted) {
+  constexpr int64_t kPagesBetweenPolls = 1 << 14;
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const std::vector<plan::Extent> used = UsedExtents(*pool.geometry);
+  int64_t touched = 0;
+  for (size_t i = 0; i < used.size(); ++i) {
+    const volatile std::byte* region = pool.regions[i];
+    for (int64_t at = used[i].begin; at < used[i].end + page; at += page) {
+      [[maybe_unused]] const std::byte read =
+          region[std::min(at, used[i].end - 1)];
+      if (++touched % kPagesBetweenPolls == 0 && interrupted && interrupted()) {
+        return absl::CancelledError("the call was interrupted");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CannotShare(const Location& location, const absl::Status& why) {
   return Refused("a sidecar cannot reach this pool: ", why.message(),
                  location.kind == Location::Kind::kHost
@@ -245,9 +267,10 @@ absl::StatusOr<std::shared_ptr<PoolState>> AttachedAgent::Register(
   request.set_ranks(pool->ranks);
   request.set_writable(pool->writable.ok());
   const bool host = pool->location.kind == Location::Kind::kHost;
+  if (host) KVFERRY_RETURN_IF_ERROR(Populate(*pool, spec.interrupted));
   const auto enrolment = std::make_shared<Enrolment>(
       std::move(command), host ? Owners() : spec.owners);
-  KVFERRY_RETURN_IF_ERROR(attachment.Enrol(enrolment));
+  KVFERRY_RETURN_IF_ERROR(attachment.Enrol(enrolment, spec.interrupted));
 
   const auto withdraw = [&attachment, id] { attachment.Withdraw(id); };
   if (auto added = activity().AddPool(id, {spec.owners, withdraw}, [] {});

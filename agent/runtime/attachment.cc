@@ -16,10 +16,20 @@ constexpr std::chrono::seconds kAttachTime{10};
 constexpr std::chrono::seconds kRegisterTime{60};
 constexpr std::chrono::seconds kRegisterAgain{1};
 
-absl::Status NoAnswer(Duration timeout) {
-  return absl::DeadlineExceededError(Cat("the sidecar gave no answer in ",
-                                         Seconds(timeout),
-                                         " s; see whether it is stopped"));
+// `Answer` is a Status, or a StatusOr.
+template <typename Answer>
+Answer Await(Latch<Answer>& answer, const Clock& clock, Duration timeout,
+             const Interrupted& interrupted) {
+  const Time deadline = clock.Now() + timeout;
+  absl::Status why = absl::DeadlineExceededError(
+      Cat("the sidecar gave no answer in ", Seconds(timeout),
+          " s; see whether it is stopped"));
+  const auto reply = answer.WaitUnless([&] {
+    if (!interrupted || !interrupted()) return clock.Now() >= deadline;
+    why = absl::CancelledError("the call was interrupted");
+    return true;
+  });
+  return reply.value_or(why);
 }
 
 }  // namespace
@@ -125,15 +135,16 @@ absl::Status Attachment::Introduce(const std::shared_ptr<Enrolment>& pool) {
       std::move(files));
 }
 
-absl::Status Attachment::Enrol(const std::shared_ptr<Enrolment>& pool) {
+absl::Status Attachment::Enrol(const std::shared_ptr<Enrolment>& pool,
+                               const Interrupted& interrupted) {
   const uint64_t id = pool->command_.target();
   {
     const std::lock_guard lock(mutex_);
     KVFERRY_RETURN_IF_ERROR(Introduce(pool));
     pools_[id] = pool;
   }
-  absl::Status status = pool->first_answer_.WaitFor(kRegisterTime)
-                            .value_or(NoAnswer(kRegisterTime));
+  absl::Status status =
+      Await(pool->first_answer_, clock, kRegisterTime, interrupted);
   if (!status.ok()) Withdraw(id);
   return status;
 }
@@ -202,14 +213,7 @@ absl::StatusOr<Attachment::Reply> Attachment::Ask(
         latch->Set(
             Reply{event, std::make_shared<sidecar::Files>(std::move(files))});
       }));
-  const Time deadline = clock.Now() + timeout;
-  absl::Status why = NoAnswer(timeout);
-  const auto reply = latch->WaitUnless([&] {
-    if (!interrupted || !interrupted()) return clock.Now() >= deadline;
-    why = absl::CancelledError("the call was interrupted");
-    return true;
-  });
-  return reply.value_or(why);
+  return Await(*latch, clock, timeout, interrupted);
 }
 
 absl::StatusOr<std::weak_ptr<device::Device>> Attachment::DeviceFor(

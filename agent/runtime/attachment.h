@@ -70,7 +70,8 @@ class Attachment {
   const Terms& terms() const { return *latest_terms_; }
 
   // Tells this sidecar of the pool, and each later one. Blocks.
-  absl::Status Enrol(const std::shared_ptr<Enrolment>& pool);
+  absl::Status Enrol(const std::shared_ptr<Enrolment>& pool,
+                     const Interrupted& interrupted);
   void Withdraw(uint64_t pool);
 
   // Of an open pool, at the present sidecar. Where that could not take the

@@ -31,6 +31,7 @@ struct PoolSpec {
   int ranks = 1;
   absl::Status writable;
   Owners owners;
+  Interrupted interrupted;
   // Of GPU memory that was itself imported, which CUDA cannot export again.
   std::optional<v1::Memory> exported;
 };

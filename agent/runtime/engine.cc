@@ -39,6 +39,7 @@ absl::Status Engine::Listen() {
       context_.control,
       control::ControlPlane::Create(settings.listen, settings.tls,
                                     *context_.loop, ControlHandlers()));
+  context_.metrics.SetExpiry(context_.control->expiry());
   address_ = settings.advertise;
   if (address_.port == 0) address_.port = context_.control->port();
   if (settings.http) {
@@ -167,8 +168,9 @@ std::string Engine::Metrics() {
   if (!context_.loop->OnThread()) {
     const auto counted = std::make_shared<Latch<bool>>();
     PostOr(
-        [counted](Parts& parts) {
+        [this, counted](Parts& parts) {
           parts.serving.Count();
+          context_.metrics.SetExpiry(context_.control->expiry());
           counted->Set(true);
         },
         [counted](const absl::Status&) { counted->Set(true); });

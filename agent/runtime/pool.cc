@@ -65,14 +65,8 @@ absl::Status CheckWritable(const PoolOptions& options,
   return plan::CheckNoOverlap(geometry);
 }
 
-absl::Status CheckTableSize(std::span<const int64_t> pages) {
-  if (pages.size() <= plan::kMaxTableEntries) return absl::OkStatus();
-  return Exhausted("the block table has ", pages.size(),
-                   " entries; the limit is ", plan::kMaxTableEntries);
-}
-
 absl::Status CheckOffer(const OfferOptions& options, int layers) {
-  KVFERRY_RETURN_IF_ERROR(CheckTableSize(options.pages));
+  KVFERRY_RETURN_IF_ERROR(plan::CheckTableLength(options.pages.size()));
   KVFERRY_RETURN_IF_ERROR(CheckTokenCount("tokens", options.tokens));
   KVFERRY_RETURN_IF_ERROR(CheckTokenCount("first_token", options.first_token));
   if (options.first_token > options.tokens) {
@@ -93,7 +87,7 @@ absl::Status CheckOffer(const OfferOptions& options, int layers) {
 
 absl::Status CheckPull(const PullOptions& options, const Registration& pool) {
   KVFERRY_RETURN_IF_ERROR(pool.writable);
-  KVFERRY_RETURN_IF_ERROR(CheckTableSize(options.pages));
+  KVFERRY_RETURN_IF_ERROR(plan::CheckTableLength(options.pages.size()));
   KVFERRY_RETURN_IF_ERROR(CheckTokenCount("first_token", options.first_token));
   KVFERRY_RETURN_IF_ERROR(CheckTokenCount("skip_tokens", options.skip_tokens));
   KVFERRY_RETURN_IF_ERROR(plan::CheckText("tag", options.tag));
@@ -162,7 +156,7 @@ void PoolState::End(const std::shared_ptr<TransferState>& state,
 
 absl::StatusOr<Pool> Agent::Register(const PoolOptions& options) const {
   KVFERRY_RETURN_IF_ERROR(state_->birthplace().Check());
-  runtime::PoolSpec spec;
+  runtime::PoolSpec spec{.interrupted = options.interrupted};
   KVFERRY_ASSIGN_OR_RETURN(spec.survey,
                            plan::SurveyViews(options.model, options.parts));
   KVFERRY_ASSIGN_OR_RETURN(spec.description,

@@ -42,6 +42,7 @@ std::optional<Response> Respond(Engine& engine, Pulse& pulse,
   constexpr std::string_view kOk = "200 OK";
   constexpr std::string_view kFailing = "503 Service Unavailable";
   if (path == "/metrics") {
+    engine.context().metrics.SetExpiry(engine.context().control->expiry());
     return Response{kOk, engine.MetricsNow(),
                     "text/plain; version=0.0.4; charset=utf-8"};
   }

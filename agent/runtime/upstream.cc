@@ -64,7 +64,7 @@ void Upstream::OnHandshake(absl::StatusOr<Handshake::Outcome> outcome) {
   failures_ = outcome->failures;
   if (outcome->unusable.ok()) transport_ = outcome->kind;
   if (transport_ && !failures_.empty()) {
-    context_.metrics.OnFallback(Name(*transport_));
+    on_fallback_ = context_.metrics.OnFallback(Name(*transport_));
     handlers_.warn(Cat("using ", Name(*transport_), ", since ", failures_));
   }
   ready_ = true;
@@ -182,6 +182,7 @@ void Upstream::Close(const absl::Status& why) {
   inlet_.reset();
   waiting_.clear();
   counted_.reset();
+  on_fallback_.reset();
   catalog_.Clear();
   ForEachClient([&](Client& client) { client.OnLost(why); });
 }

@@ -89,6 +89,7 @@ class Upstream : public std::enable_shared_from_this<Upstream> {
   Context& context_;
   const Handlers handlers_;
   std::optional<telemetry::Held> counted_;
+  std::shared_ptr<void> on_fallback_;
   std::map<uint64_t, Client*> clients_;
   uint64_t last_client_ = 0;
   std::vector<v1::Request> waiting_;

@@ -8,9 +8,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <vector>
 
 #include "agent/base/refusal.h"
+#include "agent/telemetry/log.h"
 
 namespace kvferry::telemetry {
 namespace {
@@ -32,14 +34,20 @@ constexpr std::array kOfferBuckets = {0.001, 0.005, 0.01, 0.025, 0.05,
                                       0.1,   0.25,  0.5,  1.0,   2.5,
                                       5.0,   10.0,  30.0, 60.0,  300.0};
 
-// The figures of Stats that are gauges too, with their help.
-constexpr auto kHeld = std::to_array<std::pair<const char*, const char*>>({
-    {"offers", "Offers that have not ended."},
-    {"pulls", "Pulls in flight."},
-    {"peers", "Sessions with other agents, in both directions."},
-    {"plans", "Negotiated pairs of pools."},
-    {"mappings", "Other agents' pools that are read in place."},
-    {"staging_bytes", "Buffers for chunks on their way."},
+// The figures of Stats that are gauges too. OpenMetrics forbids a gauge `x`
+// beside a counter `x_total`.
+struct Figure {
+  const char* stat;
+  const char* gauge;
+  const char* help;
+};
+constexpr auto kHeld = std::to_array<Figure>({
+    {"offers", "live_offers", "Offers that have not ended."},
+    {"pulls", "live_pulls", "Pulls in flight."},
+    {"peers", "peers", "Sessions with other agents, in both directions."},
+    {"plans", "plans", "Negotiated pairs of pools."},
+    {"mappings", "mappings", "Other agents' pools that are read in place."},
+    {"staging_bytes", "staging_bytes", "Buffers for chunks on their way."},
 });
 
 std::string_view OutcomeOf(const absl::Status& status) {
@@ -119,7 +127,15 @@ struct Metrics::Series {
                          &bytes.Add(labels)});
       }
     }
-    for (const auto& [name, help] : kHeld) held.push_back(&Gauge(name, help));
+    auto& fallen = Declare(
+        registry, prometheus::BuildGauge(), "fallback_sessions",
+        "Sessions that are on a transport because a better one failed.");
+    for (const std::string_view transport : transports) {
+      on_fallback.push_back(
+          &fallen.Add({{"transport", std::string(transport)}}));
+    }
+    for (const Figure& figure : kHeld)
+      held.push_back(&Gauge(figure.gauge, figure.help));
     Declare(registry, prometheus::BuildGauge(), "build_info",
             "Always 1, with the version as a label.")
         .Add({{"version", std::string(version)}})
@@ -156,6 +172,15 @@ struct Metrics::Series {
   prometheus::Gauge& pages_held =
       Gauge("pages_held", "Pages that one offer or more holds.");
   prometheus::Gauge& ready = Gauge("ready", "1 until the agent drains.");
+  prometheus::Gauge& expiry =
+      Gauge("certificate_expiry_timestamp_seconds",
+            "When the certificate in use expires. Infinite without TLS.");
+  prometheus::Counter& dropped_lines =
+      Declare(registry, prometheus::BuildCounter(), "dropped_log_lines_total",
+              "Lines that the process's stderr had no room for.")
+          .Add({});
+  std::atomic<int64_t> counted_lines = 0;
+  std::vector<prometheus::Gauge*> on_fallback;  // By transport.
   std::vector<Path> paths;
   std::vector<prometheus::Gauge*> held;  // In the order of kHeld.
 };
@@ -196,8 +221,16 @@ void Metrics::OnServed(std::string_view transport, uint64_t bytes) {
   series_->served.Add(transport, bytes);
 }
 
-void Metrics::OnFallback(std::string_view transport) {
+std::shared_ptr<void> Metrics::OnFallback(std::string_view transport) {
   series_->fallbacks.Add(transport);
+  prometheus::Gauge* gauge =
+      series_->on_fallback.at(IndexOf(series_->transports, transport));
+  gauge->Increment();
+  return {gauge, [](prometheus::Gauge* counted) { counted->Decrement(); }};
+}
+
+void Metrics::SetExpiry(absl::Time expiry) {
+  series_->expiry.Set(absl::ToDoubleSeconds(expiry - absl::UnixEpoch()));
 }
 
 void Metrics::SetPools(int64_t pools, int64_t pages, int64_t pages_held) {
@@ -208,9 +241,12 @@ void Metrics::SetPools(int64_t pools, int64_t pages, int64_t pages_held) {
 
 std::string Metrics::Text(const Stats& stats, bool ready) {
   for (size_t i = 0; i < kHeld.size(); ++i) {
-    series_->held[i]->Set(stats.at(kHeld[i].first));
+    series_->held[i]->Set(stats.at(kHeld[i].stat));
   }
   series_->ready.Set(ready);
+  const int64_t dropped = DroppedLines();
+  series_->dropped_lines.Increment(dropped -
+                                   series_->counted_lines.exchange(dropped));
   return prometheus::TextSerializer().Serialize(series_->registry.Collect());
 }
 

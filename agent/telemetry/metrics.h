@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "kvferry/offer.h"
 #include "kvferry/stats.h"
 #include "kvferry/transfer.h"
@@ -32,8 +33,11 @@ class Metrics {
   void OnRefusal(const absl::Status& status);
   void OnOffer(OfferEnd end, double seconds);
   void OnServed(std::string_view transport, uint64_t bytes);
-  // A session took this transport because a better one failed.
-  void OnFallback(std::string_view transport);
+  // A session took this transport because a better one failed. It counts as
+  // being on it until the result is dropped.
+  [[nodiscard]] std::shared_ptr<void> OnFallback(std::string_view transport);
+
+  void SetExpiry(absl::Time expiry);
 
   void SetPools(int64_t pools, int64_t pages, int64_t pages_held);
 

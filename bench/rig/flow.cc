@@ -95,7 +95,8 @@ absl::Status Flow::Pull(int64_t request, const Offered& offered, Flight& flight,
                         absl::Duration timeout) {
   const PullOptions options = {.pages = destination_->Find(request).pages,
                                .timeout = timeout,
-                               .lossy = workload_.lossy};
+                               .lossy = workload_.lossy,
+                               .verify = workload_.verify};
   Round& round = flight.round;
   for (const Pool& pool : destination_->pools()) {
     const double start = Now();

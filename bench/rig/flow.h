@@ -24,6 +24,7 @@ struct Workload {
   // that a short request is not found in the CPU's cache.
   int64_t working_set = 0;
   bool lossy = true;
+  bool verify = false;
 };
 
 // A workload with its words resolved and its plan known.

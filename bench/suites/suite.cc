@@ -18,9 +18,10 @@ void Suite::Add(const std::vector<Path>& paths, const std::string& name,
 
 std::vector<Suite> Suites(const Settings& settings) {
   std::vector<Suite> suites;
-  for (const auto make : {TransferSuite, ConvertSuite, PagesSuite, ScaleSuite,
-                          SubmitSuite, LatencySuite, OverlapSuite, BorrowSuite,
-                          OutcomesSuite, ControlSuite, SidecarSuite}) {
+  for (const auto make :
+       {TransferSuite, ConvertSuite, PagesSuite, DigestsSuite, ScaleSuite,
+        SubmitSuite, LatencySuite, OverlapSuite, BorrowSuite, OutcomesSuite,
+        ControlSuite, SidecarSuite}) {
     suites.push_back(make(settings));
   }
   return suites;

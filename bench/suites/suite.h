@@ -62,6 +62,7 @@ std::vector<Suite> Suites(const Settings& settings);
 Suite TransferSuite(const Settings& settings);
 Suite ConvertSuite(const Settings& settings);
 Suite PagesSuite(const Settings& settings);
+Suite DigestsSuite(const Settings& settings);
 Suite ScaleSuite(const Settings& settings);
 Suite SubmitSuite(const Settings& settings);
 Suite LatencySuite(const Settings& settings);

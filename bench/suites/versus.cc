@@ -94,6 +94,20 @@ absl::Status SmallPages(const Settings& settings, const Path& path, Row& row) {
   return absl::OkStatus();
 }
 
+absl::Status Digests(const Settings& settings, const Path& path, Row& row) {
+  const Workload plain = Relocation(OneRank(16), settings.size);
+  Workload digested = plain;
+  digested.verify = true;
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Stage stage, Stage::Create(settings.site, path, {plain, digested}));
+  KVFERRY_ASSIGN_OR_RETURN(const Measured measured, Versus(settings, stage));
+  AddRates(row, measured.series[0], measured.series[1])
+      .Add("ratio", "ratio",
+           measured.series[1].Gbps() / measured.series[0].Gbps(), kNumber);
+  if (path.transport == "tcp") row.AtLeast(0.9);
+  return absl::OkStatus();
+}
+
 // Ten times the tokens from one peer, or the same tokens from each of ten.
 absl::Status Scale(const Settings& settings, int peers, const Path& path,
                    Row& row) {
@@ -148,6 +162,21 @@ Suite PagesSuite(const Settings& settings) {
                .plots = {{"Rate against pages of 64", "ratio"}}}};
   suite.Add(settings.paths, "pages of 1", [&](const Path& path, Rows& rows) {
     return SmallPages(settings, path, rows[0]);
+  });
+  return suite;
+}
+
+Suite DigestsSuite(const Settings& settings) {
+  Suite suite{{.suite = "digests",
+               .title = "The cost of digests",
+               .method =
+                   "Pieces of 4 KiB with verify, in turns with the same pull "
+                   "without it. Plain text between hosts always has digests, "
+                   "so this runs on one host.",
+               .plots = {{"Rate against no digests", "ratio"}}}};
+  suite.one_host = true;
+  suite.Add(settings.paths, "verify", [&](const Path& path, Rows& rows) {
+    return Digests(settings, path, rows[0]);
   });
   return suite;
 }

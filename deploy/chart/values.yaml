@@ -18,15 +18,16 @@ imagePullSecrets: []
 mode: sidecar
 
 agent:
-  # shm and cuda-ipc are left out, since they need namespaces that pods do not share.
-  # Only grpc encrypts pages: set [grpc] where the network is not trusted.
-  transports: [rdma, tcp, grpc]
+  # The default under TLS is [grpc], which encrypts pages. With tls.source=none it is
+  # [rdma, tcp, grpc]. Naming rdma or tcp says that you trust the network with plain pages.
+  # shm and cuda-ipc need namespaces that pods do not share.
+  transports: []
   # Where tickets may point. Narrow it to the cluster's pod range; [] is anywhere.
   allowPeers: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 100.64.0.0/10, 240.0.0.0/4, "fc00::/7"]
   # "[::]" where pods' first address is IPv6.
   listenHost: 0.0.0.0
   copyThreads: 2
-  # offers, pulls, peers and earlyArrivals.
+  # offers, pulls, peers, names and earlyArrivals.
   limits: {}
   log: info
   logFormat: json
@@ -35,7 +36,7 @@ ports:
   # An embedded pod takes one of each for each of its agents, counting up from these.
   control: 7400
   http: 9400
-  # The tcp transport takes one for each link between two agents.
+  # The tcp transport takes one while it sets up a link between two agents.
   data: {first: 7500, last: 7999}
 
 drain:
@@ -68,6 +69,7 @@ tls:
 
 rdma:
   # A device plugin's resource, such as rdma/hca. It goes to the container that runs the agent.
+  # RDMA is not encrypted, so under TLS agent.transports must name it too.
   resource: ""
   count: 1
 
@@ -151,7 +153,7 @@ networkPolicy:
   # To metrics and health.
   scrapers:
     - namespaceSelector: {}
-  # To the proxy, or without one to the engines.
+  # To the proxy and its /metrics, or without one to the engines.
   clients:
     - podSelector: {}
   # More rules for every pod that has an agent.

@@ -11,27 +11,15 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "agent/plan/table.h"
 #include "hurray/element_type.h"
 #include "kvferry/memory.h"
 #include "kvferry/view.h"
+#include "python/binding/dlpack.h"
 #include "python/binding/interpreter.h"
 
 namespace kvferry::python {
 namespace {
-
-using AnyArray = nb::ndarray<nb::ro>;
-// DLPack's code, bits and lanes.
-using DlpackType = std::tuple<uint8_t, uint8_t, uint16_t>;
-
-bool IsOnHost(const AnyArray& array) {
-  return array.device_type() == nb::device::cpu::value ||
-         array.device_type() == nb::device::cuda_host::value;
-}
-
-bool IsOnCuda(const AnyArray& array) {
-  return array.device_type() == nb::device::cuda::value ||
-         array.device_type() == nb::device::cuda_managed::value;
-}
 
 void RaiseInvalid(const std::string& message) {
   RaiseIfError(absl::InvalidArgumentError(message));
@@ -84,37 +72,6 @@ bool CopyEntries(const AnyArray& array, std::vector<int64_t>& table) {
   return true;
 }
 
-// A DLPack capsule, consumed. Its producer keeps the memory until this goes.
-struct Array {
-  explicit Array(nb::handle capsule) {
-    nb::ndarray<> writable;
-    read_only = !nb::try_cast(capsule, writable, /*convert=*/false);
-    array = read_only ? nb::cast<AnyArray>(capsule, /*convert=*/false)
-                      : AnyArray(writable);
-  }
-
-  AnyArray array;
-  bool read_only;
-};
-
-View MakeView(const Array& source, std::string dtype) {
-  const AnyArray& array = source.array;
-  View view{.data = const_cast<void*>(array.data()),
-            .dtype = std::move(dtype),
-            .shape = {array.shape_ptr(), array.shape_ptr() + array.ndim()},
-            .strides = {array.stride_ptr(), array.stride_ptr() + array.ndim()},
-            .owner = MakeOwner(nb::find(source)),
-            .read_only = source.read_only};
-  if (IsOnCuda(array)) {
-    view.location = {Location::Kind::kCuda, array.device_id()};
-  } else if (!IsOnHost(array)) {
-    RaiseInvalid(absl::StrCat("an array is on DLPack device type ",
-                              array.device_type(),
-                              ", but a pool must be in host or CUDA memory"));
-  }
-  return view;
-}
-
 nb::ndarray<nb::memview, uint8_t> AllocateBuffer(size_t bytes) {
   Memory memory = ValueOrRaise([&] {
     const WithoutGil unlocked;
@@ -135,6 +92,9 @@ std::vector<int64_t> BlockTable(nb::handle pages) {
     return TableFromSequence(pages.ptr());
   }
   if (PyRange_Check(pages.ptr())) {
+    const Py_ssize_t entries = PyObject_Length(pages.ptr());
+    PyErr_Clear();  // One too long to count gives -1.
+    RaiseIfError(plan::CheckTableLength(entries));
     return TableFromSequence(nb::list(pages).ptr());
   }
   AnyArray array;
@@ -151,6 +111,7 @@ std::vector<int64_t> BlockTable(nb::handle pages) {
   if (array.ndim() != 1) {
     RaiseInvalid(absl::StrCat("pages must have one axis, not ", array.ndim()));
   }
+  RaiseIfError(plan::CheckTableLength(array.shape(0)));
   std::vector<int64_t> table(array.shape(0));
   if (!table.empty() &&
       !CopyEntries<int64_t, int32_t, int16_t, int8_t, uint64_t, uint32_t,
@@ -161,13 +122,6 @@ std::vector<int64_t> BlockTable(nb::handle pages) {
 }
 
 void BindArrays(nb::module_& module) {
-  nb::class_<Array>(module, "Array")
-      .def(nb::init<nb::handle>())
-      .def_prop_ro("type", [](const Array& self) {
-        const nb::dlpack::dtype type = self.array.dtype();
-        return DlpackType(type.code, type.bits, type.lanes);
-      });
-
   nb::class_<View>(module, "View")
       .def_ro("dtype", &View::dtype)
       .def_ro("shape", &View::shape)
@@ -175,7 +129,6 @@ void BindArrays(nb::module_& module) {
         self.dtype = "uint8";
         return self;
       });
-  module.def("make_view", &MakeView);
 
   nb::class_<Part>(module, "Part")
       .def_ro("name", &Part::name)

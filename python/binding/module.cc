@@ -21,6 +21,7 @@
 
 #include "kvferry/agent.h"
 #include "python/binding/arrays.h"
+#include "python/binding/dlpack.h"
 #include "python/binding/interpreter.h"
 #include "python/binding/logs.h"
 #include "python/binding/tensors.h"
@@ -38,20 +39,20 @@ auto Interruptible(Call call) {
   return call([&unlocked] { return unlocked.Interrupted(); });
 }
 
-// Dropping the last copy of an agent closes it, which blocks.
-struct AgentHandle {
-  explicit AgentHandle(const AgentOptions& options)
-      : agent(ValueOrRaise(Blocking([&] { return Agent::Create(options); }))) {}
-  AgentHandle(const AgentHandle&) = delete;
-  AgentHandle& operator=(const AgentHandle&) = delete;
-  ~AgentHandle() {
-    Blocking([this] { agent.reset(); });
+// Dropping the last Agent, Pool or Borrowed closes the agent, which blocks.
+template <typename Handle>
+struct Closing : Handle {
+  explicit Closing(Handle handle) : Handle(std::move(handle)) {}
+  Closing(Closing&&) = default;
+  ~Closing() {
+    Blocking(
+        [this] { const Handle last = std::move(static_cast<Handle&>(*this)); });
   }
-
-  const Agent* operator->() const { return &*agent; }
-
-  std::optional<Agent> agent;
 };
+
+using AgentHandle = Closing<Agent>;
+using PoolHandle = Closing<Pool>;
+using BorrowHandle = Closing<Borrowed>;
 
 void BindOptions(nb::module_& module) {
   nb::class_<Tls>(module, "Tls")
@@ -149,7 +150,7 @@ void BindTransfer(nb::module_& module) {
       });
 }
 
-Offer MakeOffer(const Pool& pool, nb::handle pages, int64_t tokens,
+Offer MakeOffer(const PoolHandle& pool, nb::handle pages, int64_t tokens,
                 int64_t first_token, double lease, std::string tag,
                 std::optional<std::string> name,
                 std::optional<int> ready_layers, Stream stream) {
@@ -164,10 +165,11 @@ Offer MakeOffer(const Pool& pool, nb::handle pages, int64_t tokens,
                                   .stream = stream}));
 }
 
-Transfer StartPull(const Pool& pool, const Strings& tickets, nb::handle pages,
-                   std::optional<int64_t> tokens, int64_t first_token,
-                   int64_t skip_tokens, double timeout, std::string tag,
-                   bool lossy, bool verify, bool keep, Stream stream) {
+Transfer StartPull(const PoolHandle& pool, const Strings& tickets,
+                   nb::handle pages, std::optional<int64_t> tokens,
+                   int64_t first_token, int64_t skip_tokens, double timeout,
+                   std::string tag, bool lossy, bool verify, bool keep,
+                   Stream stream) {
   const std::vector<int64_t> table = BlockTable(pages);
   return ValueOrRaise(pool.Pull(tickets, {.pages = table,
                                           .tokens = tokens,
@@ -185,7 +187,7 @@ std::string PathOf(const nb::bytes& path) {
   return {path.c_str(), path.size()};
 }
 
-void Save(const Pool& pool, const nb::bytes& path, nb::handle pages,
+void Save(const PoolHandle& pool, const nb::bytes& path, nb::handle pages,
           int64_t tokens, int64_t first_token, std::string tag, Stream stream) {
   const std::vector<int64_t> table = BlockTable(pages);
   const SaveOptions options{table, tokens, first_token, std::move(tag), stream};
@@ -193,7 +195,7 @@ void Save(const Pool& pool, const nb::bytes& path, nb::handle pages,
   RaiseIfError(Blocking([&] { return pool.Save(file, options); }));
 }
 
-nb::tuple Load(const Pool& pool, const std::vector<nb::bytes>& paths,
+nb::tuple Load(const PoolHandle& pool, const std::vector<nb::bytes>& paths,
                nb::handle pages, std::optional<int64_t> tokens,
                int64_t first_token, int64_t skip_tokens, std::string tag,
                bool lossy, Stream stream) {
@@ -209,7 +211,7 @@ nb::tuple Load(const Pool& pool, const std::vector<nb::bytes>& paths,
 void BindPool(nb::module_& module) {
   const auto value = nb::arg();
   const auto optional = nb::arg().none();
-  nb::class_<Pool>(module, "Pool")
+  nb::class_<PoolHandle>(module, "Pool")
       .def_prop_ro("issuer", &Pool::issuer)
       .def("offer", &MakeOffer, optional, value, value, value, value, optional,
            optional, optional)
@@ -219,22 +221,24 @@ void BindPool(nb::module_& module) {
       .def("load", &Load, value, optional, optional, value, value, value, value,
            optional)
       .def("release",
-           [](const Pool& self, const Strings& tickets) {
+           [](const PoolHandle& self, const Strings& tickets) {
              RaiseIfError(self.Release(tickets));
            })
-      .def("close", [](const Pool& self) { Blocking([&] { self.Close(); }); });
+      .def("close",
+           [](const PoolHandle& self) { Blocking([&] { self.Close(); }); });
 }
 
 void BindBorrowed(nb::module_& module) {
   const auto blocking = [](auto method) {
-    return [method](const Borrowed& self) {
+    return [method](const BorrowHandle& self) {
       RaiseIfError(Interruptible([&](const Interrupted& interrupted) {
         return (self.*method)(interrupted);
       }));
     };
   };
-  nb::class_<Borrowed>(module, "Borrowed")
-      .def_prop_ro("parts", [](const Borrowed& self) { return self.parts(); })
+  nb::class_<BorrowHandle>(module, "Borrowed")
+      .def_prop_ro("parts",
+                   [](const BorrowHandle& self) { return self.parts(); })
       .def_prop_ro("pages", &Borrowed::pages)
       .def_prop_ro("tokens", &Borrowed::tokens)
       .def_prop_ro("first_token", &Borrowed::first_token)
@@ -242,62 +246,71 @@ void BindBorrowed(nb::module_& module) {
       .def("close", blocking(&Borrowed::Close));
 }
 
-Borrowed Borrow(const AgentHandle& self, const std::string& ticket,
-                const std::string& model, const std::string& tag, int rank,
-                int ranks, double timeout) {
-  return ValueOrRaise(Interruptible([&](const Interrupted& interrupted) {
-    return self->Borrow(ticket, {.model = model,
-                                 .tag = tag,
-                                 .rank = rank,
-                                 .ranks = ranks,
-                                 .timeout = absl::Seconds(timeout),
-                                 .interrupted = interrupted});
-  }));
+BorrowHandle Borrow(const AgentHandle& self, const std::string& ticket,
+                    const std::string& model, const std::string& tag, int rank,
+                    int ranks, double timeout) {
+  return BorrowHandle(
+      ValueOrRaise(Interruptible([&](const Interrupted& interrupted) {
+        return self.Borrow(ticket, {.model = model,
+                                    .tag = tag,
+                                    .rank = rank,
+                                    .ranks = ranks,
+                                    .timeout = absl::Seconds(timeout),
+                                    .interrupted = interrupted});
+      })));
 }
 
-Pool Register(const AgentHandle& self, std::string model,
-              std::vector<Part> parts, std::optional<int> rank,
-              std::optional<int> ranks) {
-  const PoolOptions options{std::move(model), std::move(parts), rank, ranks};
-  return ValueOrRaise(Blocking([&] { return self->Register(options); }));
+PoolHandle Register(const AgentHandle& self, std::string model,
+                    std::vector<Part> parts, std::optional<int> rank,
+                    std::optional<int> ranks) {
+  PoolOptions options{std::move(model), std::move(parts), rank, ranks};
+  return PoolHandle(
+      ValueOrRaise(Interruptible([&](const Interrupted& interrupted) {
+        options.interrupted = interrupted;
+        return self.Register(options);
+      })));
 }
 
 void BindAgent(nb::module_& module) {
   using Self = const AgentHandle&;
   nb::class_<AgentHandle>(module, "Agent")
-      .def(nb::init<const AgentOptions&>())
-      .def_prop_ro("address", [](Self self) { return self->address(); })
+      .def("__init__",
+           [](AgentHandle* self, const AgentOptions& options) {
+             new (self) AgentHandle(ValueOrRaise(
+                 Blocking([&] { return Agent::Create(options); })));
+           })
+      .def_prop_ro("address", [](Self self) { return self.address(); })
       .def_prop_ro("listen_address",
-                   [](Self self) { return self->listen_address(); })
+                   [](Self self) { return self.listen_address(); })
       .def_prop_ro("http_address",
-                   [](Self self) { return self->http_address(); })
+                   [](Self self) { return self.http_address(); })
       .def("register", &Register, nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg().none())
       .def("renew",
            [](Self self, const Strings& tickets) {
-             RaiseIfError(self->Renew(tickets));
+             RaiseIfError(self.Renew(tickets));
            })
       .def("release",
            [](Self self, const Strings& tickets) {
-             RaiseIfError(self->Release(tickets));
+             RaiseIfError(self.Release(tickets));
            })
       .def("finished",
            [](Self self) {
-             RaiseIfError(self->CheckProcess());
-             return self->Finished();
+             RaiseIfError(self.CheckProcess());
+             return self.Finished();
            })
       .def("borrow", &Borrow)
-      .def("drain",
-           [](Self self, double seconds) {
-             RaiseIfError(self->CheckProcess());
-             return Blocking(
-                 [&] { return self->Drain(absl::Seconds(seconds)); });
-           })
+      .def(
+          "drain",
+          [](Self self, double seconds) {
+            RaiseIfError(self.CheckProcess());
+            return Blocking([&] { return self.Drain(absl::Seconds(seconds)); });
+          })
       .def("stats",
-           [](Self self) { return Blocking([&] { return self->GetStats(); }); })
+           [](Self self) { return Blocking([&] { return self.GetStats(); }); })
       .def("metrics",
-           [](Self self) { return Blocking([&] { return self->Metrics(); }); })
-      .def("close", [](Self self) { Blocking([&] { self->Close(); }); });
+           [](Self self) { return Blocking([&] { return self.Metrics(); }); })
+      .def("close", [](Self self) { Blocking([&] { self.Close(); }); });
 }
 
 }  // namespace
@@ -308,6 +321,7 @@ NB_MODULE(_core, module) {
   // What daemon threads hold at exit is never freed, and that is no leak.
   nanobind::set_leak_warnings(false);
   python::BindArrays(module);
+  python::BindDlpack(module);
   python::BindTensors(module);
   python::BindTensorFiles(module);
   python::BindOptions(module);

@@ -43,24 +43,28 @@ auto DeviceFields(const hurray::Device& device) {
                     hurray::Name(device.memory_class));
 }
 
-Tensor FromView(const View& view) {
+Tensor FromView(const View& view, const DeviceName& device) {
   const hurray::ElementType type = ToType(view.dtype);
-  if (hurray::BitWidth(type) < 8) {
-    CheckHurray(absl::UnimplementedError(
-        "an array of packed " + view.dtype +
-        " counts bytes, not elements; "
-        "pass its bytes to Tensor with the shape in elements"));
-  }
-  const hurray::Dims shape = ToDims(view.shape);
-  const bool cuda = view.location.kind == Location::Kind::kCuda;
-  return HurrayValue(Tensor::WrapStrided(
-      {static_cast<std::byte*>(view.data), 0, view.owner, view.read_only}, type,
-      shape,
+  hurray::Dims shape = ToDims(view.shape);
+  hurray::Strides strides =
       view.strides.empty()
           ? hurray::RowMajorStrides(shape)
-          : hurray::Strides(view.strides.begin(), view.strides.end()),
-      {cuda ? hurray::DeviceKind::kCuda : hurray::DeviceKind::kCpu,
-       view.location.ordinal}));
+          : hurray::Strides(view.strides.begin(), view.strides.end());
+  // A view counts the bytes of packed elements, and a tensor the elements.
+  if (const int in_byte = 8 / hurray::BitWidth(type); in_byte > 1) {
+    if (strides.empty() || strides.back() != 1) {
+      CheckHurray(absl::UnimplementedError("the last axis of packed " +
+                                           view.dtype + " must be contiguous"));
+    }
+    for (auto& stride : strides) stride *= in_byte;
+    strides.back() = 1;
+    shape.back() *= in_byte;
+  }
+  hurray::Device where = ToDevice(device);
+  where.id = view.location.ordinal;
+  return HurrayValue(Tensor::WrapStrided(
+      {static_cast<std::byte*>(view.data), 0, view.owner, view.read_only}, type,
+      shape, strides, where));
 }
 
 // The package has checked that DLPack can express the tensor.

@@ -81,8 +81,11 @@ def _reinterpret(name: str, dtype: str, array_bits: int) -> str:
     return canonical
 
 
-def view_of(name: str, array: Any, dtype: str | None) -> _core.View:
-    """Describes the array without copying it. `name` is for errors."""
+def view_of(name: str, array: Any, dtype: str | None) -> tuple[_core.View, int]:
+    """Describes the array without copying it, and gives DLPack's type of its device.
+
+    `name` is for errors.
+    """
     if not hasattr(array, "__dlpack__"):
         raise _arguments.wrong_type(name, "an array that supports DLPack", array)
     declared = getattr(array, "dtype", None)
@@ -102,11 +105,13 @@ def view_of(name: str, array: Any, dtype: str | None) -> _core.View:
     else:
         dtype = _HURRAY_NAMES.get(imported.type)
     if dtype is None:
+        width = bits * lanes
+        fix = f'pass dtype="uint{width}"' if width in (8, 16, 32, 64) else "view it as uint8"
         raise invalid(
             f"{name} has the type {declared or imported.type}, which Hurray lacks; "
-            f'pass dtype="uint{bits * lanes}" to move its bytes as they are'
+            f"{fix} to move its bytes as they are"
         )
-    return _core.make_view(imported, dtype)
+    return _core.make_view(imported, dtype), imported.device_type
 
 
 def current_stream_of(array: Any) -> Callable[[], int | None]:

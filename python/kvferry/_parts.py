@@ -91,7 +91,7 @@ def describe(parts: Any, shard: Any, dtype: Any, scales: Any) -> tuple[list[_cor
         part_dtype = _arguments.optional(_arguments.text, "dtype", dtype.get(part))
         views = []
         for layer, sample in enumerate(_arguments.items(name, arrays, "a list of arrays")):
-            views.append(_arrays.view_of(f"{name}[{layer}]", sample, part_dtype))
+            views.append(_arrays.view_of(f"{name}[{layer}]", sample, part_dtype)[0])
         fields = _shard_fields(shard[part], part, len(views))
         part_scales = _scales(scales.get(part), part, len(views))
         described.append(_core.make_part(part, views, *fields, part_scales))

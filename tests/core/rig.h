@@ -95,7 +95,7 @@ class Rig final : private core::Source::Effects, private core::Pull::Effects {
   void Send(int index, v1::Request request) override;
   bool Copy(const plan::Copies& copies, const core::Write& write) override;
   void OnLayers(int) override {}
-  
+
   void OnFinal(absl::StatusOr<Report> outcome) override;
   void Release(int index) override;
 

@@ -24,6 +24,7 @@ def bucket(seconds):
     return f'kvferry_pull_seconds_bucket transport="tcp", le="{seconds}"'
 
 
+EXPIRY = "kvferry_certificate_expiry_timestamp_seconds"
 # An hour that comes near each limit. A metric's name is followed by its own labels.
 HEALTHY = {
     "up": gauge(1),
@@ -33,7 +34,8 @@ HEALTHY = {
     pulls("cancelled"): counter(0),
     pulls("damaged"): counter(0),
     'kvferry_refusals_total reason="model"': counter(0),
-    'kvferry_fallbacks_total transport="tcp"': gauge(1),
+    'kvferry_fallback_sessions transport="tcp"': "1 1 0+0x58",
+    EXPIRY: gauge(8 * 86400),
     'kvferry_offers_total outcome="released"': counter(100),
     'kvferry_offers_total outcome="expired"': counter(4),
     "kvferry_pages_held": gauge(79),
@@ -48,7 +50,10 @@ GONE = "1+0x20 stale"
 # What differs from that hour, and the alert that fires at its end.
 CASES = {
     "healthy": ({}, None),
-    "idle": ({name: counter(0) for name in HEALTHY if name not in ("up", "kvferry_ready")}, None),
+    "idle": (
+        {name: counter(0) for name in HEALTHY if name not in ("up", "kvferry_ready", EXPIRY)},
+        None,
+    ),
     "cancels": ({pulls("cancelled"): counter(100)}, None),
     "a drain": ({"kvferry_ready": "1+0x57 0 0 0"}, None),
     "a rollout": ({'kvferry_refusals_total reason="model"': "0+0x54 1+9x5"}, None),
@@ -61,21 +66,32 @@ CASES = {
     "damage": ({pulls("damaged"): "0+0x50 1+0x9"}, "KvferryDamagedData"),
     "leases": ({'kvferry_offers_total outcome="expired"': counter(6)}, "KvferryLeasesExpiring"),
     "full": ({"kvferry_pages_held": gauge(81)}, "KvferryPagesHeld"),
-    "fallback": ({'kvferry_fallbacks_total transport="tcp"': "0+0x30 1+0x29"}, "KvferryFellBack"),
+    "fallback": ({'kvferry_fallback_sessions transport="tcp"': gauge(1)}, "KvferryFellBack"),
+    "expiry": ({EXPIRY: gauge(7 * 86400)}, "KvferryCertificateExpiring"),
+    "a new pod at an old address": (
+        {
+            "up": GONE,
+            "kvferry_ready": GONE,
+            'up pod="b"': "_x25 0+0x35",
+            'kvferry_ready pod="c"': gauge(1),
+        },
+        None,
+    ),
     "slow": ({bucket(2.5): counter(985)}, "KvferrySlowPulls"),
 }
 
 
-def unit_test(directory, rules, job, changes, alert):
+def unit_test(directory, rules, job, changes, alert, when="60m"):
     series = []
     for key, values in (HEALTHY | changes).items():
         name, _, own = key.partition(" ")
-        labels = f'job="{job}", namespace="serving", pod="a"'
+        labels = f'job="{job}", namespace="serving"'
+        labels += "" if "pod=" in own else ', pod="a"'
         labels += "" if "instance" in own else ', instance="a"'
         series.append({"series": f"{name}{{{labels}, {own}}}", "values": values})
     firing = {
         "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-        "eval_time": "60m",
+        "eval_time": when,
         "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
     }
     test = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
@@ -94,6 +110,11 @@ def test_the_rules_are_valid_and_each_has_a_case_and_a_line_in_the_manual():
 @pytest.mark.parametrize("case", CASES)
 def test_only_the_right_alert_fires(tmp_path, case):
     unit_test(tmp_path, RULES, "kvferry", *CASES[case])
+
+
+def test_an_agent_that_stays_down_keeps_its_alert(tmp_path):
+    down = {"up": "1 0+0x480", "kvferry_ready": "1 stale", 'kvferry_ready pod="b"': "1+0x480"}
+    unit_test(tmp_path, RULES, "kvferry", down, "KvferryAgentDown", when="8h")
 
 
 def test_a_releases_rules_watch_its_own_job(tmp_path):

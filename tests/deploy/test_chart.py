@@ -29,7 +29,8 @@ def test_the_default_image_is_this_version():
         ("{prefil: {}}", "prefil"),
         ("{decode: {gpu: {cuont: 1}}}", "cuont"),
         ("{mode: side-car}", "embedded"),
-        ("{agent: {transports: []}}", "transports"),
+        ("{agent: {transports: [udp]}}", "transports"),
+        ("{rdma: {resource: rdma/hca}}", "if you trust the fabric"),
         ("{ports: {http: 80}}", "1.?024"),
         ("{ports: {http: 7600}}", r"ports.data \(7500-7999\) overlaps ports.http"),
         ("{ports: {data: {first: 9000}}}", "first is above"),
@@ -84,8 +85,8 @@ def test_cert_manager_has_a_chain_from_an_issuer_to_the_mounted_secret(issuer):
 
 
 def test_a_sidecar_shares_the_engines_gpus_and_alone_has_the_nic_and_the_key():
-    values = {"mode": "sidecar", "rdma": {"resource": "rdma/hca"}}
-    objects = render(values, files=["vllm.yaml", "vllm-tp.yaml"])
+    values = {"mode": "sidecar"}
+    objects = render(values, files=["vllm.yaml", "vllm-tp.yaml", "rdma.yaml"])
     pod = objects.pod("prefill")["spec"]
     (sidecar,), (engine,), (claim,) = (
         pod["initContainers"],
@@ -104,8 +105,8 @@ def test_a_sidecar_shares_the_engines_gpus_and_alone_has_the_nic_and_the_key():
 
 
 def test_embedded_agents_each_get_ports_that_are_open_and_scraped():
-    files = ["vllm.yaml", "vllm-tp.yaml"]
-    objects = render({"rdma": {"resource": "rdma/hca"}}, files=files, apis=OPERATORS)
+    files = ["vllm.yaml", "vllm-tp.yaml", "rdma.yaml"]
+    objects = render({"agent": {"transports": ["rdma", "tcp"]}}, files=files, apis=OPERATORS)
     pod = objects.pod("prefill")["spec"]
     (engine,) = pod["containers"]
     assert not {"initContainers", "resourceClaims", "shareProcessNamespace"} & set(pod)
@@ -117,7 +118,7 @@ def test_embedded_agents_each_get_ports_that_are_open_and_scraped():
     assert [ports[endpoint["port"]] for endpoint in endpoints] == [9400, 9401, 9402, 9403]
     rules = objects.one("NetworkPolicy", "agents")["spec"]["ingress"]
     opened = [(port["port"], port["endPort"]) for rule in rules for port in rule["ports"]]
-    assert opened == [(7400, 7403), (7500, 7999), (9400, 9403)]
+    assert opened == [(7400, 7403), (7500, 7999), (9400, 9403), (7400, 7403)]
 
 
 def test_a_role_overrides_the_engine_even_with_false_zero_or_nothing():
@@ -140,7 +141,7 @@ def test_no_list_of_peers_opens_a_port_to_everyone():
     values = {"networkPolicy": {"scrapers": [], "clients": []}, "proxy": {"enabled": True}}
     policies = [one["spec"] for one in render(values).of("NetworkPolicy")]
     rules = [rule for policy in policies for rule in policy.get("ingress", [])]
-    assert len(rules) == 3
+    assert len(rules) == 4
     assert all(peer["podSelector"]["matchLabels"] for rule in rules for peer in rule["from"])
     assert all(rule["from"] for rule in rules)
 

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +13,7 @@ from kube.helm import NAMESPACE, ROOT, render
 pytestmark = pytest.mark.timeout(300)
 
 CACHE_BYTES = 2 * 4 * 256 * 4 * 64 * 2
+WITH_TCP = {"agent": {"transports": ["tcp", "grpc"]}}
 MODES = pytest.mark.parametrize("mode", ["sidecar", "embedded"])
 
 
@@ -32,13 +34,9 @@ def pull(decode, offered):
 @MODES
 def test_the_defaults_move_a_cache_and_a_deleted_pod_serves_its_last_offer(node_for, mode):
     prefill, decode = node_for(render({"mode": mode})).start_pair()
-    assert pull(decode, offer(prefill)) == "tcp"
+    assert pull(decode, offer(prefill)) == "grpc"
     listening = prefill.sandbox.shell("ss --listening --tcp --numeric --no-header").splitlines()
-    control, data, engine, http = sorted(
-        int(row.split()[3].rpartition(":")[2]) for row in listening
-    )
-    assert (control, engine, http) == (7400, 8000, 9400)
-    assert 7500 <= data <= 7999
+    assert sorted(int(row.split()[3].rpartition(":")[2]) for row in listening) == [7400, 8000, 9400]
 
     def refuses_offers():
         status, text = prefill.request(8000, "/prefill", {})
@@ -52,7 +50,7 @@ def test_the_defaults_move_a_cache_and_a_deleted_pod_serves_its_last_offer(node_
         until(lambda: prefill.request(9400, "/readyz")[0] == 503, "the drain")
         until(refuses_offers, "offers to be refused")
         assert not deletion.done()
-        assert pull(decode, last) == "tcp"
+        assert pull(decode, last) == "grpc"
         assert set(deletion.result()) == {0}
     assert set(decode.delete()) == {0}
 
@@ -65,7 +63,7 @@ def test_the_manuals_commands_work_in_a_sidecar(node_for):
     for result in status, doctor:
         assert result.returncode == 0, result.stdout + result.stderr
     assert "kvferry-sample@1" in status.stdout
-    assert "best transport that works is tcp" in doctor.stdout
+    assert "best transport that works is grpc" in doctor.stdout
 
 
 def test_a_second_embedded_agent_takes_the_next_ports_and_is_reached_there(node_for):
@@ -74,14 +72,14 @@ def test_a_second_embedded_agent_takes_the_next_ports_and_is_reached_there(node_
     prefill, decode = node_for(render(values)).start_pair()
     until(lambda: prefill.engine.log().count("is ready") == 2, "both engines")
     for port in 8000, 8001:
-        assert pull(decode, json.loads(prefill.request(port, "/prefill", {})[1])) == "tcp"
+        assert pull(decode, json.loads(prefill.request(port, "/prefill", {})[1])) == "grpc"
     assert f"{prefill.address}:7401" in prefill.engine.log()
     for port in 9400, 9401:
         assert decode.sandbox.request(prefill.address, port, "/metrics")[0] == 200
 
 
 def test_the_policy_admits_only_those_whom_each_port_is_for(node_for):
-    node = node_for(render())
+    node = node_for(render(WITH_TCP))
     prefill, decode = (node.add(node.objects.pod(role)) for role in ("prefill", "decode"))
     neighbour, outsider = node.add_other(NAMESPACE), node.add_other("elsewhere", decode.labels)
 
@@ -95,7 +93,10 @@ def test_the_policy_admits_only_those_whom_each_port_is_for(node_for):
 
 
 def test_tcp_needs_the_policys_range_of_data_ports(node_for):
-    objects = render()
+    objects = render(WITH_TCP)
+    prefill, decode = node_for(objects).start_pair()
+    assert pull(decode, offer(prefill)) == "tcp"
+
     objects.one("NetworkPolicy", "agents")["spec"]["ingress"][0]["ports"].pop()
     prefill, decode = node_for(objects).start_pair()
     assert pull(decode, offer(prefill)) == "grpc"
@@ -145,14 +146,14 @@ def test_a_restart_of_either_container_is_survived(node_for):
         sidecar.start()
         prefill.ready()
         until(lambda: prefill.request(8000, "/prefill", {})[0] == 200, "the engine to attach")
-        assert pull(decode, offer(prefill)) == "tcp"
+        assert pull(decode, offer(prefill)) == "grpc"
 
 
 def test_a_parent_charts_engines_attach_as_another_user(node_for, own_pods):
     prefill, decode = node_for(render(chart=own_pods)).start_pair()
     users = [one.execute("id", "-u").stdout for one in (prefill.engine, *prefill.sidecars)]
     assert users == ["1234\n", "10001\n"]
-    assert pull(decode, offer(prefill)) == "tcp"
+    assert pull(decode, offer(prefill)) == "grpc"
 
 
 @pytest.mark.parametrize("source", ["generated", "none"])
@@ -188,12 +189,59 @@ def test_the_proxy_of_the_vllm_values_finds_both_services_and_alone_reaches_them
     for pod in prefill, decode, proxy:
         pod.start()
     until(lambda: "is ready" in decode.engine.log(), "decode")
-    until(lambda: "decode:8000 is down" in proxy.engine.log(), "the proxy to find decode unready")
+    until(
+        lambda: f"{decode.address}:8000 is down" in proxy.engine.log(),
+        "the proxy to find decode unready",
+    )
     assert not proxy.passes("readinessProbe")
-    assert pull(decode, offer(prefill.ready())) == "tcp"
+    assert pull(decode, offer(prefill.ready())) == "grpc"
     proxy.ready()
 
     client = node.add_other(NAMESPACE).sandbox
     assert client.request(proxy.address, 8000, "/health")[0] == 200
     assert not client.admitted(decode.address, 8000)
+    assert proxy.sandbox.admitted(prefill.address, 7400)
     assert proxy.delete() == [0]
+
+
+@MODES
+def test_no_request_fails_while_prefill_and_decode_are_replaced(node_for, mode):
+    values = {"mode": mode, "proxy": {"enabled": True}, "decode": {"args": ["decode"]}}
+    node = node_for(render(values | {"drain": {"delaySeconds": 2}}))
+
+    def start(role, prefill=None):
+        pod = node.add(node.objects.pod(role), listed=False).start()
+        if role == "decode":  # It is ready once it has had a cache.
+            until(lambda: "is ready" in pod.engine.log(), "decode")
+            pull(pod, offer(prefill))
+        node.set_listed(pod.ready(), True)
+        return pod
+
+    pods = {"prefill": start("prefill")}
+    pods["decode"] = start("decode", pods["prefill"])
+    proxy = start("proxy")
+    answers, stop = [], threading.Event()
+
+    def load():
+        while not stop.wait(0.02):
+            answers.append(proxy.request(8000, "/v1/completions", {"prompt": "hello"}))
+
+    def go_on():
+        wanted = len(answers) + 20
+        until(lambda: len(answers) > wanted, "more answers")
+
+    with ThreadPoolExecutor() as threads:
+        clients = [threads.submit(load) for _ in range(3)]
+        try:
+            for role in "prefill", "decode":
+                go_on()
+                old, pods[role] = pods[role], start(role, pods["prefill"])
+                node.set_listed(old, False)
+                assert set(old.delete()) == {0}
+            go_on()
+        finally:
+            stop.set()
+        for client in clients:
+            client.result()
+    assert [answer for answer in answers if answer[0] != 200] == []
+    assert all(str(CACHE_BYTES) in text for _, text in answers)

@@ -3,23 +3,19 @@
 #define KVFERRY_BORROW_H_
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "kvferry/interrupted.h"
 #include "kvferry/view.h"
 
 namespace kvferry {
 namespace runtime {
 class BorrowState;
 }
-
-// Polled on the calling thread about 20 times a second while a call blocks.
-// Returning true ends the call with kCancelled.
-using Interrupted = std::function<bool()>;
 
 struct BorrowOptions {
   std::string model;

@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "kvferry/interrupted.h"
 #include "kvferry/offer.h"
 #include "kvferry/transfer.h"
 #include "kvferry/view.h"
@@ -27,6 +28,7 @@ struct PoolOptions {
   // Required where a part has a shard.
   std::optional<int> rank;
   std::optional<int> ranks;
+  Interrupted interrupted;  // While it waits for a sidecar.
 };
 
 struct OfferOptions {

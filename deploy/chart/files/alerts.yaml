@@ -3,10 +3,12 @@ groups:
   - name: kvferry
     rules:
       - alert: KvferryAgentDown
-        # An embedded agent starts only once its engine has loaded the model.
+        # An embedded agent starts only once its engine has loaded the model. So the pod must
+        # have answered before, and the alert itself remembers that for longer than 6 hours.
         expr: >-
-          up{job="kvferry"} == 0
-          and on (job, instance) last_over_time(kvferry_ready{job="kvferry"}[6h]) >= 0
+          up{job="kvferry"} == 0 and on (job, namespace, pod, instance) (
+            last_over_time(kvferry_ready{job="kvferry"}[6h])
+            or max_over_time(ALERTS{job="kvferry", alertname="KvferryAgentDown"}[10m]))
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -66,7 +68,7 @@ groups:
           summary: A chunk arrived damaged.
           description: >-
             {{ $labels.pod }} received bytes that differ from those sent.
-            Pulls that do not verify would not notice. Check the network and the hosts' memory.
+            The pull failed. Check the network and the hosts' memory.
 
       - alert: KvferryLeasesExpiring
         expr: >-
@@ -91,13 +93,24 @@ groups:
             Add decode workers, or shorten the lease.
 
       - alert: KvferryFellBack
-        expr: increase(kvferry_fallbacks_total{job="kvferry"}[1h]) > 0
+        expr: kvferry_fallback_sessions{job="kvferry"} > 0
+        for: 5m
         labels: {severity: warning}
         annotations:
           summary: A faster transport failed.
           description: >-
             {{ $labels.pod }} reaches a peer over {{ $labels.transport }}, since a faster transport
             failed. Its log has the reason.
+
+      - alert: KvferryCertificateExpiring
+        expr: kvferry_certificate_expiry_timestamp_seconds{job="kvferry"} - time() < 7 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: An agent's certificate expires within a week.
+          description: >-
+            The certificate of {{ $labels.pod }} has {{ $value | humanizeDuration }} left.
+            Renew it. The agent reads the new files without a restart.
 
       - alert: KvferrySlowPulls
         expr: >-

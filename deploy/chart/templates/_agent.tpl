@@ -29,6 +29,36 @@ of settings is a change of the pod, and rolls out like any other.
 {{- end }}{{ end -}}
 {{- end -}}
 
+{{/* The agents' transports, joined by commas. */}}
+{{- define "kvferry.transports" -}}
+{{- $usual := ternary (list "rdma" "tcp" "grpc") (list "grpc") (eq .Values.tls.source "none") -}}
+{{- $transports := .Values.agent.transports | default $usual -}}
+{{- if and .Values.rdma.resource (not (has "rdma" $transports)) -}}
+{{- fail "rdma.resource would go unused: RDMA does not encrypt pages, so if you trust the fabric, set agent.transports to [rdma, grpc]" -}}
+{{- end -}}
+{{- join "," $transports -}}
+{{- end -}}
+
+{{/* Whom an agent trusts and may call, as a container's env and volumeMounts. */}}
+{{- define "kvferry.trust" -}}
+{{- with .Values -}}
+env:
+  {{- with .agent.allowPeers }}
+  - {name: KVFERRY_ALLOW_PEERS, value: {{ join "," . | quote }}}
+  {{- end }}
+  {{- if eq .tls.source "none" }}
+  - {name: KVFERRY_INSECURE, value: "true"}
+  {{- else }}
+  - {name: KVFERRY_TLS_CERT, value: /etc/kvferry/tls/tls.crt}
+  - {name: KVFERRY_TLS_KEY, value: /etc/kvferry/tls/tls.key}
+  - {name: KVFERRY_TLS_CA, value: /etc/kvferry/tls/ca.crt}
+  - {name: KVFERRY_TLS_SERVER_NAME, value: {{ quote .tls.serverName }}}
+volumeMounts:
+  - {name: kvferry-tls, mountPath: /etc/kvferry/tls, readOnly: true}
+  {{- end }}
+{{- end -}}
+{{- end -}}
+
 {{/* What the container that runs the agents needs: (list $ AGENTS) */}}
 {{- define "kvferry.agent" -}}
 {{- $root := first . -}}
@@ -38,39 +68,28 @@ of settings is a change of the pod, and rolls out like any other.
       "LISTEN" (printf "%s:%s" .agent.listenHost (include "kvferry.portRange" (list .ports.control $agents)))
       "HTTP" (printf "%s:%s" .agent.listenHost (include "kvferry.portRange" (list .ports.http $agents)))
       "DATA_PORTS" (printf "%d-%d" (int .ports.data.first) (int .ports.data.last))
-      "TRANSPORTS" (join "," .agent.transports)
+      "TRANSPORTS" (include "kvferry.transports" $root)
       "COPY_THREADS" (int .agent.copyThreads)
       "LOG" (.agent.log | default "off")
       "LOG_FORMAT" .agent.logFormat -}}
-{{- with .agent.allowPeers }}{{ $_ := set $settings "ALLOW_PEERS" (join "," .) }}{{ end -}}
 {{- range $name, $limit := .agent.limits -}}
 {{- $_ := set $settings (printf "LIMITS_%s" (snakecase $name | upper)) (int64 $limit) -}}
 {{- end -}}
-{{- if eq .tls.source "none" -}}
-{{- $_ := set $settings "INSECURE" "true" -}}
-{{- else -}}
-{{- $settings = merge $settings (dict
-      "TLS_CERT" "/etc/kvferry/tls/tls.crt"
-      "TLS_KEY" "/etc/kvferry/tls/tls.key"
-      "TLS_CA" "/etc/kvferry/tls/ca.crt"
-      "TLS_SERVER_NAME" .tls.serverName) -}}
-{{- end -}}
+{{- $trust := include "kvferry.trust" $root | fromYaml -}}
 env:
   - name: KVFERRY_ADVERTISE
     valueFrom: {fieldRef: {fieldPath: status.podIP}}
   {{- range $name, $value := $settings }}
   - {name: KVFERRY_{{ $name }}, value: {{ quote $value }}}
   {{- end }}
+  {{- toYaml $trust.env | nindent 2 }}
 ports:
   - {name: kvferry, containerPort: {{ int .ports.control }}}
   {{- range $index := until $agents }}
   - name: {{ include "kvferry.metricsPort" $index }}
     containerPort: {{ add $root.Values.ports.http $index }}
   {{- end }}
-{{- if ne .tls.source "none" }}
-volumeMounts:
-  - {name: kvferry-tls, mountPath: /etc/kvferry/tls, readOnly: true}
-{{- end }}
+{{- include "kvferry.given" (pick $trust "volumeMounts") }}
 {{- end -}}
 {{- end -}}
 
@@ -112,10 +131,11 @@ livenessProbe:
   failureThreshold: {{ add (div $drain.timeoutSeconds 5) 3 }}
 {{- end -}}
 
-{{/* What the engine's container needs in order to use the sidecar. */}}
+{{/* What the engine's container needs in order to use the sidecar: the argument is its user. */}}
 {{- define "kvferry.client" -}}
 env:
   - {name: KVFERRY_SIDECAR, value: /run/kvferry/agent.sock}
+  - {name: KVFERRY_SIDECAR_USER, value: {{ int64 . | quote }}}
 volumeMounts:
   - {name: kvferry-socket, mountPath: /run/kvferry}
 {{- end -}}

@@ -58,7 +58,8 @@ deploy/examples/own-pods shows it in use.
     {{- if eq .mountPath "/dev/shm" }}{{ include "kvferry.extend" (list $sidecar (dict "volumeMounts" (list .))) }}{{ end -}}
     {{- end -}}
   {{- end -}}
-  {{- include "kvferry.extend" (list $engine (include "kvferry.client" $root | fromYaml)) -}}
+  {{- $user := $sidecar.securityContext.runAsUser | default ($spec.securityContext | default dict).runAsUser -}}
+  {{- include "kvferry.extend" (list $engine (include "kvferry.client" $user | fromYaml)) -}}
   {{- $_ := set $spec "initContainers" (append ($spec.initContainers | default list) $sidecar) -}}
   {{- $volumes = append $volumes (dict "name" "kvferry-socket" "emptyDir" (dict "medium" "Memory" "sizeLimit" "1Mi")) -}}
 {{- end -}}

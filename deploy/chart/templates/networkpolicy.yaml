@@ -13,7 +13,7 @@
 {{- $agents := dict "podSelector" (dict "matchLabels" (include "kvferry.agents" . | fromYaml)) }}
 {{- $proxy := dict "podSelector" (dict "matchLabels" (include "kvferry.selector" (list . "proxy") | fromYaml)) }}
 {{- $open := list (dict "port" $ports.control "endPort" (add $ports.control $more)) }}
-{{- if has "tcp" .Values.agent.transports }}
+{{- if has "tcp" (include "kvferry.transports" . | splitList ",") }}
 {{- $open = append $open (dict "port" $ports.data.first "endPort" $ports.data.last) }}
 {{- end }}
 apiVersion: networking.k8s.io/v1
@@ -26,6 +26,10 @@ spec:
   ingress:
     {{- include "kvferry.ingress" (list (prepend $policy.peers $agents) $open) }}
     {{- include "kvferry.ingress" (list $policy.scrapers (list (dict "port" $ports.http "endPort" (add $ports.http $more)))) }}
+    {{- if .Values.proxy.enabled }}
+    {{- /* It releases the offers of requests that ended between the two servers. */}}
+    {{- include "kvferry.ingress" (list (list $proxy) (list (first $open))) }}
+    {{- end }}
     {{- range $policy.extraIngress }}
     - {{ toJson . }}
     {{- end }}

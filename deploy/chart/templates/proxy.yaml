@@ -16,6 +16,7 @@ spec:
     metadata:
       labels:
         {{- include "kvferry.selector" (list $ "proxy") | nindent 8 }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: {{ int .port | quote }}}
     spec:
       {{- include "kvferry.podDefaults" $ | nindent 6 }}
       {{- include "kvferry.given" (pick . "nodeSelector" "tolerations") | indent 6 }}
@@ -30,8 +31,13 @@ spec:
             - kvferry.proxy
             - "--listen={{ $.Values.agent.listenHost }}:{{ int .port }}"
             - --grace={{ int $.Values.drain.engineSeconds }}
-            - --prefill={{ include "kvferry.url" (list $ "prefill") }}
-            - --decode={{ include "kvferry.url" (list $ "decode") }}
+            {{- /* DNS may be half a minute behind a rollout, and the usual Service never is. */}}
+            {{- range $role := list "prefill" "decode" }}
+            {{- $url := include "kvferry.url" (list $ $role) }}
+            - --{{ $role }}={{ regexReplaceAll "(:[0-9]+)$" $url "-pods$1" }}
+            - --{{ $role }}={{ $url }}
+            {{- end }}
+          {{- include "kvferry.trust" $ | nindent 10 }}
           {{- include "kvferry.given" (pick . "args" "resources") | indent 10 }}
           ports:
             - {name: http, containerPort: {{ int .port }}}
@@ -44,7 +50,23 @@ spec:
               exec: {command: [sleep, {{ int $.Values.drain.delaySeconds | quote }}]}
           securityContext:
             {{- include "kvferry.securityContext" $ | nindent 12 }}
+      {{- if ne $.Values.tls.source "none" }}
+      volumes:
+        - {{ include "kvferry.tlsVolume" (list $ dict) | fromYaml | toJson }}
+      {{- end }}
 ---
 {{ include "kvferry.service" (list $ "proxy" .port) }}
+{{- range $role := list "prefill" "decode" }}
+---
+# Its name resolves to every ready pod, so that the proxy can balance over them.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "kvferry.metadata" (list $ (printf "%s-pods" $role)) | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "kvferry.selector" (list $ $role) | nindent 4 }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -28,6 +28,7 @@ _BY_CLASS = {
     ("rocm", "standard"): 10,
     ("rocm", "host_pinned"): 11,
 }
+_BY_TYPE = {number: device for device, number in _BY_CLASS.items()}
 _IN_ML_DTYPES = {ours: theirs for theirs, ours in _arrays.ML_DTYPES_NAMES.items()}
 
 
@@ -61,7 +62,8 @@ def share(array: Any) -> _core.Tensor:
             "use from_numpy(array, copy=True)"
         )
     try:
-        return _core.tensor_from_view(_arrays.view_of("the array", array, None))
+        view, where = _arrays.view_of("the array", array, None)
+        return _core.tensor_from_view(view, _BY_TYPE.get(where, ("cpu", "standard")))
     except Error as error:
         raise _errors.refine(error) from None
 

@@ -226,9 +226,13 @@ class Tensor:
         needed = copy is None and self.descriptor.dtype_name == "bool"
         return self.to_numpy(copy=bool(copy) or needed)
 
-    def __dlpack__(self, *, stream: Any = None, **options: Any) -> Any:
+    def __dlpack__(self, *, stream: Any = None, copy: bool | None = None, **options: Any) -> Any:
         # No work is ever queued on a tensor, so there is no stream to order.
-        return _interop.export(self._native, self.device).__dlpack__(**options)
+        tensor = self.to_dense() if copy else self
+        capsule = _interop.export(tensor._native, tensor.device).__dlpack__(**options)
+        if copy:
+            _core.mark_copied(capsule)
+        return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _interop.device_type(self.device), self.device.device_id

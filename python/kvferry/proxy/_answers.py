@@ -19,7 +19,9 @@ def _choices(body: bytes) -> list[Any]:
         choices = len(body) < _MAX_EMPTY_BYTES and msgspec.json.decode(body)["choices"]
     except (msgspec.DecodeError, RecursionError, KeyError, TypeError):
         return []
-    return choices if isinstance(choices, list) and all(isinstance(c, dict) for c in choices) else []
+    return (
+        choices if isinstance(choices, list) and all(isinstance(c, dict) for c in choices) else []
+    )
 
 
 def _is_empty(choice: dict[str, Any]) -> bool:
@@ -31,7 +33,9 @@ def _is_empty(choice: dict[str, Any]) -> bool:
 def is_empty_abort(body: bytes) -> bool:
     """A vLLM that drains answers new requests so, with status 200."""
     choices = _choices(body) if b'"abort"' in body else []
-    return bool(choices) and all(_is_empty(c) and c.get("finish_reason") == "abort" for c in choices)
+    return bool(choices) and all(
+        _is_empty(c) and c.get("finish_reason") == "abort" for c in choices
+    )
 
 
 def is_preamble(line: bytes) -> bool:

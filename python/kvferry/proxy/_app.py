@@ -53,7 +53,9 @@ class _Attempts:
 class _Proxy:
     _session: aiohttp.ClientSession
 
-    def __init__(self, prefill: Side, decode: Side, budget: int, timeout: float, interval: float) -> None:
+    def __init__(
+        self, prefill: Side, decode: Side, budget: int, timeout: float, interval: float
+    ) -> None:
         self._prefill, self._decode = prefill, decode
         self._budget, self._timeout, self._interval = Budget(budget), timeout, interval
         self._metrics, self._releases = Metrics(), Releases()
@@ -186,7 +188,9 @@ class _Proxy:
                     try:
                         return _messages.fields_of(body)
                     except ValueError:
-                        raise Failure(502, "the prefill server's answer is not a JSON object") from None
+                        raise Failure(
+                            502, "the prefill server's answer is not a JSON object"
+                        ) from None
 
     async def _hand_off(self, exchange: Exchange, decode: _Attempts) -> web.StreamResponse:
         answer = await self._ask_prefill(exchange)
@@ -209,7 +213,9 @@ class _Proxy:
                 )
             whole = bool(params) and outputs.whole
             message = exchange.message(
-                outputs.for_decode(exchange.fields) | {PARAMS: answer[PARAMS]} if whole else exchange.fields,
+                outputs.for_decode(exchange.fields) | {PARAMS: answer[PARAMS]}
+                if whole
+                else exchange.fields,
                 last=True,
             )
             async with self._ask(exchange, decode, message) as upstream:
@@ -227,7 +233,11 @@ async def _json_errors(
     try:
         return await handler(request)
     except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
-        routes = [f"{route.method} {route.resource.canonical}" for route in request.app.router.routes() if route.resource and route.method != "HEAD"]
+        routes = [
+            f"{route.method} {route.resource.canonical}"
+            for route in request.app.router.routes()
+            if route.resource and route.method != "HEAD"
+        ]
         failure = Failure(error.status, f"the proxy serves {', '.join(routes)}")
         allow = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
         return web.Response(

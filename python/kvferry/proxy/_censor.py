@@ -6,7 +6,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from kvferry.proxy._messages import ROUTERS_OWN, Failure, encode, fields_of, is_object, option, without
+from kvferry.proxy._messages import (
+    ROUTERS_OWN,
+    Failure,
+    encode,
+    fields_of,
+    is_object,
+    option,
+    without,
+)
 
 _WORTH_A_LOOK = re.compile("|".join(['"error"', *ROUTERS_OWN]).encode())
 _TICKET = re.compile(r"kv[fi]1/")  # Or an issuer.

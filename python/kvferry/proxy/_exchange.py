@@ -74,7 +74,9 @@ class Exchange:
         self.request, self._budget, self._timeout = request, budget, timeout
         self.id, self.started = uuid.uuid4().hex, time.monotonic()
         self._headers = {
-            name: _header_text(request.headers[name]) for name in _FORWARDED if name in request.headers
+            name: _header_text(request.headers[name])
+            for name in _FORWARDED
+            if name in request.headers
         }
         self._headers.update({"X-Request-Id": self.id, "Content-Type": "application/json"})
         self.fields: Fields | None = None  # The client's, until they are dropped.
@@ -128,7 +130,9 @@ class Exchange:
 
         def sent() -> None:
             if last:
-                self._dropping = asyncio.get_running_loop().call_later(_KEEP_SECONDS, self.drop_body)
+                self._dropping = asyncio.get_running_loop().call_later(
+                    _KEEP_SECONDS, self.drop_body
+                )
 
         if self._held <= _PIECE_BYTES // 4:  # Quicker in one piece, and cheap to keep.
             return self._headers, _messages.encode(fields)
@@ -141,7 +145,9 @@ class Exchange:
 
     def _respond(self, status: int, body: bytes) -> web.Response:
         headers = {"X-Request-Id": self.id}
-        return web.Response(status=status, body=body, content_type="application/json", headers=headers)
+        return web.Response(
+            status=status, body=body, content_type="application/json", headers=headers
+        )
 
     async def relay(
         self, upstream: aiohttp.ClientResponse, complete: Callable[[bytes], bytes] = bytes

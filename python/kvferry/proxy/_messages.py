@@ -89,7 +89,9 @@ def is_object(value: Any) -> bool:
 
 def from_client(body: bytearray) -> Fields:
     try:
-        request = without(fields_of(memoryview(body)[3 * body.startswith(b"\xef\xbb\xbf") :]), ROUTERS_OWN)
+        request = without(
+            fields_of(memoryview(body)[3 * body.startswith(b"\xef\xbb\xbf") :]), ROUTERS_OWN
+        )
         if is_object(request.get("vllm_xargs")):  # vLLM merges the two.
             request["vllm_xargs"] = without(fields_of(request["vllm_xargs"]), ROUTERS_OWN)
     except ValueError as error:

@@ -13,10 +13,16 @@ class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         self.requests = Counter(
-            "kvferry_proxy_requests", "Requests that have ended.", ["route", "status"], registry=registry
+            "kvferry_proxy_requests",
+            "Requests that have ended.",
+            ["route", "status"],
+            registry=registry,
         )
         self.retries = Counter(
-            "kvferry_proxy_retries", "Requests sent to a second server.", ["role"], registry=registry
+            "kvferry_proxy_retries",
+            "Requests sent to a second server.",
+            ["role"],
+            registry=registry,
         )
         self.releases = Counter(
             "kvferry_proxy_releases", "Hand-offs that the proxy released itself.", registry=registry

@@ -133,10 +133,14 @@ class Side:
         """Finds every address of each name. One that cannot be resolved keeps what it had."""
 
         async def refresh(name: URL) -> None:
-            lookup = asyncio.get_running_loop().getaddrinfo(name.raw_host, 0, type=socket.SOCK_STREAM)
+            lookup = asyncio.get_running_loop().getaddrinfo(
+                name.raw_host, 0, type=socket.SOCK_STREAM
+            )
             with contextlib.suppress(OSError, asyncio.TimeoutError):
                 found = await asyncio.wait_for(lookup, CONNECT_SECONDS)
-                urls = dict.fromkeys(str(name.with_host(str(entry[4][0]))).rstrip("/") for entry in found)
+                urls = dict.fromkeys(
+                    str(name.with_host(str(entry[4][0]))).rstrip("/") for entry in found
+                )
                 known = {server.url: server for server in self._by_name[name]}
                 self._by_name[name] = [known.get(url) or Server(name, url) for url in urls]
 

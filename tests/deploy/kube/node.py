@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import os
 import signal
 import time
@@ -94,32 +95,43 @@ class Node(contextlib.ExitStack):
     def __init__(self, directory, objects):
         super().__init__()
         self.directory, self.objects = directory, objects
-        self.pods, self._names = [], {}
+        self.pods, self._listed = [], []
         self.hosts = directory / "hosts"
         self.hosts.touch()
         self.hosts.chmod(0o644)
         self.sandbox = network.make_node()
         self.callback(self.sandbox.close)
 
-    def add(self, template, *, namespace=NAMESPACE, hostname=None, environment=None):
-        """A pod with its network and its names, which has not started."""
+    def add(self, template, *, namespace=NAMESPACE, hostname=None, environment=None, listed=True):
+        """A pod with its network, which has not started."""
         pod = Pod(self, template, namespace, environment or {})
+        pod.hostname = hostname
         self.pods.append(pod)
-        for service in self.objects.of("Service"):
-            name, spec = service["metadata"]["name"], service["spec"]
-            if namespace != NAMESPACE or not spec["selector"].items() <= pod.labels.items():
-                continue
-            if spec.get("clusterIP") != "None":
-                # No address is translated here.
-                for port in spec["ports"]:
-                    assert pod.engine.port(port.get("targetPort", port["port"])) == port["port"]
-                self._names[name] = pod.address
-            elif pod.spec.get("subdomain") == name:
-                self._names[f"{hostname}.{name}"] = pod.address
-        self.hosts.write_text("".join(f"{ip} {name}\n" for name, ip in self._names.items()))
         for one in self.pods:
             network.enforce(self.objects.of("NetworkPolicy"), one, self.pods)
+        if listed:
+            self.set_listed(pod, True)
         return pod
+
+    def set_listed(self, pod, listed):
+        """Puts a pod behind its Services, or takes it away."""
+        (self._listed.append if listed else self._listed.remove)(pod)
+        lines = []
+        for service in self.objects.of("Service"):
+            name, spec = service["metadata"]["name"], service["spec"]
+            pods = [
+                one
+                for one in self._listed
+                if one.namespace == NAMESPACE and spec["selector"].items() <= one.labels.items()
+            ]
+            if spec.get("clusterIP") != "None":
+                pods = pods[-1:]  # No address is translated here.
+                for one, port in itertools.product(pods, spec["ports"]):
+                    assert one.engine.port(port.get("targetPort", port["port"])) == port["port"]
+            for one in pods:
+                own = f"{one.hostname}.{name}" if one.spec.get("subdomain") == name else ""
+                lines.append(f"{one.address} {name} {own}\n")
+        self.hosts.write_text("".join(lines))
 
     def add_other(self, namespace, labels=None):
         """Someone else's pod, with no container."""

@@ -70,7 +70,10 @@ def tiny_llava(folder):
     hf.LlavaForConditionalGeneration(config).save_pretrained(folder)
     # As the published checkpoints name them, which is what vLLM reads.
     weights = load_file(folder / "model.safetensors")
-    inner = {re.sub(r"vision_tower\.(?!vision_model)", "vision_tower.vision_model.", name): value for name, value in weights.items()}
+    inner = {
+        re.sub(r"vision_tower\.(?!vision_model)", "vision_tower.vision_model.", name): value
+        for name, value in weights.items()
+    }
     save_file(inner, folder / "model.safetensors")
     hf.LlavaProcessor(
         hf.CLIPImageProcessor(size={"shortest_edge": 48}, crop_size=48),
