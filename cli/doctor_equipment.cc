@@ -211,11 +211,12 @@ Finding ExaminePorts(const PortRange& ports) {
   }
   const int64_t free = ports.last - ports.first + 1 - std::ssize(taken);
   if (free == 0) {
-    return Finding::Fails(Cat("every port of ", ports.ToString(), " is in use"),
-                          "widen the range: tcp takes a port for each peer");
+    return Finding::Fails(
+        Cat("every port of ", ports.ToString(), " is in use"),
+        "widen the range: tcp takes a port while it sets up a link");
   }
-  return Finding::Works(Cat(free, " of the ports ", ports.ToString(),
-                            " are free, and tcp takes one for each peer"));
+  return Finding::Works(
+      Cat(free, " of the ports ", ports.ToString(), " are free"));
 }
 
 }  // namespace kvferry::cli

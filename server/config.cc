@@ -26,10 +26,9 @@ constexpr std::string_view kPrefix = "KVFERRY_";
 
 // Checks the value as an agent would, so that an error can say where it is.
 absl::Status Set(Config& config, const Setting& setting, const Values& values) {
-  Config alone{.agent = {.listen = "0.0.0.0:0",
-                         .advertise = "localhost",
-                         .insecure = true}};
+  Config alone{.agent = {.listen = "0.0.0.0:0", .advertise = "localhost"}};
   KVFERRY_RETURN_IF_ERROR(setting.set(alone, values));
+  alone.agent.insecure = true;  // Whether it is needed depends on the others.
   KVFERRY_RETURN_IF_ERROR(runtime::Settings::From(alone.agent).status());
   config.given[setting.key] = values;
   return setting.set(config, values);

@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <latch>
 
 #include "agent/base/status.h"
+#include "agent/base/thread.h"
 
 namespace kvferry {
 namespace {
@@ -57,6 +59,29 @@ absl::Status CheckRoomForFiles(int count) {
                        " open files; raise `ulimit -n`");
     }
   }
+}
+
+absl::Status CheckRoomForThreads(int count) {
+  std::latch finish(1);
+  std::vector<pid_t> ids(count);
+  std::vector<std::thread> threads;
+  absl::Status status = UnlessShort([&] {
+    threads.reserve(count);
+    for (pid_t& id : ids) {
+      threads.push_back(StartThread("kvferry-probe", [&] {
+        id = gettid();
+        finish.wait();
+      }));
+    }
+    return absl::OkStatus();
+  });
+  finish.count_down();
+  for (size_t i = 0; i < threads.size(); ++i) {
+    threads[i].join();
+    // The kernel counts it a little longer.
+    while (tgkill(getpid(), ids[i], 0) == 0) std::this_thread::yield();
+  }
+  return status;
 }
 
 absl::Status NoRoomForThread() {

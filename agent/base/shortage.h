@@ -16,6 +16,10 @@ namespace kvferry {
 // UCX and gRPC abort where they find none free.
 absl::Status CheckRoomForFiles(int count);
 
+// Fails unless `count` more threads can run at once. UCX aborts, and gRPC
+// hangs, where one of theirs cannot start.
+absl::Status CheckRoomForThreads(int count);
+
 absl::Status NoRoomForThread();
 absl::Status NoMemory();
 

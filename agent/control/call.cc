@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 
 namespace kvferry::control {
@@ -61,7 +62,23 @@ class Call : public std::enable_shared_from_this<Call> {
     if (open_ && outbox_.size() == 1) WriteFirst();
   }
 
+  // On the loop. Where memory is short, the call breaks.
+  bool Allocate(size_t bytes, grpc::Slice& slice) {
+    if (void* memory = malloc(bytes)) {
+      slice = grpc::Slice(memory, bytes, free);
+      return true;
+    }
+    environment_.loop->Post([self = shared_from_this(),
+                             receiver = std::exchange(receiver_, nullptr)] {
+      if (receiver != nullptr && !self->closed_) receiver->OnBroken(NoMemory());
+    });
+    const std::lock_guard lock(mutex_);
+    Cancel();
+    return false;
+  }
+
   void Close() {
+    closed_ = true;
     receiver_ = nullptr;
     const std::lock_guard lock(mutex_);
     Cancel();
@@ -120,13 +137,24 @@ class Call : public std::enable_shared_from_this<Call> {
   // make us hold.
   void OnRead() {
     grpc::Slice message;
-    if (receiver_ != nullptr && (inbox_.TrySingleSlice(&message).ok() ||
-                                 inbox_.DumpToSingleSlice(&message).ok())) {
+    if (receiver_ != nullptr &&
+        (inbox_.TrySingleSlice(&message).ok() || Join(message))) {
       Deliver({message.begin(), message.size()}, *receiver_);
     }
+
     inbox_.Clear();
     const std::lock_guard lock(mutex_);
     ReadNext();
+  }
+
+  bool Join(grpc::Slice& message) {
+    std::vector<grpc::Slice> slices;
+    if (!inbox_.Dump(&slices).ok() || !Allocate(inbox_.Length(), message))
+      return false;
+    auto* next = const_cast<uint8_t*>(message.begin());
+    for (const grpc::Slice& slice : slices)
+      next = std::ranges::copy(slice, next).out;
+    return true;
   }
 
   void WriteFirst() {
@@ -142,6 +170,7 @@ class Call : public std::enable_shared_from_this<Call> {
   }
 
   Link::Receiver* receiver_ = nullptr;  // For the loop's thread.
+  bool closed_ = false;                 // Likewise.
   grpc::ByteBuffer inbox_;
   std::mutex mutex_;
   std::deque<grpc::ByteBuffer> outbox_;  // The first is being written.
@@ -250,8 +279,9 @@ class Handle final : public Channel {
   void SendChunk(size_t bytes, Fill fill) override {
     std::array<uint8_t, 11> prefix;
     const size_t length = WriteChunkPrefix(bytes, prefix.data());
-    const std::array slices = {grpc::Slice(prefix.data(), length),
-                               grpc::Slice(bytes)};
+    std::array slices = {grpc::Slice(prefix.data(), length), grpc::Slice()};
+    if (!call_->Allocate(bytes, slices[1])) return;
+
     fill(reinterpret_cast<std::byte*>(const_cast<uint8_t*>(slices[1].begin())));
     call_->Send(grpc::ByteBuffer(slices.data(), slices.size()));
   }

@@ -28,6 +28,8 @@ namespace {
 // of it, within 25 s, so that what it held here is freed.
 constexpr auto kArguments = std::to_array<std::pair<const char*, int>>({
     {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, transport::kMaxFrameBytes},
+    // gRPC aborts where an allocation fails, so its own stay small.
+    {GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, 120 << 10},
     {GRPC_ARG_KEEPALIVE_TIME_MS, 5000},
     {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20000},
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
@@ -193,6 +195,11 @@ absl::StatusOr<std::unique_ptr<ControlPlane>> ControlPlane::Create(
     const AddressRange& listen, const std::optional<Tls>& tls, Loop& loop,
     const Handlers& handlers) {
   CaptureGrpcLog();
+  // gRPC starts one for each core, up to 32, and some for timers and names.
+  const int threads =
+      GrpcIsRunning() ? 0
+                      : std::min(std::thread::hardware_concurrency(), 32U) + 8;
+  KVFERRY_RETURN_IF_ERROR(CheckRoomForThreads(threads));
   KVFERRY_ASSIGN_OR_RETURN(Listener listener, Listener::Open(listen));
   auto plane = std::make_unique<GrpcPlane>(tls, loop, handlers);
   KVFERRY_RETURN_IF_ERROR(plane->Start(std::move(listener)));

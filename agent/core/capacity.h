@@ -40,8 +40,9 @@ class Capacity {
   using Start = std::pair<std::string, intptr_t>;
 
   static Start StartOf(const Pool& pool) {
+    if (pool.regions.empty()) return {"", pool.id()};
     const plan::Plane& first = pool.geometry->planes.front();
-    if (pool.memory.regions().empty()) {
+    if (pool.memory.segments().empty()) {
       return {"", reinterpret_cast<intptr_t>(pool.regions[first.region]) +
                       first.offset};
     }

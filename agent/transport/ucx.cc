@@ -62,6 +62,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   // On any thread.
   absl::Status Start() {
     KVFERRY_RETURN_IF_ERROR(CheckRoomForFiles(kFilesForUcx));
+    KVFERRY_RETURN_IF_ERROR(CheckRoomForThreads(1));
     const CloseOnExec private_files;
     const ucp_worker_params_t params = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -103,7 +104,8 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     }
     remote_secret_ = remote.secret;
     // UCX takes no length, so a cut address must run into zeros.
-    const std::string padded = remote.address + std::string(1 << 16, '\0');
+    std::string padded = remote.address;
+    padded.resize(padded.size() + (1 << 16));
     ucp_ep_params_t params = {
         .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
         .address = reinterpret_cast<const ucp_address_t*>(padded.data())};

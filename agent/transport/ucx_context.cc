@@ -102,6 +102,7 @@ Settings RdmaSettings(const std::string& nics, Side side, bool gpus) {
 absl::StatusOr<std::shared_ptr<UcxContext>> StartContext(
     Kind kind, const Settings& settings, const UcxContext::Tuning& tuning) {
   KVFERRY_RETURN_IF_ERROR(CheckRoomForFiles(kFilesForUcx));
+  KVFERRY_RETURN_IF_ERROR(CheckRoomForThreads(1));
   const CloseOnExec private_files;
   ucp_config_t* config = nullptr;
   ucs_status_t status = ucp_config_read(nullptr, nullptr, &config);

@@ -125,6 +125,11 @@ void BindArrays(nb::module_& module) {
   nb::class_<View>(module, "View")
       .def_ro("dtype", &View::dtype)
       .def_ro("shape", &View::shape)
+      .def_prop_ro("device_kind",
+                   [](const View& self) {
+                     return self.location.kind == Location::Kind::kCuda ? "cuda"
+                                                                        : "cpu";
+                   })
       .def("as_bytes", [](View self) {
         self.dtype = "uint8";
         return self;

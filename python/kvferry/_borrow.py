@@ -10,7 +10,11 @@ from kvferry.hurray._tensor import Tensor, wrap
 
 def _tensor(view: _core.View) -> Tensor:
     _, bits = _core.element_type(view.dtype)
-    return wrap(_core.tensor_from_view(view if bits >= 8 else view.as_bytes()))
+    return wrap(
+        _core.tensor_from_view(
+            view if bits >= 8 else view.as_bytes(), (view.device_kind, "standard")
+        )
+    )
 
 
 def _shard(part: _core.Part) -> Shard:

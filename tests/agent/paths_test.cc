@@ -199,6 +199,25 @@ TEST_F(OnGpus, PagesAreTouchedOnlyAfterTheEnginesStreams) {
   }
 }
 
+TEST_F(OnGpus, WithNoStreamGivenPagesWaitForTheDefaultOne) {
+  const TestStream idle;
+  for (const bool at_source : {true, false}) {
+    const TestStream busy(/*is_default=*/true);
+    const Stream given = idle.handle();
+    idle.Finish();
+    to.Fill(TestPool::kSentinel);
+    const Offer offer =
+        from.ComputeAndOffer(48, {.stream = at_source ? Stream() : given});
+    const Transfer transfer =
+        to.Pull({offer.ticket()}, {.stream = at_source ? given : Stream()});
+    EXPECT_FALSE(transfer.WaitFor(kAWhile));
+    EXPECT_EQ(to.Contents(), to.Expected(0, 0));
+    busy.Finish();
+    Must(transfer.Wait());
+    EXPECT_EQ(to.Contents(), to.Expected(0, 48));
+  }
+}
+
 TEST_F(OnGpus, ACancelWaitsForQueuedKernels) {
   const Offer offer = from.ComputeAndOffer(48);
   std::optional<GpuPause> pause(std::in_place);

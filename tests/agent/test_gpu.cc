@@ -294,7 +294,7 @@ int64_t StagingAllocations() {
   return TheWorld().staging_allocations;
 }
 
-TestStream::TestStream() {
+TestStream::TestStream(bool is_default) : is_default_(is_default) {
   const std::lock_guard lock(TheWorld().mutex);
   TheWorld().busy_streams[handle()];
 }

@@ -32,11 +32,16 @@ int64_t StagingAllocations();
 // A stream whose earlier work lasts until Finish.
 class TestStream {
  public:
-  TestStream();
+  explicit TestStream(bool is_default = false);
   ~TestStream();
 
-  uintptr_t handle() const { return reinterpret_cast<uintptr_t>(this); }
+  uintptr_t handle() const {
+    return is_default_ ? 0 : reinterpret_cast<uintptr_t>(this);
+  }
   void Finish() const;
+
+ private:
+  const bool is_default_;
 };
 
 // While it lives, submitted work waits; with `fail`, it then ends in an error.

@@ -49,6 +49,14 @@ def test_the_default_cases_in_every_form(tmp_path):
     assert not re.search(r"src=|href=|url\(|<script", page)
 
 
+def test_no_cell_of_a_table_is_a_formula(tmp_path):
+    model = "--model=-smollm2@SUM(1)"
+    bench(model, "--tokens", 16, "--transport", "shm", "--csv", tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open() as file:
+        cells = [cell for row in csv.reader(file) for cell in row if "sum" in cell.lower()]
+    assert {cell[0] for cell in cells} & set("=+-@'") == {"'"}
+
+
 def test_sweeps_multiply():
     results = bench(
         *["--model", "smollm2", "--layout", "vllm:rocm", "--tp", "3:1,1:3", "--pp", "1:2"],

@@ -64,7 +64,7 @@ def test_it_moves_pages_over_each_transport_here():
 def test_a_required_transport_that_fails_is_explained(monkeypatch):
     monkeypatch.setenv("UCX_POSIX_DIR", "/nonexistent")
     text = " ".join(run("doctor", "--transports", "SHM,grpc", status=1).stdout.split())
-    for words in "shm fails", "UCX says", "fix: unset KVFERRY_UCX_SHM_TLS", "works is grpc":
+    for words in "shm fails", "UCX says", "any UCX_POSIX_ variable", "works is grpc":
         assert words in text
     assert "tcp works" not in text
     assert "tcp" in error_of("doctor", "--transports", "tpc")
@@ -88,7 +88,6 @@ def test_it_takes_an_agents_settings_from_its_file(tmp_path):
         config.write_text(f"data_ports: {port}-{port}\nallow_peers: [127.0.0.2]\n")
         report = doctor(agent.address, env={"KVFERRY_CONFIG": str(config)})
     assert "every port" in failure(report, "data_ports")
-    assert "data_ports" in failure(report, "tcp")
     assert "127.0.0.1" in failure(report, "allow_peers")
     assert "--data-ports" in error_of("doctor", "--data-ports", "9-8")
 
@@ -107,7 +106,10 @@ def test_it_checks_tls(tmp_path_factory):
     assert re.search("expires in (2 days|47 hours)", report["checks"]["tls"]["detail"])
     assert "this authority signed" in failure(doctor("--transports=grpc", *flags(foreign)), "tls")
     with kvferry.Agent(tls=ours.tls("agent")) as agent:
-        assert verdicts(doctor(agent.address, *flags(good)), "tcp", "grpc") == ["works"] * 2
+        report = doctor(agent.address, *flags(good))
+        assert verdicts(report, "grpc") == ["works"]
+        assert "`transports`" in failure(report, "tcp")
+        assert "encrypt" in failure(report, "tcp")
         assert "turns this one away" in failure(doctor(agent.address, *flags(foreign)), "control")
 
 
@@ -135,9 +137,8 @@ def test_it_says_what_rdma_lacks(state, device, words):
 
 
 @needs_namespaces
-@pytest.mark.parametrize("insecure", [False, True])
-def test_it_names_the_namespaces_that_keep_two_containers_apart(insecure):
-    with kvferry.Agent(insecure=insecure) as agent:
+def test_it_names_the_namespaces_that_keep_two_containers_apart():
+    with kvferry.Agent() as agent:
         pids = ["unshare", "--pid", "--fork", "--mount-proc"]
         report = doctor(agent.address, "--transports=shm", prefix=pids)
         # Whether streams cross it too depends on the version of UCX.
@@ -146,9 +147,7 @@ def test_it_names_the_namespaces_that_keep_two_containers_apart(insecure):
         report = doctor(agent.address, prefix=apart)
         assert "hostIPC" in failure(report, "shm")
         assert report["best"] == "tcp"
-        # Only a peer that trusts its network lets a stranger attach a link.
-        assert verdicts(report, "tcp") == ["works" if insecure else "likely"]
-        assert (agent.stats()["messages_sent"] > 0) == insecure
+        assert verdicts(report, "tcp") == ["works"]
 
 
 @needs_namespaces
@@ -164,13 +163,12 @@ def test_it_finds_blocked_data_ports_and_an_address_that_misleads(workers):
     rules = "type filter hook input priority 0; iifname wire tcp dport != 7400 drop;"
     prefill.call(shell, f"nft add table inet wall; nft 'add chain inet wall in {{ {rules} }}'")
     report = doctor(ADDRESSES[0], prefix=inside)
-    assert "7500-7509 at the peer, and any here" in failure(report, "tcp")
+    assert "They are now: 7500-7509" in failure(report, "tcp")
     assert report["best"] == "grpc"
 
-    # Its advice works. The last rule lets in the answers to the peer's own connections.
-    for field in "dport 7500-7509", "sport 7600-7609":
-        prefill.call(shell, f"nft insert rule inet wall in tcp {field} accept")
-    report = doctor(ADDRESSES[0], prefix=inside, env={"KVFERRY_DATA_PORTS": "7600-7609"})
+    # Its advice works.
+    prefill.call(shell, "nft insert rule inet wall in tcp dport 7500-7509 accept")
+    report = doctor(ADDRESSES[0], prefix=inside)
     assert report["best"] == "tcp"
 
     agent.close()

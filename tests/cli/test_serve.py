@@ -2,10 +2,15 @@
 
 import os
 import socket
+import subprocess
+from dataclasses import replace
 
 import pytest
 
+import kvferry
 from command import error_of, run, started
+from support.programs import run_quietly
+from support.tls import Authority, flags
 
 CLEAN = """\
 socket: /run/kvferry/agent.sock
@@ -47,8 +52,8 @@ def file(tmp_path):
     return write
 
 
-def shown(*flags):
-    return dict(line.split(": ") for line in run("serve", "--check", *flags).stdout.splitlines())
+def shown(*given):
+    return dict(line.split(": ") for line in run("serve", "--check", *given).stdout.splitlines())
 
 
 @pytest.mark.parametrize(
@@ -99,8 +104,11 @@ def test_a_path_in_a_file_is_relative_to_that_file(file, tmp_path):
         ("copy_threads: 0", "from 1 to 64"),
         ("insecure: maybe", "true or false"),
         ("grace: -1", "must be seconds"),
-        ("log: verbose", 'unknown level "verbose"'),
-        ("limits:\n\tpeers: 1", "line 3: YAML is indented with spaces"),
+        ("log: verbose", 'unknown log level "verbose"'),
+        ("limits:\n\tpeers: 1", "line 3: this is not valid YAML"),
+        (", a", "line 2: this is not valid YAML"),
+        ('advertise: "a\nallow_peers: [10.0.0.0/8]', "this is not valid YAML"),
+        ("listen: [a,\n, b]", "line 3: this is not valid YAML"),
         ("tls: {cert: a}", "TLS needs all of tls.cert, tls.key and tls.ca"),
         ("tls: {cert: a, key: b, ca: c}", "/a"),
         ("listen: 0.0.0.0:7400", "set tls.cert, tls.key and tls.ca, or insecure"),
@@ -120,12 +128,42 @@ def test_a_bad_variable_or_flag_is_named(monkeypatch):
     assert "KVFERRY_COPY_THREADS" in error_of("serve", "--socket", "/a", "--check")
 
 
-def test_a_mistyped_variable_draws_a_warning_and_those_of_kubernetes_none(monkeypatch):
+def test_a_mistyped_variable_is_an_error_and_those_of_kubernetes_are_not(monkeypatch):
     monkeypatch.setenv("KVFERRY_PORT", "tcp://10.0.0.1:80")
     monkeypatch.setenv("KVFERRY_SERVICE_HOST", "10.0.0.1")
     assert run("serve", "--socket", "/a", "--check").stderr == ""
     monkeypatch.setenv("KVFERRY_TLS_CRT", "a")
-    assert "did you mean KVFERRY_TLS_CERT?" in run("serve", "--socket", "/a", "--check").stderr
+    assert "rename it to KVFERRY_TLS_CERT" in error_of("serve", "--socket", "/a", "--check")
+    monkeypatch.delenv("KVFERRY_TLS_CRT")
+    monkeypatch.setenv("KVFERRY_ALLOWED_PEERS", "10.0.0.0/8")
+    assert "KVFERRY_ALLOW_PEERS" in error_of("serve", "--socket", "/a", "--check")
+    with pytest.raises(kvferry.Error, match="KVFERRY_ALLOW_PEERS"):
+        kvferry.Agent.from_environment()
+
+
+def test_variables_are_read_alike_by_the_command_and_by_an_engine(monkeypatch):
+    monkeypatch.setenv("KVFERRY_LOG", " ERROR\r\n")
+    monkeypatch.setenv("KVFERRY_SIDECAR", " \n")
+    monkeypatch.setenv("KVFERRY_CONFIG", "\n")
+    monkeypatch.setenv("KVFERRY_INSECURE", "False ")
+    assert shown("--socket", "/a") == {"socket": "/a", "insecure": "False", "log": "ERROR"}
+    run_quietly("import kvferry; kvferry.Agent.from_environment().close()")
+
+
+@pytest.mark.parametrize("name", ["it\u2019s \u201ca\u201d.sock", "a```b.sock"])
+def test_a_value_is_taken_as_it_is_typed(file, name):
+    assert name in shown("--config", file(f"socket: /{name}\n"))["socket"]
+
+
+def test_check_and_the_agent_agree_on_pem_files(tmp_path):
+    tls = Authority(tmp_path).tls("agent")
+    locked = tmp_path / "locked.key"
+    command = ["openssl", "pkey", "-in", tls.key, "-aes128", "-passout", "pass:a", "-out", locked]
+    subprocess.run(command, check=True)
+    for bad in replace(tls, key=locked), replace(tls, key=tls.cert), replace(tls, ca=tls.key):
+        with pytest.raises(kvferry.Error) as caught:
+            kvferry.Agent(tls=bad)
+        assert caught.value.message in error_of("serve", "--socket", "/a", "--check", *flags(bad))
 
 
 def test_it_replaces_a_stale_socket_and_nothing_else(tmp_path, monkeypatch):

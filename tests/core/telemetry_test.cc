@@ -17,7 +17,7 @@ TEST(Logging, ASinkGetsWholeLinesFromTheChosenLevelOn) {
   });
   ASSERT_TRUE(ConfigureLogging({.level = " Info", .format = "json"}).ok());
   EXPECT_TRUE(Fails(ConfigureLogging({.level = "off", .format = "xml"}),
-                    Code::kInvalidArgument, "\"xml\"; choose text or json"));
+                    Code::kInvalidArgument, "\"xml\"; choose from text, json"));
   Log(LogLevel::kDebug, "hidden");
   Log(LogLevel::kInfo, "two\nlines ", 2);
   SetLogSink(nullptr);

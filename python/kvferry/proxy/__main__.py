@@ -68,6 +68,22 @@ def _shorten_bad_http(record: logging.LogRecord) -> bool:
     return True
 
 
+class _ShortenFullTable(logging.Filter):
+    """asyncio would log a traceback for each connection that it has no descriptor for."""
+
+    _next = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.getMessage().startswith("socket.accept() out of system resource"):
+            return True
+        if record.created >= self._next:
+            self._next = record.created + 10
+            log.warning(
+                "the proxy cannot accept connections; raise its `ulimit -n`, or add a replica"
+            )
+        return False
+
+
 async def _serve(app: web.Application, host: str, port: int, grace: float) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
@@ -110,6 +126,7 @@ def main() -> int:
         parser.error(str(error))
     logging.basicConfig(level=arguments.log.upper(), format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("aiohttp.server").addFilter(_shorten_bad_http)
+    logging.getLogger("asyncio").addFilter(_ShortenFullTable())
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # A stream takes two.
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     host, port = arguments.listen

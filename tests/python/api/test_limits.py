@@ -1,5 +1,6 @@
 """Past a limit, work is refused at once, and accepted again when there is room."""
 
+import numpy as np
 import pytest
 
 import kvferry
@@ -104,3 +105,22 @@ def test_many_pulls_at_once_all_arrive_in_bounded_staging(cluster):
         transfer.wait()
     for layer, view in enumerate(destination.parts["value"]):
         assert (view.view("float16") == spec.values("value", layer, 16, 0)).all()
+
+
+@pytest.mark.sidecars
+def test_names_are_limited_when_the_offer_is_made(cluster):
+    source = cluster.source(agent=cluster.prefill_agent(limits=kvferry.Limits(names=3)))
+    destination = cluster.destination()
+    for number in range(3):
+        destination.pull(source.offer(name=str(number)))
+    assert_exhausted(error_of(source.offer, name="3"), "names")
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [range(2**40), range(2**70), np.broadcast_to(np.int64(0), 2**40)],
+    ids=["long", "longer", "array"],
+)
+def test_a_vast_block_table_is_refused_before_it_is_read(cluster, pages):
+    pool = cluster.source(agent=cluster.agent()).pool
+    assert "the block table has" in error_of(pool.offer, pages, 5).message

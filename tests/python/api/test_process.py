@@ -87,6 +87,12 @@ def test_a_forked_child_fails_cleanly_and_leaves_the_parent_working(path):
                 lambda: pool_of(decode, 0),
                 lambda: transfer.wait_layer(1),
                 transfer.wait,
+                transfer.done,
+                transfer.cancel,
+                offer.wait,  # An end would let the child write pages that it shares.
+                offer.done,
+                offer.revoke,
+                decode.finished,
             ):
                 try:
                     call()
@@ -94,10 +100,6 @@ def test_a_forked_child_fails_cleanly_and_leaves_the_parent_working(path):
                     assert "fork" in error.message, error
                 else:
                     raise AssertionError(f"{call} worked in the child")
-            offer.revoke()
-            assert offer.wait() == 'revoked'  # No peer reads the child's copy.
-            transfer.cancel()
-            assert decode.finished() == []
             if drop_handles:
                 source.close()
                 for name in "offer", "transfer", "source", "destination", "prefill", "decode":

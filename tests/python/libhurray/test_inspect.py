@@ -118,3 +118,11 @@ def test_a_small_input_with_vast_values_is_refused_at_once():
     status, out, errors = inspect("--json", "--values", "-", data=vast)
     assert (status, out) == (1, "")
     assert "shape at offset 20" in errors
+
+
+def test_a_pipe_that_never_ends_is_refused():
+    with open("/dev/zero", "rb") as endless:
+        command = ["sh", "-c", "ulimit -v 2000000; cat | kvferry inspect -"]
+        done = subprocess.run(command, stdin=endless, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.startswith("kvferry: ")) == (1, True)
+    assert "memory" not in done.stderr

@@ -298,3 +298,13 @@ def test_tensors_can_be_a_pools_parts():
         pool = decode.register(model="m", parts={"key": list(destination)})
         pool.pull([offer.ticket], pages=[1]).wait()
     assert destination[:, 1].tolist() == source[:, 3].tolist()
+
+
+def test_no_writer_takes_a_view_whose_elements_alias():
+    memory = np.zeros(3, np.int32)
+    aliased = hurray.Tensor.from_dlpack(np.lib.stride_tricks.as_strided(memory, (2, 2), (4, 4)))
+    values = np.int32([[1, 2], [3, 4]])
+    for write in aliased.copy_from, lambda value: aliased.__setitem__(slice(None), value):
+        with pytest.raises(kvferry.Error, match="share|overlap|alias"):
+            write(values)
+    assert not memory.any()

@@ -108,7 +108,7 @@ def test_json_lines_parse_whatever_they_quote():
 @pytest.mark.parametrize("variable", ["KVFERRY_LOG", "KVFERRY_LOG_FORMAT"])
 def test_a_bad_variable_is_named_and_ignored(variable):
     complaint, warning = stderr_of("fall_back().wait()", **{variable: "loud"})
-    assert all(word in complaint for word in (f"{variable} is ignored", '"loud"', " or "))
+    assert all(word in complaint for word in (f"{variable} is ignored", '"loud"', "choose from"))
     assert "using tcp" in warning
 
 

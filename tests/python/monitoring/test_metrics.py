@@ -10,7 +10,7 @@ from support.memory import HEAD_MAJOR, Spec, sized
 from support.programs import ROOT
 from support.ranks import MODEL, error_of
 from support.scrape import counted, series, value
-from support.workers import DEADLINE
+from support.workers import DEADLINE, eventually
 
 
 def test_the_manual_lists_every_metric_and_label():
@@ -53,7 +53,7 @@ def test_both_sides_count_the_bytes_of_a_pull(cluster):
 
 def test_a_page_that_offers_share_is_held_once():
     def held():
-        return [value(agent, name) for name in ("pools", "pool_pages", "offers", "pages_held")]
+        return [value(agent, name) for name in ("pools", "pool_pages", "live_offers", "pages_held")]
 
     with kvferry.Agent() as agent:
         pool, other = (
@@ -141,7 +141,7 @@ def test_each_failure_has_its_outcome(cluster):
     fails("aborted", destination.start(revoked))
     fails("timeout", destination.start(source.offer(32, ready_layers=0), timeout=0.05))
     transfer = destination.start(source.offer(32, ready_layers=0))
-    assert value(destination.agent, "pulls") == 1
+    assert value(destination.agent, "live_pulls") == 1
     transfer.cancel()
     fails("cancelled", transfer)
     fails("failed", destination.start(source.offer(32), table=[0]))
@@ -171,3 +171,33 @@ def test_a_slower_transport_counts_as_a_fallback(cluster):
     cluster.destination(agent=decode).pull(source.offer())
     assert counted(decode, "fallbacks_total") == {"tcp": 1}
     assert counted(source.agent, "served_bytes_total").keys() == {"tcp"}
+
+
+@pytest.mark.sidecars
+def test_pools_over_one_memory_count_it_once(cluster):
+    agent = cluster.agent()
+    shared, own = (np.frombuffer(kvferry.allocate(1 << 14), "f").reshape(8, 16, 4, 8) for _ in "ab")
+    groups = [agent.register(MODEL, {name: [shared]}) for name in ("full", "window")]
+    other = agent.register(MODEL, {"key": [own]})
+    offers = [groups[0].offer(range(5), 80), groups[1].offer(range(5, 8), 48)]
+    eventually(lambda: value(agent, "pages_held") == 8)
+    assert value(agent, "pool_pages") == 16
+    for pool, left in (other, 8), (groups[0], 8), (groups[1], 0):
+        pool.close()
+        eventually(lambda left=left: value(agent, "pool_pages") == left)
+    assert all(offer.done() for offer in offers)
+
+
+def test_a_session_counts_as_fallen_back_for_as_long_as_it_lasts(cluster):
+    both = {"transports": ["shm", "tcp"]}
+    prefill = cluster.agent(cluster.worker(env={"UCX_POSIX_DIR": "/nonexistent"}), **both)
+    destination = cluster.destination(agent=cluster.agent(**both))
+    destination.pull(cluster.source(agent=prefill).offer())
+    assert counted(destination.agent, "fallback_sessions") == {"tcp": 1}
+    prefill.close()
+    eventually(lambda: counted(destination.agent, "fallback_sessions") == {})
+
+
+def test_no_two_families_share_a_name_in_openmetrics(cluster):
+    names = re.findall(r"^# TYPE (\w+?)(?:_total)? ", cluster.agent().metrics(), re.MULTILINE)
+    assert len(names) == len(set(names)) > 15

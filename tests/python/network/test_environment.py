@@ -55,14 +55,19 @@ def free_ports(count):
 
 
 @pytest.mark.paths("tcp")
-def test_tcp_links_keep_to_data_ports_and_then_use_grpc(cluster):
-    ports, worker = free_ports(2), cluster.worker()
+def test_tcp_links_keep_to_data_ports_and_use_grpc_while_none_is_free(cluster, caplog):
+    (port,), worker = free_ports(1), cluster.worker()
     both = ["tcp", "grpc"]
-    agent = cluster.agent(worker, transports=both, data_ports=f"{ports[0]}-{ports[-1]}")
+    agent = cluster.agent(worker, transports=both, data_ports=f"{port}-{port}")
     source = cluster.source(agent=agent)
-    destinations = [cluster.destination(agent=cluster.agent(transports=both)) for _ in range(3)]
 
-    used = [destination.pull(source.offer()).transport for destination in destinations]
-    assert used == ["tcp", "tcp", "grpc"]
-    assert usage.listening_ports(worker.pid) == {*ports, int(agent.address.rpartition(":")[2])}
-    assert "data_ports" in worker.log()
+    def transport_of_a_new_peer():
+        return (
+            cluster.destination(agent=cluster.agent(transports=both)).pull(source.offer()).transport
+        )
+
+    with socket.create_server(("127.0.0.1", port)):
+        assert transport_of_a_new_peer() == "grpc"
+    assert "data_ports" in caplog.text
+    assert [transport_of_a_new_peer() for _ in range(3)] == ["tcp"] * 3
+    assert usage.listening_ports(worker.pid) == {int(agent.address.rpartition(":")[2])}

@@ -74,7 +74,9 @@ def test_a_wildcard_listener_advertises_an_address_that_others_reach(cluster, ho
         assert "advertise" in error.message  # noqa: PT017
         agent = cluster.agent(hosts[0], advertise=ADDRESSES[0], **options)
     assert agent.address.startswith(f"{ADDRESSES[0]}:")
-    destination = cluster.destination(agent=cluster.agent(hosts[1], transports=["tcp"]))
+    destination = cluster.destination(
+        agent=cluster.agent(hosts[1], transports=["tcp"], insecure=True)
+    )
     destination.pull(cluster.source(agent=agent).offer())
 
 

@@ -199,3 +199,17 @@ def test_a_model_decodes_from_a_pulled_cache(cluster):
         ids = ids.to(gpu.TORCH)
         pulled, whole = model(ids[:, -1:], cache=cache).logits, model(ids).logits
     torch.testing.assert_close(pulled[:, -1], whole[:, -1], atol=2e-3, rtol=0)
+
+
+def offer_on_the_current_stream(engine):
+    engine.write_late(9, "side")
+    with engine.device.stream(engine.stream):
+        return engine.pool.offer(pages=TABLE, tokens=len(TABLE) * SLOTS)
+
+
+def test_with_no_stream_given_pages_wait_for_the_current_one(cluster):
+    shared = cluster.sidecars
+    source = cluster.shared_worker.call(Engine, cluster.prefill_agent(), shared)
+    destination = Engine(cluster.agent(), shared)
+    pull(destination, cluster.shared_worker.call(offer_on_the_current_stream, source))
+    destination.assert_holds(9)

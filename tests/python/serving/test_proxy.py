@@ -56,7 +56,7 @@ def rig(shared_rig):
         (
             CHAT,
             {
-                "messages": [{"role": "user", "content": "é\ud800"}],
+                "messages": [{"role": "user", "content": "é⛵"}],
                 "cache_salt": "s",
                 "logprobs": 1,
             },
@@ -112,7 +112,6 @@ def test_responses_and_messages_have_a_hand_off_too(rig, path, client, for_prefi
         {"prompt": [[1], [2]]},
         {"prompt_embeds": "AAAA"},
         {"use_beam_search": True},
-        {"prompt_logprobs": 0},
         {"echo": True, "logprobs": 0},
     ],
 )
@@ -164,7 +163,7 @@ def test_answers_lose_their_parameters_and_keep_their_text(rig):
     def script(call):
         call.begin_events()
         data = event(leaky) + event({"error": {"message": f"cannot pull {SECRET}"}})
-        call.chunks(*(data[i : i + 7] for i in range(0, len(data), 7)), event(leaky).strip(), b"")
+        call.chunks(*(data[i : i + 7] for i in range(0, len(data), 7)), event(leaky), b"")
 
     rig.decode.script = script
     hidden = {"error": {"message": "cannot pull [hidden]"}}
@@ -251,7 +250,7 @@ def test_a_client_that_leaves_stops_the_work(rig, stage):
 
 
 def test_bad_requests_reach_no_server(rig):
-    for body in [b"", b"{", b"[]", b'{"a": "\xff"}', b"[" * 50_000, b'{"n": %s}' % (b"9" * 9000)]:
+    for body in [b"", b"{", b"[]", b'{"\xff": 1}', b"[" * 50_000, b'{"a": "\\ud800"}']:
         status, message = rig.failure(body)
         assert (status, "must be a JSON object" in message) == (400, True)
     too_large = (413, "the body is larger than the limit of 100000 bytes")

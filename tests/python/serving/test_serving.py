@@ -164,7 +164,7 @@ def test_a_prompt_of_one_token_needs_no_transfer(example):
     [
         ({"prompt": ""}, "0 tokens"),
         ({"prompt": ["a", "b"]}, "one string"),
-        ({"prompt": "\ud800"}, "cannot be tokenized"),
+        ({"prompt": "\ud800"}, "must be a JSON object"),
         ({"max_tokens": 10**9}, "max_tokens must be"),
         ({"n": 2}, "does not support n"),
         ({"temperature": "hot"}, "temperature must be"),

@@ -513,3 +513,14 @@ def test_only_the_submodules_need_their_libraries():
             else:
                 sys.exit(f"{name} was imported")
     """)
+
+
+def test_a_model_that_keeps_positions_outside_its_cache_is_refused():
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [1, 1, 2]}
+    config = transformers.Qwen2VLConfig(
+        text_config=COMMON | {"num_key_value_heads": 1, "rope_parameters": rope},
+        vision_config={"depth": 1, "embed_dim": 8, "hidden_size": 32, "num_heads": 2},
+    )
+    model = transformers.Qwen2VLForConditionalGeneration(config)
+    with kvferry.Agent() as agent:
+        assert "rope_deltas" in error_of(Ferry, agent, model, name=NAME).message

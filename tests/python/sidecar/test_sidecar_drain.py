@@ -39,7 +39,7 @@ def test_draining_lets_offers_be_pulled_and_takes_no_more(cluster, how):
     expected = destination.expected(under_way)
     transfer = destination.start(under_way)
     assert ready(agent)
-    assert "kvferry_offers 2" in agent.metrics()
+    assert "kvferry_live_offers 2" in agent.metrics()
 
     drain = sidecar.terminate() if how == "SIGTERM" else sidecar.drain()
     eventually(lambda: not ready(agent))

@@ -1,19 +1,23 @@
 """Requests saved to files, and loaded into any pool."""
 
+import os
 import random
 import resource
 import signal
+import subprocess
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kvferry
-from support.memory import HEAD_MAJOR, Spec
+from support.memory import HEAD_MAJOR, Spec, sized
 from support.random_pools import random_case
 from support.ranks import Destination, Offered, Source, error_of
+from support.sidecars import PROGRAM
 
-VERSION_1 = Path(__file__).parent / "data" / "snapshot-v1.hrry"
+DATA = Path(__file__).parent / "data"
 
 
 @pytest.fixture
@@ -50,9 +54,9 @@ def test_any_pool_loads_what_any_other_saved(agent, tmp_path, seed):
     del pull["verify"]
     paths = [tmp_path / f"{spec.rank}.hrry" for spec in sources]
     for spec, path in zip(sources, paths, strict=True):
-        request = save(agent, spec, path, seed=seed, **offer)
+        request = save(agent, spec, path, seed=seed, tag="t", **offer)
     for spec in destinations:
-        load(Destination(agent, [spec]), request, paths, **pull)
+        load(Destination(agent, [spec]), request, paths, tag="t", **pull)
 
 
 def test_a_draining_agent_still_saves_and_loads(agent, tmp_path):
@@ -141,7 +145,8 @@ def test_a_full_disk_leaves_the_old_file(agent, tmp_path):
     load(Destination(agent, [Spec()]), request, tmp_path / "a")
 
 
-def test_a_snapshot_of_version_1_still_opens(agent):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_snapshot_of_each_version_still_opens(agent, version):
     """Heads 2 and 3 of layer 5, tokens 5 to 11 in pages of 4, int8 with scales 0.5 and 2."""
     keys, values = np.full((2, 1, 1, 16, 2, 3), np.nan, np.float32)
     pool = agent.register(
@@ -151,8 +156,58 @@ def test_a_snapshot_of_version_1_still_opens(agent):
         rank=0,
         ranks=1,
     )
-    assert pool.load(VERSION_1, pages=[0], first_token=5, tag="prompt").tokens == 11
+    path = DATA / f"snapshot-v{version}.hrry"
+    assert pool.load(path, pages=[0], first_token=5, tag="prompt").tokens == 11
     stored = np.arange(72).reshape(12, 2, 3)
     stored[:5] = stored[11:] = 0
     np.testing.assert_array_equal(keys[0, 0, :12], stored * np.array([[0.5], [2]]))
     np.testing.assert_array_equal(values[0, 0, :12], -stored)
+
+
+def test_a_new_file_is_private_and_a_saved_one_keeps_its_access(agent, tmp_path):
+    path = tmp_path / "a"
+    save(agent, Spec(), path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    group = 4000 if os.geteuid() == 0 else os.getegid()
+    os.chown(path, -1, group)
+    path.chmod(0o640)
+    save(agent, Spec(), path)
+    assert (path.stat().st_mode & 0o777, path.stat().st_gid) == (0o640, group)
+
+
+def test_inspect_checks_the_digests(agent, tmp_path):
+    request = save(agent, Spec(), tmp_path / "a")
+    data = bytearray((tmp_path / "a").read_bytes())
+    data[data.index(request.specs[0].values("key", 0, 40, 0)[0].tobytes())] ^= 1
+    (tmp_path / "b").write_bytes(data)
+    good, bad = (
+        subprocess.run([PROGRAM, "inspect", tmp_path / n], capture_output=True) for n in "ab"
+    )
+    assert (good.returncode, bad.returncode, b"digest" in bad.stderr) == (0, 1, True)
+
+
+def load_while_it_changes(folder):
+    """How each load ended. It runs in a worker, since a mapped file that shrinks ends a process."""
+    spec, outcomes = sized(4), Counter()
+    with kvferry.Agent() as agent:
+        requests = [save(agent, spec, folder / str(seed), 128, seed) for seed in (0, 1)]
+        destination = Destination(agent, [spec])
+        wanted = [destination.expected(request)[0] for request in requests]
+        script = (
+            "cp 0 a; for i in $(seq 20); do cp 1 a; dd if=0 of=a conv=notrunc status=none; done"
+        )
+        (folder / "a").touch()
+        with subprocess.Popen(["sh", "-c", script], cwd=folder) as writer:
+            while writer.poll() is None or not outcomes["whole"]:
+                try:
+                    destination.pool.load(folder / "a", destination.table_for(requests[0]))
+                except kvferry.Error as error:
+                    outcomes[error.code] += 1
+                else:
+                    right = any(np.array_equal(destination.buffers[0], one) for one in wanted)
+                    outcomes["whole" if right else "wrong"] += 1
+    return set(outcomes)
+
+
+def test_a_file_that_is_copied_over_loads_whole_or_not_at_all(cluster, tmp_path):
+    assert cluster.worker().call(load_while_it_changes, tmp_path) <= {"whole", "DATA_LOSS"}

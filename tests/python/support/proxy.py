@@ -69,12 +69,12 @@ class Call(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    request_queue_size = 128
+    request_queue_size = 1024
 
-    def __init__(self, script):
-        super().__init__(("127.0.0.1", 0), Call, bind_and_activate=False)
+    def __init__(self, script, host="127.0.0.1", port=0):
+        super().__init__((host, port), Call, bind_and_activate=False)
         self.server_bind()  # Until `start`, the port is ours and refuses connections.
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http://{host}:{self.server_port}"
         self.default, self.started = script, False
         self.reset()
 
@@ -117,7 +117,7 @@ def events(body):
 
 
 class Rig(contextlib.ExitStack):
-    def __init__(self, *flags, servers=1, down=()):
+    def __init__(self, *flags, servers=1, down=(), prefix=()):
         super().__init__()
         self.prefills = [self.enter_context(Server(prefills)) for _ in range(servers)]
         self.decodes = [self.enter_context(Server(decodes)) for _ in range(servers)]
@@ -127,7 +127,15 @@ class Rig(contextlib.ExitStack):
                 server.start()
         self.stderr = self.enter_context(tempfile.NamedTemporaryFile("r"))  # noqa: SIM115
         # URLs as people type them.
-        command = [sys.executable, "-m", "kvferry.proxy", "--listen", "127.0.0.1:0", *flags]
+        command = [
+            *prefix,
+            sys.executable,
+            "-m",
+            "kvferry.proxy",
+            "--listen",
+            "127.0.0.1:0",
+            *flags,
+        ]
         command += ["--prefill", *(f"{server.url.upper()}/v1/" for server in self.prefills)]
         for server in self.decodes:
             command += ["--decode", server.url.removeprefix("http://")]

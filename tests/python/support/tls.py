@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import kvferry
 
@@ -29,6 +30,16 @@ class Authority:
         )
         ca = shutil.copy((trusts or self).cert, self.folder / f"{name}.ca")
         return kvferry.Tls(cert=cert, key=key, ca=ca, **options)
+
+    def expire(self, tls):
+        """Replaces its certificate with one that ended yesterday."""
+        request = ["openssl", "x509", "-x509toreq", "-in", tls.cert, "-key", tls.key]
+        sign = ["openssl", "x509", "-req", "-days", "-1", "-CA", self.cert, "-CAkey", self.key]
+        data = b""
+        for command in request, sign:
+            command += ["-copy_extensions", "copy"]
+            data = subprocess.run(command, input=data, check=True, capture_output=True).stdout
+        Path(tls.cert).write_bytes(data)
 
 
 def flags(tls):

@@ -1,0 +1,1 @@
+"""With no setting changed, no cache arrives wrong and none leaks."""

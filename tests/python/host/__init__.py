@@ -1,0 +1,1 @@
+"""An agent is a guest in its engine's process."""
