@@ -13,12 +13,13 @@ from aiohttp import web
 
 from kvferry.proxy import _messages
 from kvferry.proxy._censor import Censor
+from kvferry.proxy._connections import Connections
 from kvferry.proxy._exchange import Budget, ClientLeft, Exchange, check_not_aborted, read_answer
 from kvferry.proxy._messages import PARAMS, Failure, Fields
 from kvferry.proxy._metrics import Metrics
 from kvferry.proxy._prompt_outputs import PromptOutputs
 from kvferry.proxy._releases import Releases
-from kvferry.proxy._servers import Lost, Server, Side, TurnedAway, log, make_session
+from kvferry.proxy._servers import Lost, Server, Side, TurnedAway, log
 
 MAX_BODY_BYTES = 32 << 20
 TIMEOUT = 600.0
@@ -51,7 +52,7 @@ class _Attempts:
 
 
 class _Proxy:
-    _session: aiohttp.ClientSession
+    _connections: Connections
 
     def __init__(
         self, prefill: Side, decode: Side, budget: int, timeout: float, interval: float
@@ -68,12 +69,15 @@ class _Proxy:
                 await call()
 
         sides = self._prefill, self._decode
-        async with make_session(self._timeout) as self._session:
-            checks = [functools.partial(side.check, self._session) for side in sides]
+        self._connections = Connections(self._timeout)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._connections.close)
+            checks = [functools.partial(side.check, self._connections) for side in sides]
             await asyncio.gather(*(side.resolve() for side in sides))
             await asyncio.gather(*(check() for check in checks))
             loops = [every(_RESOLVE_SECONDS, side.resolve) for side in sides]
             loops += [every(self._interval, check) for check in checks]
+            loops.append(every(_RESOLVE_SECONDS, self._connections.retire))
             watchers = list(map(asyncio.create_task, loops))
             yield
             for watcher in watchers:
@@ -134,7 +138,7 @@ class _Proxy:
         while True:
             # The first decode server may have released the pages, so prefill is asked again.
             with self._repeating(exchange, decode, (TurnedAway,)):
-                await self._decode.require(self._session)
+                await self._decode.require(self._connections)
                 return await self._hand_off(exchange, decode)
 
     @contextlib.contextmanager
@@ -156,7 +160,7 @@ class _Proxy:
         self, exchange: Exchange, attempts: _Attempts, message: tuple[dict[str, str], object]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         side, path = attempts.side, exchange.request.path
-        async with side.send(self._session, path, *message, attempts.tried) as upstream:
+        async with side.send(self._connections, path, *message, attempts.tried) as upstream:
             exchange.notes.append(f"{side.role} {upstream.url.origin()}")
             if upstream.status in _BUSY and attempts.may_repeat(exchange):
                 raise TurnedAway(upstream.status, f"the {side.role} server is busy")

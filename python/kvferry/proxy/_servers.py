@@ -13,12 +13,11 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from kvferry.proxy._connections import CONNECT_SECONDS, Connections
 from kvferry.proxy._messages import Failure
 
 log = logging.getLogger("kvferry.proxy")
 
-CONNECT_SECONDS = 5.0
-_LOST_HOST_SECONDS = 20
 _LONGEST_SHED_SECONDS = 30.0
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _OWN_SHORTAGE = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -47,28 +46,6 @@ def describe(error: BaseException) -> str:
 
 def _is_silence(error: BaseException) -> bool:
     return isinstance(error, asyncio.TimeoutError) and not getattr(error, "errno", None)
-
-
-def _watchful_socket(address: Any) -> socket.socket:
-    """The kernel ends it once the other host has vanished, however long an answer may take."""
-    result = socket.socket(*address[:3])
-    result.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    result.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5)
-    result.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 3)
-    result.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _LOST_HOST_SECONDS * 1000)
-    return result
-
-
-def make_session(timeout: float) -> aiohttp.ClientSession:
-    # A kept connection would go on feeding a pod that has left its Service, and could be
-    # closed by the server just as it is reused.
-    connector = aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_watchful_socket)
-    return aiohttp.ClientSession(
-        connector=connector,
-        timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=timeout),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"Accept-Encoding": "identity"},
-    )
 
 
 class TurnedAway(Failure):
@@ -104,11 +81,16 @@ class Server:
             self.shed_until = time.monotonic() + min(2**self.faults / 2, _LONGEST_SHED_SECONDS)
 
     def request(
-        self, session: aiohttp.ClientSession, path: str, headers: Mapping[str, str], **options: Any
-    ) -> Any:
-        return session.request(
-            "GET" if options.get("data") is None else "POST",
+        self,
+        connections: Connections,
+        path: str,
+        headers: Mapping[str, str],
+        body: Any,
+        **options: Any,
+    ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        return connections.request(
             self.url + path,
+            body,
             headers={**headers, "Host": self.name.host_port_subcomponent or ""},
             server_hostname=self.name.raw_host if self.name.scheme == "https" else None,
             allow_redirects=False,
@@ -153,11 +135,13 @@ class Side:
             log.info("%s server %s is up", self.role, server.url)
         server.healthy, server.reachable = fault is None, reachable
 
-    async def check(self, session: aiohttp.ClientSession) -> None:
+    async def check(self, connections: Connections) -> None:
         async def probe(server: Server) -> None:
             timeout = aiohttp.ClientTimeout(CONNECT_SECONDS)
             try:
-                async with server.request(session, "/health", {}, timeout=timeout) as response:
+                async with server.request(
+                    connections, "/health", {}, None, timeout=timeout
+                ) as response:
                     # A server that lacks the path, or wants a key for it, is alive.
                     fault = f"/health says {response.status}" if response.status >= 500 else None
                     self._mark(server, fault)
@@ -167,11 +151,11 @@ class Side:
 
         await asyncio.gather(*map(probe, self.servers))
 
-    async def require(self, session: aiohttp.ClientSession) -> None:
+    async def require(self, connections: Connections) -> None:
         """Fails if no server takes connections."""
         if not any(server.reachable for server in self.servers):
             await self.resolve()
-            await self.check(session)
+            await self.check(connections)
         if not any(server.reachable for server in self.servers):
             raise self._unavailable()
 
@@ -184,7 +168,7 @@ class Side:
     @contextlib.asynccontextmanager
     async def send(
         self,
-        session: aiohttp.ClientSession,
+        connections: Connections,
         path: str,
         headers: Mapping[str, str],
         body: Any,
@@ -204,13 +188,10 @@ class Side:
             server.last_turn = self._turns
             server.active += 1
             self.active += 1
-            response = None
             try:
-                # aiohttp's own timer starts only once a server has taken the whole body.
-                request = server.request(session, path, headers, data=body)
-                response = await asyncio.wait_for(request, session.timeout.sock_read)
-                server.reachable = True
-                yield response
+                async with server.request(connections, path, headers, body) as response:
+                    server.reachable = True
+                    yield response
                 if response.status >= 500:
                     server.shed()
                 elif response.status == 200:
@@ -232,6 +213,4 @@ class Side:
             finally:
                 server.active -= 1
                 self.active -= 1
-                if response is not None:
-                    response.close()  # With a body left unread, this makes a server abort.
         raise self._unavailable()

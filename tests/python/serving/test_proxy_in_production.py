@@ -65,10 +65,23 @@ def test_a_request_that_a_draining_server_aborts_goes_to_another(stream):
         assert metrics(rig)["proxy_retries_total", "decode"] >= 1
 
 
-def test_no_connection_to_a_server_is_used_twice(rig):
-    rig.decode.script = lambda call: call.reply(ANSWER, Connection="keep-alive")
-    assert rig.ask() == rig.ask() == (200, ANSWER)
-    assert len({call.client_address for call in rig.decode.calls}) == 2
+def test_connections_are_reused_only_briefly_and_one_that_closes_costs_no_request(rig):
+    def answers_some(call):
+        call.uses = getattr(call, "uses", 0) + 1  # One handler serves a connection.
+        call.drop() if call.uses == most else call.reply(ANSWER, Connection="keep-alive")
+
+    def connections():
+        assert rig.ask() == (200, ANSWER)
+        return len({call.client_address for call in rig.decode.calls})
+
+    most, rig.decode.script = None, answers_some
+    eventually(lambda: connections() > 1)
+    eventually(lambda: connections() < len(rig.decode.calls))
+    rig.decode.calls.clear()
+    most, asked = 3, 0
+    while len(rig.decode.calls) == asked:
+        connections()
+        asked += 1
 
 
 @needs_namespaces
