@@ -83,7 +83,7 @@ def test_a_pod_below_the_restricted_level_is_not_admitted(namespace):
 
 
 def test_vllm_is_admitted_in_both_modes_and_can_change_its_gpus(namespace):
-    values = {"rdma": {"resource": "rdma/hca"}}
+    values = {"rdma": {"resource": "rdma/hca"}, "agent": {"transports": ["rdma", "grpc"]}}
     namespace.install(values, files=["vllm.yaml", "vllm-tp.yaml"])
     namespace.pods(3)
 

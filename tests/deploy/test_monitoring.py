@@ -109,6 +109,8 @@ def test_every_panel_has_data_and_every_rule_has_its_series(node_for):
         labels = set()
         for selector in selectors(rule["expr"]):
             samples = prometheus.numbers(selector)
+            if selector.startswith("ALERTS"):  # These exist only while an alert does.
+                continue
             assert samples, selector
             labels |= set(samples[0]["metric"])
         assert set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["description"])) <= labels

@@ -53,18 +53,7 @@ def test_the_system_is_what_the_dynamic_linker_finds(from_wheel, other_ucx):
 def test_the_two_ends_may_have_different_versions(from_wheel, other_ucx, newer):
     prefix, version = other_ucx
     chosen = {"SOURCE_UCX": "bundled", "KVFERRY_UCX": "bundled", newer: prefix}
-    # Their tcp addresses differ on loopback alone, so this takes a network of its own.
-    network = """
-        mount -t sysfs sysfs /sys
-        ip link add wire type veth peer name other
-        ip address add 10.213.0.1/24 dev wire
-        for device in lo wire other; do ip link set $device up; done
-        until grep -qx up /sys/class/net/wire/operstate; do sleep 0.1; done
-        exec env AGENT_HOST=10.213.0.1 KVFERRY_LOG=info "$@"
-    """
-    settings = [f"{name}={value}" for name, value in chosen.items()]
-    command = [*settings, from_wheel.prefix / "bin/python", "-c", TRANSFER]
-    done = run(*AS_ROOT, "unshare", "--net", "--mount", "sh", "-ec", network, "sh", *command)
+    done = from_wheel.python("-c", TRANSFER, KVFERRY_LOG="info", **chosen)
     assert ucx_versions(done) == {version, SYSTEM_VERSION}
 
 

@@ -1,7 +1,6 @@
 """Pulls a page from another process over each transport.
 
-It prints the libraries that it has then loaded. SOURCE_UCX is the source's KVFERRY_UCX, and
-AGENT_HOST is where both listen.
+It prints the libraries that it has then loaded. SOURCE_UCX is the source's KVFERRY_UCX.
 """
 
 import os
@@ -13,11 +12,10 @@ import numpy as np
 
 import kvferry
 
-LISTEN = os.environ.get("AGENT_HOST", "127.0.0.1") + ":0"
-SOURCE = f"""
+SOURCE = """
 import sys, kvferry, numpy as np
 page = np.arange(1 << 20, dtype=np.int32).reshape(1, 256, 32, 128)
-with kvferry.Agent(listen="{LISTEN}", insecure=True) as agent:
+with kvferry.Agent() as agent:
     pool = agent.register(model="m", parts=dict(key=[page]))
     for _ in sys.stdin:
         print(pool.offer(pages=[0], tokens=256, lease=100).ticket, flush=True)
@@ -32,7 +30,7 @@ with subprocess.Popen([sys.executable, "-c", SOURCE], env=variables, **pipes) as
         print(file=source.stdin, flush=True)
         ticket = source.stdout.readline().strip()
         page = np.zeros((1, 256, 32, 128), np.int32)
-        with kvferry.Agent(listen=LISTEN, insecure=True, transports=[transport]) as agent:
+        with kvferry.Agent(transports=[transport]) as agent:
             pool = agent.register(model="m", parts={"key": [page]})
             assert pool.pull(ticket, pages=[0], timeout=60).wait().transport == transport
         assert (page.ravel() == np.arange(1 << 20)).all()
