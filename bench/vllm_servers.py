@@ -15,8 +15,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from rig import checkpoints
-from rig.clients import COMPLETIONS, computing, events, greedy, prefilled, tokens
+import rig.checkpoints as checkpoints
+from rig.clients import COMPLETIONS, events, greedy, prefilled, tokens
 from rig.servers import Fleet, connector, eventually
 
 # Each connector's own histogram of a load's seconds.
@@ -48,12 +48,14 @@ class Pair:
             self._signal(signal.SIGSTOP)
 
     def _first_token(self, service: Any, body: dict[str, Any]) -> tuple[float, str]:
-        with computing(self.decode, 1):
-            start = time.perf_counter()
-            stream = events(service.post(COMPLETIONS, body | {"stream": True}, stream=True))
-            text = next(stream)["choices"][0]["text"]
-            seconds = time.perf_counter() - start
-            list(stream)
+        # NixlConnector counts the last token as loaded too, though it computes it again.
+        loaded = self.decode.prompt_tokens("external_kv_transfer") + len(body["prompt"]) - 1
+        start = time.perf_counter()
+        stream = events(service.post(COMPLETIONS, body | {"stream": True}, stream=True))
+        text = next(stream)["choices"][0]["text"]
+        seconds = time.perf_counter() - start
+        list(stream)
+        eventually(lambda: self.decode.prompt_tokens("external_kv_transfer") >= loaded)
         return seconds, text
 
     def measure(self, prompts: list[list[int]]) -> tuple[list[float], list[str]]:

@@ -60,9 +60,9 @@ def add_nixl(wheels: Iterable[Path], tree: Path, to: Path) -> None:
     roots = [
         *tree.glob("nixl_cu*/_*.so"),
         *tree.glob(".nixl_cu*/plugins/libplugin_UCX.so"),
-        *tree.glob("nixl_cu*.libs/ucx/libuc[mt]_c[mu]*"),
+        *tree.glob("nixl_cu*.libs/ucx/libuc[mt]_c[mu]*.so*"),
     ]
-    python = [*tree.glob("nixl*/*.py"), *tree.glob("*.dist-info/METADATA")]
+    python = [*tree.glob("*.py"), *tree.glob("nixl*/*.py"), *tree.glob("*.dist-info/METADATA")]
     copy([*with_dependencies(roots, tree), *python], tree, to)
 
 

@@ -146,7 +146,8 @@ class Agent:
         _logs.start()
         options = _core.options_from_environment(embedded=overrides.get("sidecar", "") is None)
         if overrides.setdefault("sidecar", options.sidecar or None) is not None:
-            return cls(**{"sidecar_user": options.sidecar_user or None} | overrides)
+            overrides.setdefault("sidecar_user", options.sidecar_user or None)
+            return cls(**overrides)
         return cls(**_arguments_of(options) | overrides)
 
     @property

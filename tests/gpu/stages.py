@@ -36,8 +36,7 @@ def stages(device, work, logs):
     pools = ROOT / "tests/python/pools"
     on_device = {"KVFERRY_TEST_GPU": "source,destination", "KVFERRY_TEST_TORCH": device}
     suites = [pools / "test_gpu.py", pools / "test_random_pools.py", pools.with_name("faults")]
-    bench = [kvferry, "bench", "--json", logs / "bench.json", "--piece", "256B,4KiB,32KiB"]
-    bench += ["--dtype", "bf16,bf16:fp8"]
+    bench = [kvferry, "bench"]
     compare = [python, "-m", "bench.compare", "--out", logs / "compare", "--device", device]
     compare += ["--peers", "nixl", "--rounds", "3", "--seconds", "1", "--only", "pieces", "to fp8"]
     if cuda:
@@ -54,7 +53,8 @@ def stages(device, work, logs):
         Stage("doctor", 15, [kvferry, "doctor"]),
         Stage("c++", 30, [gpu_test]),
         Stage("kernel-bench", 25, [gpu_test, "bench", "2048" if cuda else "2"]),
-        Stage("bench", 55, bench),
+        Stage("bench", 30, [*bench, "--json", logs / "bench.json"]),
+        Stage("convert", 25, [*bench, "--json", logs / "convert.json", "--dtype", "bf16:fp8"]),
         Stage("pytorch", 70, [*pytest, pools / "test_torch.py"], on_device),
         Stage(
             "suites",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from installs import AS_ROOT, ROOT, TRANSFER, Environment, run, ucx_versions
+from installs import ROOT, TRANSFER, Environment, run, ucx_versions
 
 SYSTEM = Path(run("pkg-config", "--variable=libdir", "ucx").stdout.strip())
 SYSTEM_VERSION = run("pkg-config", "--modversion", "ucx").stdout.strip()

@@ -84,7 +84,7 @@ def without(fields: Fields, keys: tuple[str, ...]) -> Fields:
 
 
 def is_object(value: Any) -> bool:
-    return isinstance(value, Raw) and memoryview(value)[:1] == b"{"
+    return isinstance(value, Raw) and bytes(memoryview(value)[:1]) == b"{"
 
 
 def from_client(body: bytearray) -> Fields:

@@ -106,8 +106,9 @@ def test_ctrl_c_ends_a_registration_with_a_frozen_sidecar(cluster):
             pass
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.2)
+        keys = np.frombuffer(kvferry.allocate(64), "f").reshape(1, 2, 1, 8)
         try:
-            agent.register("m", {{"key": [np.frombuffer(kvferry.allocate(64), "f").reshape(1, 2, 1, 8)]}})
+            agent.register("m", {{"key": [keys]}})
         except KeyboardInterrupt:
             os._exit(0)
         os._exit(1)

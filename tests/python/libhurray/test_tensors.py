@@ -305,6 +305,6 @@ def test_no_writer_takes_a_view_whose_elements_alias():
     aliased = hurray.Tensor.from_dlpack(np.lib.stride_tricks.as_strided(memory, (2, 2), (4, 4)))
     values = np.int32([[1, 2], [3, 4]])
     for write in aliased.copy_from, lambda value: aliased.__setitem__(slice(None), value):
-        with pytest.raises(kvferry.Error, match="share|overlap|alias"):
+        with pytest.raises(kvferry.Error, match=r"share|overlap|alias"):
             write(values)
     assert not memory.any()

@@ -25,6 +25,7 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["rig.server_main"])
 _http = requests.Session()
 _http.trust_env = False
+_http.headers["Connection"] = "close"  # A server may close an idle one as it is reused.
 
 
 def free_port():
