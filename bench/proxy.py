@@ -91,7 +91,8 @@ async def measure(engine: str, proxy: str, pid: int, rounds: int, streams: int) 
         alone, total = (1e3 * statistics.median(times) for times in (direct, through))
         print(
             f"First token, median of {rounds}: {total:.2f} ms through the proxy, and "
-            f"{alone:.2f} ms from asking both servers directly. The proxy adds {total - alone:.2f} ms."
+            f"{alone:.2f} ms from asking both servers directly."
+            f" The proxy adds {total - alone:.2f} ms."
         )
         tokens = 50
         waits = await asyncio.gather(*(first_token(session, proxy, tokens) for _ in range(streams)))

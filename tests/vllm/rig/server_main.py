@@ -8,7 +8,7 @@ import rig.server_worker  # noqa: F401
 # isort: split
 
 import vllm.entrypoints.cli.serve
-import vllm.v1.executor.multiproc_executor  # noqa: F401
+import vllm.v1.executor.multiproc_executor
 from vllm import ModelRegistry
 from vllm.entrypoints.cli.main import main
 from vllm.model_executor.models.llama import LlamaForCausalLM
