@@ -27,6 +27,8 @@ add_subdirectory(agent)
 
 add_subdirectory(server)
 
+add_subdirectory(trial)
+
 add_subdirectory(cli)
 
 if(KVFERRY_PYTHON)

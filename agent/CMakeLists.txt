@@ -5,8 +5,12 @@ find_package(Threads REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # kvferry_library(NAME SOURCES file... PUBLIC target... PRIVATE target...)
+# Without SOURCES, it takes the folder's.
 function(kvferry_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  if(NOT ARG_SOURCES)
+    file(GLOB ARG_SOURCES CONFIGURE_DEPENDS *.cc)
+  endif()
   add_library(${name} STATIC ${ARG_SOURCES})
   target_include_directories(${name} PUBLIC
     ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/agent/include)
@@ -15,6 +19,12 @@ function(kvferry_library name)
   target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
 endfunction()
 
-foreach(folder base telemetry device plan snapshot core transport control sidecar runtime)
+# Each may include only those before it; tools/check_layers.py reads this list.
+foreach(folder base telemetry device plan snapshot core config memory transport data session api
+               sidecar local)
   add_subdirectory(${folder})
 endforeach()
+
+kvferry_library(kvferry_agent
+  PUBLIC absl::status absl::statusor absl::time
+  PRIVATE kvferry_local kvferry_sidecar)

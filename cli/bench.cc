@@ -10,13 +10,13 @@
 #include <memory>
 
 #include "agent/base/status.h"
-#include "bench/pools/catalog.h"
-#include "bench/pools/memory.h"
-#include "bench/rig/worker.h"
 #include "bench/suites/sweep.h"
-#include "bench/text.h"
 #include "cli/command.h"
 #include "cli/security.h"
+#include "trial/pools/catalog.h"
+#include "trial/pools/memory.h"
+#include "trial/rig/worker.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
@@ -43,7 +43,7 @@ struct Arguments {
   Output outputs[3] = {{bench::ToJson}, {bench::ToCsv}, {bench::ToHtml}};
 };
 
-absl::Status Listen(const Arguments& arguments, bench::Site site) {
+absl::Status Listen(const Arguments& arguments, trial::Site site) {
   if (!arguments.connect.empty() || !arguments.suites.empty() ||
       arguments.sweep.HasPoints()) {
     return Invalid("--listen only serves; choose the cases on the other host, ",
@@ -51,7 +51,7 @@ absl::Status Listen(const Arguments& arguments, bench::Site site) {
   }
   KVFERRY_ASSIGN_OR_RETURN(site.address,
                            Address::Parse(arguments.listen, kDefaultPort));
-  return bench::ServeWorkers(
+  return trial::ServeWorkers(
       site, arguments.security.ToArguments(), [](const Address& address) {
         std::cout << "Listening on " << address.ToString()
                   << "\nRun `kvferry bench --connect` on the other host. "
@@ -61,7 +61,7 @@ absl::Status Listen(const Arguments& arguments, bench::Site site) {
 }
 
 absl::StatusOr<bench::Settings> ReadSettings(const Arguments& arguments,
-                                             const bench::Site& site) {
+                                             const trial::Site& site) {
   bench::Settings settings{.site = site};
   if (!arguments.connect.empty()) {
     KVFERRY_ASSIGN_OR_RETURN(settings.site.address,
@@ -71,11 +71,11 @@ absl::StatusOr<bench::Settings> ReadSettings(const Arguments& arguments,
   }
   KVFERRY_ASSIGN_OR_RETURN(
       settings.size,
-      bench::ParseNumber("--size", arguments.size, 1 << 20, int64_t{1} << 40));
+      trial::ParseNumber("--size", arguments.size, 1 << 20, int64_t{1} << 40));
   if (!arguments.rounds.empty()) {
     KVFERRY_ASSIGN_OR_RETURN(
         settings.rounds,
-        bench::ParseNumber("--rounds", arguments.rounds, 1, 1000000));
+        trial::ParseNumber("--rounds", arguments.rounds, 1, 1000000));
   }
   KVFERRY_ASSIGN_OR_RETURN(
       settings.paths, bench::Paths(arguments.sweep, !settings.site.address));
@@ -102,7 +102,7 @@ absl::StatusOr<std::vector<Suite>> Select(const Arguments& arguments,
   wanted[0] = arguments.suites.empty();
   for (const std::string& name : arguments.suites) {
     KVFERRY_ASSIGN_OR_RETURN(const size_t i,
-                             bench::Choose("suite", name, names));
+                             trial::Choose("suite", name, names));
     wanted[i] = true;
   }
   if (arguments.sweep.HasPoints() && !wanted[0] && !wanted.back()) {
@@ -112,7 +112,7 @@ absl::StatusOr<std::vector<Suite>> Select(const Arguments& arguments,
   const auto unwanted = [&](const bench::Case& one) {
     return !arguments.only.empty() &&
            std::ranges::none_of(arguments.only, [&](const std::string& part) {
-             return bench::Fold(one.name).find(bench::Fold(part)) !=
+             return trial::Fold(one.name).find(trial::Fold(part)) !=
                     std::string::npos;
            });
   };
@@ -139,7 +139,7 @@ absl::Status CheckWritable(const std::string& path) {
   std::error_code ignored;
   const bool existed = std::filesystem::exists(path, ignored);
   if (!std::ofstream(path, std::ios::app)) {
-    return Invalid("cannot write ", bench::Quoted(path), ": ", LastError());
+    return Invalid("cannot write ", trial::Quoted(path), ": ", LastError());
   }
   if (!existed) std::filesystem::remove(path, ignored);
   return absl::OkStatus();
@@ -151,7 +151,7 @@ absl::Status Write(const Output& output, const bench::Results& results) {
   } else if (!output.path.empty()) {
     std::ofstream file(output.path);
     if (!(file << output.format(results) << std::flush)) {
-      return Unavailable("cannot write ", bench::Quoted(output.path), ": ",
+      return Unavailable("cannot write ", trial::Quoted(output.path), ": ",
                          LastError());
     }
   }
@@ -181,7 +181,7 @@ absl::Status RunSuites(std::vector<Suite>& suites, std::ostream& tables,
   for (Suite& suite : suites) {
     for (const bench::Case& one : suite.cases) {
       std::cerr << Cat("[", ++started, "/", total, "] ", suite.table.suite,
-                       ": ", Name(one.path), ", ", one.name,
+                       ": ", bench::Name(one.path), ", ", one.name,
                        terminal ? " " : "\n");
       status = RunWithStdoutOnStderr(one, suite.table);
       if (terminal) std::cerr << "\r\033[K";
@@ -197,7 +197,7 @@ absl::Status RunSuites(std::vector<Suite>& suites, std::ostream& tables,
 }
 
 absl::StatusOr<int> Run(const Arguments& arguments) {
-  KVFERRY_ASSIGN_OR_RETURN(const bench::Site site, arguments.security.ToSite());
+  KVFERRY_ASSIGN_OR_RETURN(const trial::Site site, arguments.security.ToSite());
   if (!arguments.listen.empty()) return Listen(arguments, site);
   KVFERRY_ASSIGN_OR_RETURN(const bench::Settings settings,
                            ReadSettings(arguments, site));
@@ -207,10 +207,10 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
     std::vector<std::vector<std::string>> rows = {{"suite", "path", "case"}};
     for (const Suite& suite : suites) {
       for (const bench::Case& one : suite.cases) {
-        rows.push_back({suite.table.suite, Name(one.path), one.name});
+        rows.push_back({suite.table.suite, bench::Name(one.path), one.name});
       }
     }
-    std::cout << bench::Tabulate(rows);
+    std::cout << trial::Tabulate(rows);
     return kSuccess;
   }
   const auto piped = std::ranges::count(arguments.outputs, "-", &Output::path);
@@ -291,9 +291,9 @@ Examples:
   command.Suggest("SUITE", {"transfer", "convert", "pages", "digests", "scale",
                             "submit", "latency", "overlap", "borrow",
                             "outcomes", "control", "sidecar", "all"});
-  command.Suggest("--model", bench::ModelNames());
-  command.Suggest("--layout", bench::LayoutNames());
-  command.Suggest("--memory", bench::MemoryKindNames());
+  command.Suggest("--model", trial::ModelNames());
+  command.Suggest("--layout", trial::LayoutNames());
+  command.Suggest("--memory", trial::MemoryKindNames());
   command.Suggest("--transport", {"shm", "cuda-ipc", "rdma", "tcp", "grpc"});
   return command;
 }

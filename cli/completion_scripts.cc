@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "agent/base/status.h"
-#include "bench/text.h"
 #include "cli/command.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
@@ -79,7 +79,7 @@ Command CompletionCommand() {
                        .choices = shells}},
           .run = [shells, shell]() -> absl::StatusOr<int> {
             KVFERRY_ASSIGN_OR_RETURN(const size_t index,
-                                     bench::Choose("shell", *shell, shells));
+                                     trial::Choose("shell", *shell, shells));
             std::cout << std::vector{kBash, kZsh, kFish}[index];
             return kSuccess;
           }};

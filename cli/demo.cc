@@ -7,18 +7,18 @@
 
 #include "absl/strings/str_format.h"
 #include "agent/base/status.h"
-#include "bench/suites/measure.h"
-#include "bench/text.h"
 #include "cli/command.h"
+#include "trial/rig/measure.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
 
-using bench::Flow;
-using bench::FormatBytes;
-using bench::FormatCount;
-using bench::FormatSeconds;
-using bench::Link;
+using trial::Flow;
+using trial::FormatBytes;
+using trial::FormatCount;
+using trial::FormatSeconds;
+using trial::Link;
 
 constexpr char kPrefill[] = "llama-3.1-8b:vllm:bf16";
 constexpr char kOtherEngine[] = "sglang:tp2:page=64:fp8:scale=0.5";
@@ -44,7 +44,7 @@ std::string Paint(const char* style, const std::string& text) {
 
 void Line(const char* label, const std::string& text, const char* style = "0") {
   std::cout << Paint(kDim, absl::StrFormat("   %-9s", label))
-            << Paint(style, bench::Wrap(text, 12)) << "\n"
+            << Paint(style, trial::Wrap(text, 12)) << "\n"
             << std::flush;
 }
 
@@ -53,12 +53,12 @@ void Heading(int number, const char* text) {
 }
 
 // The summary without the model, which never changes here.
-std::string Pool(const bench::PoolSpec& spec) {
+std::string Pool(const trial::PoolSpec& spec) {
   return spec.Summary().substr(spec.model.size() + 2);
 }
 
 absl::Status Introduce(const Link& link) {
-  KVFERRY_ASSIGN_OR_RETURN(const auto spec, bench::ParseSpec(kPrefill));
+  KVFERRY_ASSIGN_OR_RETURN(const auto spec, trial::ParseSpec(kPrefill));
   std::cout
       << Paint(kBold, "kvferry demo")
       << ": a KV cache goes from a prefill process to a decode process\n\n";
@@ -88,7 +88,7 @@ absl::Status Borrow(const Link& link) {
   Line("Plan", "map prefill's pool, and read the pages where they lie");
   Line("Moved", Cat(FormatBytes(stats["byte_copy_bytes"] +
                                 stats["relayout_bytes"] + stats["cast_bytes"]),
-                    "; ready in ", FormatSeconds(bench::Median(seconds))));
+                    "; ready in ", FormatSeconds(trial::Median(seconds))));
   Line("Checked", "every byte is right", kGreen);
   return absl::OkStatus();
 }
@@ -99,16 +99,16 @@ absl::Status Pull(const Link& link, const char* destination, bool lossy) {
                                              .destination = destination,
                                              .tokens = kTokens,
                                              .lossy = lossy}));
-  const bench::Route& route = flow->prepared().route;
+  const trial::Route& route = flow->prepared().route;
   Line("Into", Pool(flow->prepared().destination));
   KVFERRY_ASSIGN_OR_RETURN(const auto measured,
-                           bench::Interleave({flow.get()}, kRounds));
-  const bench::Series& series = measured.series[0];
+                           trial::Interleave({flow.get()}, kRounds));
+  const trial::Series& series = measured.series[0];
   const Report& report = series.last().report;
   Line("Outcome", report.mode, kCyan);
   Line("Reason", report.reason);
   std::string plan;
-  for (const bench::Read& read : route.reads) {
+  for (const trial::Read& read : route.reads) {
     plan += Cat("rank ", read.destination_rank, " reads heads ",
                 read.first_head, "-", read.last_head, ", ");
   }
@@ -128,7 +128,7 @@ absl::Status Refuse(const Link& link) {
                                              .destination = kOtherEngine,
                                              .tokens = kTokens,
                                              .lossy = false}));
-  KVFERRY_ASSIGN_OR_RETURN(const bench::Flight flight, flow->Start());
+  KVFERRY_ASSIGN_OR_RETURN(const trial::Flight flight, flow->Start());
   absl::Status refusal;
   for (const Transfer& transfer : flight.transfers) {
     refusal = transfer.Wait().status();
@@ -147,7 +147,7 @@ absl::Status Refuse(const Link& link) {
 absl::StatusOr<int> Run() {
   KVFERRY_ASSIGN_OR_RETURN(
       const auto link,
-      Link::Create({}, {.memory = bench::MemoryKind::kShared}));
+      Link::Create({}, {.memory = trial::MemoryKind::kShared}));
   KVFERRY_RETURN_IF_ERROR(Introduce(*link));
   Heading(1, "Decode borrows the pages");
   KVFERRY_RETURN_IF_ERROR(Borrow(*link));

@@ -9,10 +9,10 @@
 #include "absl/strings/str_format.h"
 #include "agent/base/status.h"
 #include "agent/telemetry/log.h"
-#include "bench/text.h"
 #include "cli/command.h"
 #include "cli/security.h"
 #include "nlohmann/json.hpp"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
@@ -38,11 +38,11 @@ class Printout final : public Chart {
   }
 
   void Check(const std::string& name, const Finding& found) override {
-    const auto kind = transport::FindKind(name);
+    const auto kind = FindTransport(name);
     const bool withheld = withholds_ && kind && LeavesHostUnencrypted(*kind);
     Finding finding = found;
     if (withheld && !finding.failed()) {
-      finding.fixes.emplace_back(transport::kWhyWithheld);
+      finding.fixes.emplace_back(kWhyWithheld);
     }
     auto& entry = report_["checks"][name];
     entry = {{"verdict", VerdictOf(finding)},
@@ -67,13 +67,13 @@ class Printout final : public Chart {
   // With `all`, no transport that was checked may fail. Else one must work.
   bool Conclude(bool all) {
     // A peer may let this user try none.
-    likely_.erase(transport::Kind::kCudaIpc);
+    likely_.erase(Transport::kCudaIpc);
     const bool tried = !working_.empty();
     if (!tried) working_ = likely_;
     const bool ok =
         !blocked_ && (all ? !any_transport_failed_ : !working_.empty());
     // cuda-ipc is no link, and goes with any of the others.
-    working_.erase(transport::Kind::kCudaIpc);
+    working_.erase(Transport::kCudaIpc);
     const std::string best(working_.empty() ? "" : Name(*working_.begin()));
     report_["best"] = best;
     report_["ok"] = ok;
@@ -99,7 +99,7 @@ class Printout final : public Chart {
       std::cout << (heading_.empty() ? "" : "\n") << heading << "\n";
       heading_ = heading;
     }
-    std::cout << label << bench::Wrap(Printable(text), label.size()) << "\n"
+    std::cout << label << trial::Wrap(Printable(text), label.size()) << "\n"
               << std::flush;
   }
 
@@ -123,7 +123,7 @@ struct Arguments {
 };
 
 std::vector<std::string> TransportNames() {
-  return {transport::kKindNames.begin(), transport::kKindNames.end()};
+  return {kTransportNames.begin(), kTransportNames.end()};
 }
 
 absl::StatusOr<Kinds> KindsOf(const std::vector<std::string>& chosen) {
@@ -131,8 +131,8 @@ absl::StatusOr<Kinds> KindsOf(const std::vector<std::string>& chosen) {
   Kinds kinds;
   for (const std::string& name : chosen.empty() ? names : chosen) {
     KVFERRY_ASSIGN_OR_RETURN(const size_t index,
-                             bench::Choose("transport", name, names));
-    kinds.insert(static_cast<transport::Kind>(index));
+                             trial::Choose("transport", name, names));
+    kinds.insert(static_cast<Transport>(index));
   }
   return kinds;
 }
@@ -161,7 +161,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
 
   Printout printout(arguments.json,
                     tls && !options.transports && arguments.transports.empty());
-  const Equipment equipment = Equipment::Survey();
+  const Equipment equipment = Equipment::PoolMemory();
   equipment.Describe(printout);
   if (ports.first != 0) printout.Check("data_ports", ExaminePorts(ports));
   if (peer) {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "agent/transport/kind.h"
+#include "agent/base/transports.h"
 #include "cli/remote.h"
 
 namespace kvferry::cli {
@@ -48,14 +48,14 @@ class Chart {
 
 // What this process has, and may use.
 struct Equipment {
-  static Equipment Survey();
+  static Equipment PoolMemory();
 
   void Describe(Chart& chart) const;
   // Every reason that is known without trying. Nothing where there is none.
   std::optional<Finding> LacksForRdma() const;
   std::optional<Finding> LacksForCuda() const;
   // Adds what else is worth a look, after a trial.
-  void Advise(transport::Kind kind, Finding& finding) const;
+  void Advise(Transport kind, Finding& finding) const;
 
   std::string ucx_library;
   std::set<std::string> ucx_modules;
@@ -69,7 +69,7 @@ struct Equipment {
   std::optional<int64_t> dev_shm_free_bytes;  // Nothing where it is unwritable.
 };
 
-using Kinds = std::set<transport::Kind>;
+using Kinds = std::set<Transport>;
 
 // Moves pages to a child process, over loopback.
 void ExamineHere(const Equipment& equipment, const Kinds& kinds,

@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "agent/base/status.h"
-#include "bench/text.h"
 #include "cli/doctor.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
@@ -83,7 +83,7 @@ Finding ExamineCertificate(const Tls& tls) {
   if (*name != '\0' && X509_check_host(cert, name, 0, 0, nullptr) != 1 &&
       X509_check_ip_asc(cert, name, 0) != 1) {
     finding.fixes.push_back(Cat("to be a source too, it needs the name ",
-                                bench::Quoted(tls.server_name)));
+                                trial::Quoted(tls.server_name)));
   }
   return finding;
 }

@@ -12,16 +12,15 @@
 #include "absl/strings/str_join.h"
 #include "agent/base/status.h"
 #include "agent/device/cuda_device.h"
-#include "agent/transport/nics.h"
-#include "agent/transport/ucx_build.h"
-#include "bench/text.h"
+#include "agent/transport/ucx/build.h"
+#include "agent/transport/ucx/nics.h"
 #include "cli/doctor.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
 
-using bench::FormatBytes;
-using transport::Kind;
+using trial::FormatBytes;
 
 // What a few links need of it. Containers usually have 64 MiB.
 constexpr int64_t kLittleDevShm = 16 << 20;
@@ -53,7 +52,7 @@ void AddReason(std::optional<Finding>& finding, const std::string& why,
 
 }  // namespace
 
-Equipment Equipment::Survey() {
+Equipment Equipment::PoolMemory() {
   Equipment found{
       .ucx_library = transport::UcxLibrary(),
       .ucx_modules = transport::UcxModules(),
@@ -147,9 +146,9 @@ std::optional<Finding> Equipment::LacksForCuda() const {
                 gpu_driver));
 }
 
-void Equipment::Advise(Kind kind, Finding& finding) const {
+void Equipment::Advise(Transport kind, Finding& finding) const {
   auto& fixes = finding.fixes;
-  if (kind == Kind::kRdma) {
+  if (kind == Transport::kRdma) {
     if (memlock_bytes) fixes.emplace_back(kRaiseMemlock);
     if (gpus > 0 && !ucx_modules.contains("cuda")) {
       fixes.emplace_back(
@@ -160,7 +159,7 @@ void Equipment::Advise(Kind kind, Finding& finding) const {
   if (!finding.failed()) return;
 
   switch (kind) {
-    case Kind::kShm:
+    case Transport::kShm:
       if (dev_shm_free_bytes.value_or(0) < kLittleDevShm) {
         fixes.emplace_back(
             "make room in /dev/shm: Docker's `--shm-size`, or in a pod an "
@@ -172,22 +171,22 @@ void Equipment::Advise(Kind kind, Finding& finding) const {
             "mounted");
       }
       return;
-    case Kind::kCudaIpc:
+    case Transport::kCudaIpc:
       fixes.emplace_back(
           "let both processes see the GPU and share /dev/shm, and turn MIG "
           "off");
       return;
-    case Kind::kRdma:
+    case Transport::kRdma:
       fixes.emplace_back(
           "test the fabric with `ib_write_bw`. Name the ports that reach each "
           "other in UCX_NET_DEVICES, and for RoCE check UCX_IB_GID_INDEX");
       return;
-    case Kind::kTcp:
+    case Transport::kTcp:
       if (!HasEntries("/sys/class/net")) {
         fixes.emplace_back("mount /sys, where UCX finds network interfaces");
       }
       return;
-    case Kind::kGrpc:
+    case Transport::kGrpc:
       return;
   }
 }

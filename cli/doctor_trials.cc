@@ -5,20 +5,20 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "agent/base/status.h"
-#include "agent/control/allow_list.h"
-#include "agent/control/control_plane.h"
-#include "agent/runtime/monitor.h"
-#include "agent/runtime/trial.h"
+#include "agent/config/allow_list.h"
+#include "agent/local/status.h"
+#include "agent/local/try_session.h"
 #include "agent/telemetry/log.h"
-#include "bench/rig/flow.h"
+#include "agent/transport/grpc/control_plane.h"
+#include "agent/transport/route.h"
 #include "cli/doctor.h"
 #include "kvferry/v1/monitor.pb.h"
+#include "trial/rig/flow.h"
 
 namespace kvferry::cli {
 namespace {
 
-using bench::MemoryKind;
-using transport::Kind;
+using trial::MemoryKind;
 
 constexpr char kPool[] = "smollm2-135m:vllm:bf16";
 constexpr int64_t kTokens = 64;
@@ -27,7 +27,7 @@ constexpr size_t kMaxLinesQuoted = 2;
 constexpr char kMoved[] = "pages moved, and every byte is right";
 
 // Runs a trial. The finding quotes its error, and what was logged meanwhile.
-Finding Attempt(Kind kind, const std::function<absl::Status()>& trial,
+Finding Attempt(const std::function<absl::Status()>& trial,
                 const std::string& success) {
   std::vector<std::string> said;
   absl::Status status;
@@ -48,12 +48,8 @@ Finding Attempt(Kind kind, const std::function<absl::Status()>& trial,
     status = trial();
   }
   if (status.ok()) return Finding::Works(success);
-  // A pull's error says much before it comes to the transport's own reason.
-  std::string why(status.message());
-  const std::string lead = Cat(Name(kind), " failed: ");
-  if (const size_t at = why.find(lead); at != std::string::npos) {
-    why.erase(0, at + lead.size());
-  }
+  const std::string why =
+      transport::WhyNoTransport(status).value_or(std::string(status.message()));
   Finding finding{.detail = Cat(why, absl::StrJoin(said, ""))};
   if (absl::IsDeadlineExceeded(status)) {
     finding.fixes.emplace_back("on a slow or busy host, raise --timeout");
@@ -61,17 +57,17 @@ Finding Attempt(Kind kind, const std::function<absl::Status()>& trial,
   return finding;
 }
 
-absl::Status MovePages(Kind kind, MemoryKind memory, Duration timeout) {
+absl::Status MovePages(Transport kind, MemoryKind memory, Duration timeout) {
   KVFERRY_ASSIGN_OR_RETURN(
       const auto link,
-      bench::Link::Create({}, {std::string(Name(kind)), memory}));
+      trial::Link::Create({}, {std::string(Name(kind)), memory}));
   KVFERRY_ASSIGN_OR_RETURN(
       const auto flow,
-      bench::Flow::Open(
+      trial::Flow::Open(
           *link, {.source = kPool, .destination = kPool, .tokens = kTokens}));
   int64_t request = 0;
   KVFERRY_ASSIGN_OR_RETURN(const auto offered, flow->Offer(0, request));
-  bench::Flight flight;
+  trial::Flight flight;
   KVFERRY_RETURN_IF_ERROR(
       flow->Pull(request, offered, flight, absl::FromChrono(timeout)));
   KVFERRY_RETURN_IF_ERROR(flight.Wait().status());
@@ -83,20 +79,20 @@ absl::Status MovePages(Kind kind, MemoryKind memory, Duration timeout) {
   return absl::OkStatus();
 }
 
-std::optional<Finding> Lacks(const Equipment& equipment, Kind kind) {
-  if (kind == Kind::kRdma) return equipment.LacksForRdma();
-  if (kind == Kind::kCudaIpc) return equipment.LacksForCuda();
+std::optional<Finding> Lacks(const Equipment& equipment, Transport kind) {
+  if (kind == Transport::kRdma) return equipment.LacksForRdma();
+  if (kind == Transport::kCudaIpc) return equipment.LacksForCuda();
   return std::nullopt;
 }
 
 Finding NeedsShm() { return Finding::Fails("it needs shm", "fix shm first"); }
 
-Finding TryHere(const Equipment& equipment, Kind kind, Duration timeout) {
+Finding TryHere(const Equipment& equipment, Transport kind, Duration timeout) {
   if (auto lack = Lacks(equipment, kind)) return *std::move(lack);
   const MemoryKind memory =
-      kind == Kind::kCudaIpc ? MemoryKind::kCuda : MemoryKind::kHost;
+      kind == Transport::kCudaIpc ? MemoryKind::kCuda : MemoryKind::kHost;
   Finding finding =
-      Attempt(kind, [&] { return MovePages(kind, memory, timeout); }, kMoved);
+      Attempt([&] { return MovePages(kind, memory, timeout); }, kMoved);
   equipment.Advise(kind, finding);
   if (finding.failed() && finding.fixes.empty()) {
     finding.fixes.emplace_back(
@@ -108,8 +104,7 @@ Finding TryHere(const Equipment& equipment, Kind kind, Duration timeout) {
 
 Finding TryMappingHere(Duration timeout) {
   Finding finding = Attempt(
-      Kind::kShm,
-      [&] { return MovePages(Kind::kShm, MemoryKind::kShared, timeout); },
+      [&] { return MovePages(Transport::kShm, MemoryKind::kShared, timeout); },
       "a pool on kvferry.allocate was read in place, and every byte is right");
   if (finding.failed()) {
     finding.fixes.emplace_back(
@@ -175,7 +170,7 @@ class Pair {
           "give it `tls`, or `insecure` on a network that you trust");
     }
     if (!options_.allow_peers) return std::nullopt;
-    const auto allowed = control::AllowList::Parse(*options_.allow_peers);
+    const auto allowed = config::AllowList::Parse(*options_.allow_peers);
     if (allowed.ok() && allowed->Allows(*named)) return std::nullopt;
     return Finding::Fails(allowed.ok()
                               ? Cat("its tickets name ", named->host,
@@ -184,14 +179,14 @@ class Pair {
                           "make `allow_peers` here cover it");
   }
 
-  Finding Try(Kind kind) const {
+  Finding Try(Transport kind) const {
     if (auto obstacle = Obstacle(kind)) return *std::move(obstacle);
-    if (kind == Kind::kCudaIpc) {
+    if (kind == Transport::kCudaIpc) {
       return Finding::Likely(
           "trying needs a ticket; both sides must see the pool's GPU");
     }
     const uint64_t incarnation = peer_.incarnation();
-    if (incarnation == 0 && kind == Kind::kShm && !SameIpc() &&
+    if (incarnation == 0 && kind == Transport::kShm && !SameIpc() &&
         peer_.dev_shm() != here_.dev_shm()) {
       Finding apart = Finding::Fails(
           "the peer has another IPC namespace and another /dev/shm",
@@ -208,10 +203,9 @@ class Pair {
                          .data_ports = options_.data_ports};
     options.transports = {std::string(Name(kind))};
     Finding finding = Attempt(
-        kind,
         [&] {
-          return runtime::TrySession(options, remote_.address, incarnation,
-                                     remote_.timeout);
+          return local::TrySession(options, remote_.address, incarnation,
+                                   remote_.timeout);
         },
         "a ping went through it, there and back");
     if (finding.failed()) AdviseOnPair(kind, finding.fixes);
@@ -250,8 +244,9 @@ class Pair {
     return peer_.ipc_namespace() == here_.ipc_namespace();
   }
 
-  std::optional<Finding> Obstacle(Kind kind) const {
-    if ((kind == Kind::kShm || kind == Kind::kCudaIpc) && !SameHost()) {
+  std::optional<Finding> Obstacle(Transport kind) const {
+    if ((kind == Transport::kShm || kind == Transport::kCudaIpc) &&
+        !SameHost()) {
       return Finding::Fails("the peer is on another host",
                             "none: it works only within one host");
     }
@@ -259,45 +254,46 @@ class Pair {
       return Finding::Fails(
           "the peer does not allow it",
           options_.tls && LeavesHostUnencrypted(kind)
-              ? std::string(transport::kWhyWithheld)
+              ? std::string(kWhyWithheld)
               : Cat("add ", Name(kind), " to its `transports`"));
     }
-    if (kind == Kind::kShm && !SameNetwork()) {
+    if (kind == Transport::kShm && !SameNetwork()) {
       return Finding::Fails(
           "the peer is in another network namespace",
           "share one: Docker's `--network container:NAME`, one pod, or "
           "hostNetwork");
     }
     if (auto lack = Lacks(equipment_, kind)) return lack;
-    if (kind == Kind::kRdma && !peer_.rdma_device()) {
+    if (kind == Transport::kRdma && !peer_.rdma_device()) {
       return Finding::Fails("the peer has no RDMA device",
                             "run `kvferry doctor` there");
     }
     return std::nullopt;
   }
 
-  void AdviseOnPair(Kind kind, std::vector<std::string>& fixes) const {
-    if (kind == Kind::kShm && !SamePids()) {
+  void AdviseOnPair(Transport kind, std::vector<std::string>& fixes) const {
+    if (kind == Transport::kShm && !SamePids()) {
       fixes.emplace_back(
           "share the PID namespace: Docker's `--pid`, or a pod's "
           "shareProcessNamespace or hostPID");
     }
-    if (kind == Kind::kShm && !SameIpc()) {
+    if (kind == Transport::kShm && !SameIpc()) {
       fixes.emplace_back(
           "share the IPC namespace and /dev/shm: Docker's `--ipc`, one pod, or "
           "hostIPC");
     }
-    if (kind == Kind::kShm && peer_.uid() != here_.uid()) {
+    if (kind == Transport::kShm && peer_.uid() != here_.uid()) {
       fixes.emplace_back("run both as one user");
     }
-    if (kind == Kind::kTcp) {
+    if (kind == Transport::kTcp) {
       fixes.push_back(
           Cat("a tcp link connects to a port of its own at the peer. Set "
               "`data_ports` there, and open them in the firewall or "
               "NetworkPolicy. They are now: ",
               PortsOrAny(peer_.data_ports())));
     }
-    if (UsesUcx(kind) && peer_.ucx_version() != here_.ucx_version()) {
+    if ((kind == Transport::kShm || kind == Transport::kRdma) &&
+        peer_.ucx_version() != here_.ucx_version()) {
       fixes.push_back(Cat("try one version of UCX on both sides, in place of ",
                           here_.ucx_version(), " and ", peer_.ucx_version()));
     }
@@ -308,17 +304,17 @@ class Pair {
   const Remote& remote_;
   const AgentOptions options_;
   const v1::Host peer_;
-  const v1::Host here_ = runtime::DescribeHost();
+  const v1::Host here_ = local::DescribeHost();
 };
 
 }  // namespace
 
 void ExamineHere(const Equipment& equipment, const Kinds& kinds,
                  Duration timeout, Chart& chart) {
-  for (const Kind kind : kinds) {
+  for (const Transport kind : kinds) {
     const Finding finding = TryHere(equipment, kind, timeout);
     chart.Check(std::string(Name(kind)), finding);
-    if (kind == Kind::kShm) {
+    if (kind == Transport::kShm) {
       chart.Check("mapping",
                   finding.failed() ? NeedsShm() : TryMappingHere(timeout));
     }
@@ -329,7 +325,7 @@ void ExaminePeer(const Equipment& equipment, const Remote& peer,
                  const AgentOptions& options, const Kinds& kinds,
                  Chart& chart) {
   v1::Host host;
-  if (const absl::Status status = peer.Ask(control::kGetHostMethod, host);
+  if (const absl::Status status = peer.Ask(transport::kGetHostMethod, host);
       !status.ok()) {
     // Such an error ends with its fix.
     const std::string message(status.message());
@@ -348,10 +344,10 @@ void ExaminePeer(const Equipment& equipment, const Remote& peer,
                                       : "it answers, in plain text"));
   if (const auto bad = pair.BadAddress()) chart.Check("advertise", *bad);
   if (const auto bad = pair.NotAllowed()) chart.Check("allow_peers", *bad);
-  for (const Kind kind : kinds) {
+  for (const Transport kind : kinds) {
     const Finding finding = pair.Try(kind);
     chart.Check(std::string(Name(kind)), finding);
-    if (kind == Kind::kShm) {
+    if (kind == Transport::kShm) {
       chart.Check("mapping", finding.failed() ? NeedsShm() : pair.Mapping());
     }
   }

@@ -5,19 +5,19 @@
 #include "absl/strings/str_format.h"
 #include "agent/base/status.h"
 #include "agent/plan/geometry.h"
-#include "bench/pools/catalog.h"
-#include "bench/pools/route.h"
-#include "bench/text.h"
 #include "cli/command.h"
 #include "cli/pool_file.h"
 #include "nlohmann/json.hpp"
+#include "trial/pools/catalog.h"
+#include "trial/pools/route.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
 
-using bench::FormatBytes;
-using bench::PoolSpec;
-using bench::Route;
+using trial::FormatBytes;
+using trial::PoolSpec;
+using trial::Route;
 using Json = nlohmann::ordered_json;
 
 struct Arguments {
@@ -40,15 +40,15 @@ absl::StatusOr<Explanation> Explain(const Arguments& arguments) {
   Explanation result;
   KVFERRY_ASSIGN_OR_RETURN(
       result.tokens,
-      bench::ParseNumber("--tokens", arguments.tokens, 1, plan::kMaxTokens));
+      trial::ParseNumber("--tokens", arguments.tokens, 1, plan::kMaxTokens));
   // Either side may leave the model to the other.
   const auto draft = ReadPool(arguments.source);
   KVFERRY_RETURN_IF_ERROR(Annotate("the source", draft.status()));
   const auto other = ReadPool(arguments.destination);
   KVFERRY_RETURN_IF_ERROR(Annotate("the destination", other.status()));
-  const auto resolve = [](const char* side, const bench::PoolDraft& pool,
+  const auto resolve = [](const char* side, const trial::PoolDraft& pool,
                           const PoolSpec* known, PoolSpec& spec) {
-    const auto resolved = bench::Resolve(pool, known);
+    const auto resolved = trial::Resolve(pool, known);
     if (resolved.ok()) spec = *resolved;
     return Annotate(side, resolved.status());
   };
@@ -64,16 +64,16 @@ absl::StatusOr<Explanation> Explain(const Arguments& arguments) {
   KVFERRY_ASSIGN_OR_RETURN(
       result.route,
       arguments.borrow
-          ? bench::PlanBorrow(result.source, result.destination.model,
+          ? trial::PlanBorrow(result.source, result.destination.model,
                               result.tokens)
-          : bench::PlanPull(result.source, result.destination, result.tokens,
+          : trial::PlanPull(result.source, result.destination, result.tokens,
                             arguments.lossy));
   return result;
 }
 
 Json ToJson(const PoolSpec& spec, int64_t tokens) {
   Json parts = Json::array();
-  for (const bench::PartSpec& part : spec.parts) {
+  for (const trial::PartSpec& part : spec.parts) {
     parts.push_back({{"name", part.name},
                      {"heads", part.heads},
                      {"dim", part.dim},
@@ -89,7 +89,7 @@ Json ToJson(const PoolSpec& spec, int64_t tokens) {
 void PrintJson(const Explanation& explanation) {
   const auto& [source, destination, tokens, route] = explanation;
   Json reads = Json::array();
-  for (const bench::Read& read : route.reads) {
+  for (const trial::Read& read : route.reads) {
     reads.push_back({{"destination_rank", read.destination_rank},
                      {"source_rank", read.source_rank},
                      {"first_layer", read.first_layer},
@@ -100,6 +100,9 @@ void PrintJson(const Explanation& explanation) {
                      {"piece_bytes", read.piece_bytes},
                      {"wire_bytes", read.wire_bytes}});
   }
+  Json ways = Json::object();
+  for (const trial::WayOver& way : route.ways)
+    ways[way.transport] = {{"way", way.way}, {"reason", way.reason}};
   const Json all = {{"outcome", route.outcome},
                     {"reason", route.reason},
                     {"lossy", route.lossy},
@@ -108,12 +111,13 @@ void PrintJson(const Explanation& explanation) {
                     {"wire_bytes", route.wire_bytes},
                     {"source", ToJson(source, tokens)},
                     {"destination", ToJson(destination, tokens)},
+                    {"ways", ways},
                     {"reads", reads}};
   std::cout << all.dump(2, ' ', false, Json::error_handler_t::replace) << "\n";
 }
 
 void PrintLine(const char* label, const std::string& text) {
-  std::cout << absl::StrFormat("%-13s%s\n", label, bench::Wrap(text, 13));
+  std::cout << absl::StrFormat("%-13s%s\n", label, trial::Wrap(text, 13));
 }
 
 void PrintText(const Explanation& explanation) {
@@ -133,12 +137,16 @@ void PrintText(const Explanation& explanation) {
   }
   PrintLine("Piece size", FormatBytes(route.piece_bytes));
   std::string wire =
-      Cat(FormatBytes(route.wire_bytes), " for ", bench::FormatCount(tokens),
+      Cat(FormatBytes(route.wire_bytes), " for ", trial::FormatCount(tokens),
           " token", tokens == 1 ? "" : "s");
   if (destination.window > 0 && destination.window < tokens) {
     wire += Cat(", of which even layers keep the last ", destination.window);
   }
   PrintLine("On the wire", wire);
+  for (const trial::WayOver& way : route.ways) {
+    PrintLine(Cat("By ", way.transport).c_str(),
+              Cat(way.way, way.reason.empty() ? "" : ", since ", way.reason));
+  }
 
   const auto range = [](int64_t first, int64_t last) {
     return first == last ? Cat(first) : Cat(first, "-", last);
@@ -146,14 +154,14 @@ void PrintText(const Explanation& explanation) {
   std::vector<std::vector<std::string>> rows = {
       {"Destination rank", "reads source rank", "layers", "heads", "outcome",
        "piece", "bytes"}};
-  for (const bench::Read& read : route.reads) {
+  for (const trial::Read& read : route.reads) {
     rows.push_back({Cat(read.destination_rank), Cat(read.source_rank),
                     range(read.first_layer, read.last_layer),
                     range(read.first_head, read.last_head), read.outcome,
                     FormatBytes(read.piece_bytes),
                     FormatBytes(read.wire_bytes)});
   }
-  std::cout << "\n" << bench::Tabulate(rows);
+  std::cout << "\n" << trial::Tabulate(rows);
 }
 
 absl::StatusOr<int> Run(const Arguments& arguments) {
@@ -186,8 +194,8 @@ Examples:
                    "Ask to read the source in place, not to pull", &a->borrow},
                   {"--json", "", "Print JSON", &a->json}},
       .run = [a] { return Run(*a); }};
-  std::vector<std::string> presets = bench::ModelNames();
-  for (const std::string& name : bench::LayoutNames()) presets.push_back(name);
+  std::vector<std::string> presets = trial::ModelNames();
+  for (const std::string& name : trial::LayoutNames()) presets.push_back(name);
   command.Suggest("SOURCE", presets, /*files=*/true);
   command.Suggest("DESTINATION", presets, /*files=*/true);
   return command;

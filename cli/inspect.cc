@@ -9,9 +9,9 @@
 
 #include "agent/base/status.h"
 #include "agent/snapshot/saved.h"
-#include "bench/text.h"
 #include "cli/command.h"
 #include "hurray/stream.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
@@ -140,7 +140,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   if (!arguments.form.empty()) {
     const std::vector<std::string> forms = {"descriptor", "stream", "file"};
     KVFERRY_ASSIGN_OR_RETURN(const size_t chosen,
-                             bench::Choose("form", arguments.form, forms));
+                             trial::Choose("form", arguments.form, forms));
     form = forms[chosen];
   }
   const absl::Status status = Show(arguments, form);

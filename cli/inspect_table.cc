@@ -3,8 +3,8 @@
 
 #include "absl/strings/str_replace.h"
 #include "agent/base/status.h"
-#include "bench/text.h"
 #include "cli/inspect.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
@@ -39,7 +39,7 @@ Rows TensorRows(const Inspection& inspection) {
          std::string(hurray::Name(hurray::Tag(d.layout))),
          std::string(d.buffers.empty() ? "-"
                                        : hurray::Name(d.buffers[0].device)),
-         bench::FormatBytes(bytes)});
+         trial::FormatBytes(bytes)});
   }
   return rows;
 }
@@ -52,7 +52,7 @@ std::string FirstValues(const InspectedTensor& entry) {
     if (++count <= kShown) text += Cat(count == 1 ? "" : ", ", value);
   });
   if (count > kShown) {
-    text += Cat(" and ", bench::FormatCount(count - kShown),
+    text += Cat(" and ", trial::FormatCount(count - kShown),
                 " more, which --json shows");
   }
   return known && count != 0 ? text : "none";
@@ -71,7 +71,7 @@ void PrintDetails(const Inspection& inspection, size_t i, bool values) {
   if (values) details.emplace_back("values", FirstValues(entry));
   if (!details.empty()) std::cout << "\n" << Label(inspection, i) << "\n";
   for (const auto& [name, text] : details) {
-    std::cout << "  " << name << ": " << bench::Wrap(text, name.size() + 4)
+    std::cout << "  " << name << ": " << trial::Wrap(text, name.size() + 4)
               << "\n";
   }
 }
@@ -81,9 +81,9 @@ void PrintDetails(const Inspection& inspection, size_t i, bool values) {
 void PrintAsTable(const Inspection& inspection, bool values) {
   const size_t count = inspection.tensors.size();
   std::cout << "A Hurray " << inspection.form << " of "
-            << bench::FormatBytes(inspection.bytes) << ", with " << count
+            << trial::FormatBytes(inspection.bytes) << ", with " << count
             << (count == 1 ? " tensor.\n" : " tensors.\n");
-  if (count != 0) std::cout << "\n" << bench::Tabulate(TensorRows(inspection));
+  if (count != 0) std::cout << "\n" << trial::Tabulate(TensorRows(inspection));
   for (size_t i = 0; i < count; ++i) PrintDetails(inspection, i, values);
   if (!inspection.metadata.empty()) std::cout << "\nMetadata\n";
   for (const auto& [key, value] : inspection.metadata) {

@@ -9,9 +9,9 @@
 #include "CLI/Config.hpp"
 #include "CLI/Formatter.hpp"
 #include "agent/base/status.h"
-#include "bench/text.h"
 #include "cli/command.h"
 #include "cli/completion.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
@@ -65,16 +65,16 @@ absl::Status Unexpected(const CLI::App& app, const std::string& word) {
     for (const CLI::Option* option : app.get_options()) {
       if (option->nonpositional()) names.push_back(option->get_name());
     }
-    return bench::UnknownName("option", word.substr(0, word.find('=')), names);
+    return trial::UnknownName("option", word.substr(0, word.find('=')), names);
   }
   if (app.get_parent() != nullptr) {
-    return Invalid("unexpected argument ", bench::Quoted(word),
+    return Invalid("unexpected argument ", trial::Quoted(word),
                    "; see kvferry ", app.get_name(), " --help");
   }
   for (const CLI::App* command : app.get_subcommands({})) {
     if (!command->get_group().empty()) names.push_back(command->get_name());
   }
-  return bench::UnknownName("command", word, names);
+  return trial::UnknownName("command", word, names);
 }
 
 absl::StatusOr<int> Run(int argc, char** argv) {

@@ -7,13 +7,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "agent/base/status.h"
-#include "bench/text.h"
-#include "server/yaml_file.h"
+#include "agent/config/yaml_file.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
 
-using bench::PoolDraft;
+using trial::PoolDraft;
 using yaml::At;
 using yaml::Entries;
 using yaml::Entry;
@@ -46,7 +46,7 @@ absl::Status SetEntry(Draft& draft, const std::string& key,
                       const Entry& entry) {
   const auto values = Values(key, *entry.value);
   return At(entry.line,
-            values.ok() ? bench::Set(draft, key, *values) : values.status());
+            values.ok() ? trial::Set(draft, key, *values) : values.status());
 }
 
 // `parts` as a mapping from each name to the part's own keys.
@@ -54,13 +54,13 @@ absl::Status SetParts(PoolDraft& pool, const Entry& parts,
                       yaml::Mappings& mappings) {
   std::vector<std::string> names;
   for (const auto& pair : parts.value->pairs) names.push_back(pair.first->text);
-  KVFERRY_RETURN_IF_ERROR(At(parts.line, bench::Set(pool, "parts", names)));
+  KVFERRY_RETURN_IF_ERROR(At(parts.line, trial::Set(pool, "parts", names)));
   auto next = pool.parts.begin();
   for (const auto& pair : parts.value->pairs) {
-    bench::PartDraft& part = *next++;
+    trial::PartDraft& part = *next++;
     if (pair.second->is(Kind::kNull)) continue;
     KVFERRY_ASSIGN_OR_RETURN(const Entries own,
-                             mappings.Read(*pair.second, bench::FindKey));
+                             mappings.Read(*pair.second, trial::FindKey));
     for (const auto& [key, entry] : own) {
       KVFERRY_RETURN_IF_ERROR(SetEntry(part, key, entry));
     }
@@ -75,7 +75,7 @@ absl::Status ReadFile(const std::string& path, PoolDraft& pool) {
   }
   yaml::Mappings mappings("model: llama-3.1-8b");
   KVFERRY_ASSIGN_OR_RETURN(const Entries entries,
-                           mappings.Read(*document, bench::FindKey));
+                           mappings.Read(*document, trial::FindKey));
   for (const auto& [key, entry] : entries) {
     KVFERRY_RETURN_IF_ERROR(key == "parts" && entry.value->is(Kind::kMapping)
                                 ? SetParts(pool, entry, mappings)
@@ -94,11 +94,11 @@ size_t PathLength(const std::string& argument) {
     }
   }
   PoolDraft trial;
-  if (bench::SetWords(trial, argument).ok()) return 0;
+  if (trial::SetWords(trial, argument).ok()) return 0;
   const std::string first = argument.substr(0, argument.find(':'));
   const bool path =
       first.starts_with('/') || first.starts_with('.') ||
-      (access(first.c_str(), F_OK) == 0 && !bench::SetWords(trial, first).ok());
+      (access(first.c_str(), F_OK) == 0 && !trial::SetWords(trial, first).ok());
   return path ? first.size() : 0;
 }
 
@@ -111,7 +111,7 @@ absl::StatusOr<PoolDraft> ReadPool(const std::string& argument) {
   if (!path.empty()) {
     KVFERRY_RETURN_IF_ERROR(Annotate(path, ReadFile(path, pool)));
   }
-  KVFERRY_RETURN_IF_ERROR(bench::SetWords(pool, argument.substr(path.size())));
+  KVFERRY_RETURN_IF_ERROR(trial::SetWords(pool, argument.substr(path.size())));
   return pool;
 }
 

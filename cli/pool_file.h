@@ -5,13 +5,13 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "bench/pools/draft.h"
+#include "trial/pools/draft.h"
 
 namespace kvferry::cli {
 
-// `argument` is words (bench::SetWords), a file, or a file and then words that
+// `argument` is words (trial::SetWords), a file, or a file and then words that
 // change it, as in "pool.yaml:tp4". An error in a file names its line.
-absl::StatusOr<bench::PoolDraft> ReadPool(const std::string& argument);
+absl::StatusOr<trial::PoolDraft> ReadPool(const std::string& argument);
 
 }  // namespace kvferry::cli
 

@@ -3,9 +3,9 @@
 
 #include "absl/strings/str_join.h"
 #include "agent/base/status.h"
-#include "bench/pools/catalog.h"
-#include "bench/text.h"
 #include "cli/command.h"
+#include "trial/pools/catalog.h"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
@@ -18,29 +18,29 @@ std::string Aliases(const std::vector<std::string>& names) {
 
 int Run() {
   Rows models = {{"Model", "layers", "KV heads", "dim", "parts", "aliases"}};
-  for (const bench::ModelPreset& model : bench::Models()) {
+  for (const trial::ModelPreset& model : trial::Models()) {
     models.push_back({model.names[0], Cat(model.layers), Cat(model.heads),
                       Cat(model.dim), absl::StrJoin(model.parts, ", "),
                       Aliases(model.names)});
   }
   Rows layouts = {{"Layout", "order in memory", "page size", "aliases"}};
-  for (const bench::LayoutPreset& layout : bench::Layouts()) {
+  for (const trial::LayoutPreset& layout : trial::Layouts()) {
     layouts.push_back(
-        {layout.names[0], bench::FormatOrder(layout.order),
+        {layout.names[0], trial::FormatOrder(layout.order),
          layout.page_size == 0 ? "sequence" : Cat(layout.page_size),
          Aliases(layout.names)});
     if (!layout.value_order.empty()) {
       layouts.push_back(
-          {"  its value", bench::FormatOrder(layout.value_order)});
+          {"  its value", trial::FormatOrder(layout.value_order)});
     }
   }
   Rows types = {{"Type", "aliases"}};
-  for (const auto& names : bench::Types()) {
+  for (const auto& names : trial::Types()) {
     types.push_back({names[0], Aliases(names)});
   }
-  std::cout << bench::Tabulate(models) << "\n"
-            << bench::Tabulate(layouts) << "\n"
-            << bench::Tabulate(types);
+  std::cout << trial::Tabulate(models) << "\n"
+            << trial::Tabulate(layouts) << "\n"
+            << trial::Tabulate(types);
   return kSuccess;
 }
 

@@ -7,8 +7,8 @@
 
 #include "absl/strings/match.h"
 #include "agent/base/status.h"
-#include "agent/control/control_plane.h"
-#include "bench/rig/channel.h"
+#include "agent/transport/grpc/control_plane.h"
+#include "trial/rig/channel.h"
 
 namespace kvferry::cli {
 namespace {
@@ -20,7 +20,7 @@ constexpr char kSilent[] =
     "it takes connections but does not answer, so its process is frozen or its "
     "loop is stuck; see its /healthz, or raise --timeout";
 
-std::string WhyNotPlain(const bench::Socket& socket, bool silent) {
+std::string WhyNotPlain(const trial::Socket& socket, bool silent) {
   constexpr std::string_view kPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
   constexpr char kSettingsFrame = 4;
   constexpr char kTlsAlert = 21;
@@ -39,12 +39,12 @@ std::string WhyNotPlain(const bench::Socket& socket, bool silent) {
                                    : "the server there is no kvferry agent";
 }
 
-std::string WhyNotTls(bench::Socket socket, const Remote& remote, bool silent) {
+std::string WhyNotTls(trial::Socket socket, const Remote& remote, bool silent) {
   const Tls& tls = *remote.tls;
   const std::string name =
       tls.server_name.empty() ? remote.address.host : tls.server_name;
   const absl::Status status =
-      bench::Channel(std::move(socket)).Secure(tls, name);
+      trial::Channel(std::move(socket)).Secure(tls, name);
   if (silent) return kSilent;
   if (status.ok()) {
     return "its TLS certificate is good, but it turns this one away; use a "
@@ -69,7 +69,7 @@ std::string WhyNotTls(bench::Socket socket, const Remote& remote, bool silent) {
 
 // Empty where a look at the port tells nothing more.
 std::string WhyNot(const Remote& remote, bool silent) {
-  auto socket = bench::Socket::Connect(remote.address);
+  auto socket = trial::Socket::Connect(remote.address);
   if (!socket.ok()) {
     return Cat(socket.status().message(),
                "; check the address, the agent's `listen`, and any firewall "
@@ -106,7 +106,7 @@ absl::StatusOr<Remote> Remote::From(const std::string& address,
 
 absl::Status Remote::Ask(const char* method,
                          google::protobuf::MessageLite& answer) const {
-  const auto bytes = control::Query(address, tls, method, timeout);
+  const auto bytes = transport::Query(address, tls, method, timeout);
   if (bytes.ok() && answer.ParseFromString(*bytes)) return absl::OkStatus();
   const absl::Status& status = bytes.status();
   if (absl::IsInvalidArgument(status)) return status;

@@ -1,8 +1,8 @@
 #include "cli/security.h"
 
 #include "agent/base/status.h"
-#include "agent/control/credentials.h"
-#include "server/config.h"
+#include "agent/config/config.h"
+#include "agent/config/credentials.h"
 
 namespace kvferry::cli {
 
@@ -19,16 +19,16 @@ void Security::AddOptions(std::vector<Option>& options) {
        {"--insecure", "", "Go beyond loopback without TLS", &insecure}});
 }
 
-absl::StatusOr<bench::Site> Security::ToSite() const {
+absl::StatusOr<trial::Site> Security::ToSite() const {
   if ((tls.cert + tls.key + tls.ca + tls.server_name).empty()) {
-    return bench::Site{.insecure = insecure};
+    return trial::Site{.insecure = insecure};
   }
   if (tls.cert.empty() || tls.key.empty() || tls.ca.empty()) {
     return Invalid("TLS needs all of --tls-cert, --tls-key and --tls-ca");
   }
   if (insecure) return Invalid("give the TLS files or --insecure, not both");
-  KVFERRY_RETURN_IF_ERROR(control::ReadCredentials(tls).status());
-  return bench::Site{.tls = tls};
+  KVFERRY_RETURN_IF_ERROR(config::ReadCredentials(tls).status());
+  return trial::Site{.tls = tls};
 }
 
 absl::StatusOr<AgentOptions> Security::OptionsOfAgent(
@@ -37,11 +37,11 @@ absl::StatusOr<AgentOptions> Security::OptionsOfAgent(
                 {"tls.key", tls.key},
                 {"tls.ca", tls.ca},
                 {"tls.server_name", tls.server_name}});
-  KVFERRY_ASSIGN_OR_RETURN(server::Config config,
-                           server::ReadConfig("", flags));
+  KVFERRY_ASSIGN_OR_RETURN(config::Config config,
+                           config::ReadConfig("", flags));
   const Security chosen{insecure ? tls : config.agent.tls.value_or(Tls()),
                         insecure};
-  KVFERRY_ASSIGN_OR_RETURN(const bench::Site site, chosen.ToSite());
+  KVFERRY_ASSIGN_OR_RETURN(const trial::Site site, chosen.ToSite());
   config.agent.tls = site.tls;
   config.agent.insecure |= insecure;
   return config.agent;

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "bench/rig/site.h"
 #include "cli/command.h"
+#include "trial/rig/site.h"
 
 namespace kvferry::cli {
 
@@ -20,7 +20,7 @@ struct Security {
   void AddOptions(std::vector<Option>& options);
 
   // Checks the options and the files. The site has no address yet.
-  absl::StatusOr<bench::Site> ToSite() const;
+  absl::StatusOr<trial::Site> ToSite() const;
 
   // What an agent here would take from KVFERRY_CONFIG and KVFERRY_*, overruled
   // by these options and by `flags`, which are settings by key.

@@ -22,7 +22,7 @@ struct ServeArguments {
   bool check = false;
 };
 
-absl::Status NeedSocket(const server::Config& config) {
+absl::Status NeedSocket(const config::Config& config) {
   if (!config.socket.empty()) return absl::OkStatus();
   return Invalid("name the socket, as in --socket /run/kvferry/agent.sock");
 }
@@ -51,14 +51,14 @@ void RaiseLimitOnFiles() {
 
 absl::StatusOr<int> RunServe(const ServeArguments& arguments) {
   KVFERRY_ASSIGN_OR_RETURN(const File stop, CatchStopSignals());
-  KVFERRY_ASSIGN_OR_RETURN(server::Config config,
-                           server::ReadConfig(arguments.file, arguments.flags));
+  KVFERRY_ASSIGN_OR_RETURN(config::Config config,
+                           config::ReadConfig(arguments.file, arguments.flags));
   if (config.log.level.empty()) config.log.level = "info";
-  KVFERRY_RETURN_IF_ERROR(server::StartLogging(config));
+  KVFERRY_RETURN_IF_ERROR(config::StartLogging(config));
   KVFERRY_RETURN_IF_ERROR(NeedSocket(config));
-  KVFERRY_RETURN_IF_ERROR(server::CheckAgent(config));
+  KVFERRY_RETURN_IF_ERROR(config::CheckAgent(config));
   if (arguments.check) {
-    std::cout << server::Show(config);
+    std::cout << config::Show(config);
     return kSuccess;
   }
   RaiseLimitOnFiles();
@@ -82,7 +82,7 @@ Example:
                   {"--check", "", "Check and print the settings, and exit",
                    &a->check}},
       .run = [a] { return RunServe(*a); }};
-  for (const server::Setting& setting : server::AllSettings()) {
+  for (const config::Setting& setting : config::AllSettings()) {
     command.options.push_back(
         {.name = setting.Flag(),
          .value = setting.value,
@@ -101,13 +101,13 @@ struct DrainArguments {
 };
 
 absl::StatusOr<int> RunDrain(const DrainArguments& arguments) {
-  server::Config config{.socket = arguments.socket};
+  config::Config config{.socket = arguments.socket};
   if (config.socket.empty()) {
-    KVFERRY_ASSIGN_OR_RETURN(config, server::ReadEngineConfig());
+    KVFERRY_ASSIGN_OR_RETURN(config, config::ReadEngineConfig());
     if (config.socket.empty()) config.socket = config.agent.sidecar;
   }
   KVFERRY_RETURN_IF_ERROR(NeedSocket(config));
-  const auto timeout = server::ParseTime(arguments.timeout);
+  const auto timeout = config::ParseTime(arguments.timeout);
   KVFERRY_RETURN_IF_ERROR(Annotate("--timeout", timeout.status()));
   KVFERRY_ASSIGN_OR_RETURN(const bool drained,
                            server::Drain(config.socket, *timeout));

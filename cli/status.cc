@@ -4,22 +4,22 @@
 
 #include "absl/strings/str_join.h"
 #include "agent/base/status.h"
-#include "agent/control/control_plane.h"
 #include "agent/telemetry/log.h"
-#include "bench/text.h"
+#include "agent/transport/grpc/control_plane.h"
 #include "cli/command.h"
 #include "cli/remote.h"
 #include "cli/security.h"
 #include "kvferry/v1/monitor.pb.h"
 #include "nlohmann/json.hpp"
+#include "trial/text.h"
 
 namespace kvferry::cli {
 namespace {
 
-using bench::FormatBytes;
-using bench::FormatCount;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
+using trial::FormatBytes;
+using trial::FormatCount;
 using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 using v1::AgentStatus;
@@ -78,7 +78,7 @@ std::string Span(int64_t first, int64_t last) {
 }
 
 std::string Age(double seconds) {
-  if (seconds < 600) return bench::FormatSeconds(std::max(seconds, 0.0));
+  if (seconds < 600) return trial::FormatSeconds(std::max(seconds, 0.0));
   if (seconds < 7200) return Cat(FormatCount(seconds / 60), " min");
   return Cat(FormatCount(std::min(seconds / 3600, 1e9)), " h");
 }
@@ -144,6 +144,7 @@ Row RowOf(const AgentStatus::Pull& pull) {
       Cat(FormatBytes(pull.bytes_done()), " of ", FormatBytes(pull.bytes())),
       Age(pull.age_seconds()),
       Age(pull.seconds_left()),
+      Cat(pull.waits_for(), ", ", Age(pull.waited_seconds())),
       Cat(absl::StrJoin(pull.sources(), ","),
           more > 0 ? Cat(" and ", more, " more") : "")};
 }
@@ -163,7 +164,7 @@ void PrintList(const char* name, int64_t count, const Entries& entries,
       cell = Printable(cell);
     }
   }
-  std::cout << bench::Tabulate(rows);
+  std::cout << trial::Tabulate(rows);
 }
 
 void Print(const AgentStatus& status) {
@@ -193,7 +194,8 @@ void Print(const AgentStatus& status) {
             {"Offer", "Pool", "Tokens", "Layers ready", "Ranks released", "Age",
              "Lease left"});
   PrintList("Pulls", counts.pulls(), status.pulls(),
-            {"Pull", "Pool", "State", "Moved", "Age", "Time left", "Sources"});
+            {"Pull", "Pool", "State", "Moved", "Age", "Time left", "Waits for",
+             "Sources"});
 }
 
 struct Arguments {
@@ -215,7 +217,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
       const Remote remote,
       Remote::From(arguments.address, options.tls, timeout));
   AgentStatus status;
-  KVFERRY_RETURN_IF_ERROR(remote.Ask(control::kGetStatusMethod, status));
+  KVFERRY_RETURN_IF_ERROR(remote.Ask(transport::kGetStatusMethod, status));
   if (arguments.json) {
     std::cout << JsonOf(status).dump(2, ' ', /*ensure_ascii=*/true) << "\n";
   } else {

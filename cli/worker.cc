@@ -1,6 +1,6 @@
 // `kvferry worker`: the prefill process that `demo` and `bench` start.
-#include "bench/rig/worker.h"
-#include "bench/rig/sidecar.h"
+#include "trial/rig/worker.h"
+#include "trial/rig/sidecar.h"
 
 #include <memory>
 
@@ -21,15 +21,15 @@ struct Arguments {
 
 absl::StatusOr<int> Run(const Arguments& arguments) {
   if (!arguments.serve.empty()) {
-    KVFERRY_RETURN_IF_ERROR(bench::Sidecar::Serve(
+    KVFERRY_RETURN_IF_ERROR(trial::Sidecar::Serve(
         arguments.serve,
         {.transport = arguments.transport,
          .copy_threads = static_cast<int>(arguments.copy_threads)}));
     return kSuccess;
   }
-  KVFERRY_ASSIGN_OR_RETURN(bench::Site site, arguments.security.ToSite());
+  KVFERRY_ASSIGN_OR_RETURN(trial::Site site, arguments.security.ToSite());
   site.sidecar = arguments.sidecar;
-  KVFERRY_RETURN_IF_ERROR(bench::RunWorker(site));
+  KVFERRY_RETURN_IF_ERROR(trial::RunWorker(site));
   return kSuccess;
 }
 

@@ -34,6 +34,11 @@ need_package(libhwy-dev hwy 1.0.3)
 need_package(libssl-dev OpenSSL)
 need_package(nlohmann-json3-dev nlohmann_json)
 
+find_path(UTF8CPP_DIR utf8.h PATH_SUFFIXES utf8cpp)
+if(NOT UTF8CPP_DIR)
+  list(APPEND missing libutfcpp-dev)
+endif()
+
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
   need_package(libprotobuf-dev Protobuf)

@@ -9,6 +9,8 @@ endif()
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 find_package(absl REQUIRED)
+# Debian's CMake package for it cannot be found twice in one project.
+find_path(UTF8CPP_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 add_library(hurray STATIC
   src/addressing.cc
@@ -43,11 +45,10 @@ add_library(hurray STATIC
   src/views.cc
   src/wire.cc)
 add_library(hurray::hurray ALIAS hurray)
-# One unit builds in a third of the time, as the headers dominate.
+# Few units build in a third of the time, as the headers dominate.
 set_target_properties(hurray PROPERTIES POSITION_INDEPENDENT_CODE ON
-  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 14)
 target_compile_features(hurray PUBLIC cxx_std_20)
-set_target_properties(hurray PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 14)
 target_include_directories(hurray
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
@@ -56,6 +57,7 @@ target_link_libraries(hurray
   PUBLIC absl::function_ref absl::inlined_vector absl::span absl::status
          absl::statusor
   PRIVATE absl::int128 absl::strings)
+target_include_directories(hurray SYSTEM PRIVATE ${UTF8CPP_DIR})
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/hurray)
 write_basic_package_version_file(hurrayConfigVersion.cmake

@@ -1,6 +1,6 @@
 // The client of `kvferry drain`.
+#include "agent/base/latch.h"
 #include "agent/base/status.h"
-#include "agent/runtime/latch.h"
 #include "agent/sidecar/client.h"
 #include "agent/sidecar/socket.h"
 #include "server/sidecar.h"
@@ -10,12 +10,11 @@ namespace kvferry::server {
 absl::StatusOr<bool> Drain(const std::string& socket, absl::Duration timeout) {
   // With no sidecar there is nothing to wait for.
   KVFERRY_RETURN_IF_ERROR(sidecar::Dial(socket).status());
-  const Time deadline = SteadyClock().Now() + runtime::Bounded(timeout);
-  runtime::Latch<absl::Status> answer;
+  const Time deadline = SteadyClock().Now() + Bounded(timeout);
+  Latch<absl::Status> answer;
   sidecar::Client client(socket, {[](const auto&) {}, [] {}});
   constexpr Duration kLeast = std::chrono::seconds(1);
-  KVFERRY_RETURN_IF_ERROR(
-      client.Start(std::max(runtime::Bounded(timeout), kLeast)));
+  KVFERRY_RETURN_IF_ERROR(client.Start(std::max(Bounded(timeout), kLeast)));
   sidecar::wire::Command command;
   command.set_id(1);
   command.mutable_drain();

@@ -113,7 +113,7 @@ void Session::Handle(const wire::Command& command, sidecar::Files files) {
       status = Check(command);
       break;
     case Command::kGiveBack:
-      return loans_.Erase(command.target());
+      return borrows_.Erase(command.target());
     case Command::kStats:
       for (const auto& [name, value] : host_.agent.GetStats()) {
         (*event.mutable_stats()->mutable_values())[name] = value;
@@ -154,7 +154,7 @@ void Session::End() {
     InBackground([pool = pool] { pool->Close(); });
   }
   background_.clear();
-  loans_.Clear();
+  borrows_.Clear();
   // Without this, an engine that is alive waits for the sidecar's death.
   wire::Event event;
   event.mutable_goodbye();

@@ -10,7 +10,7 @@
 #include <memory>
 #include <mutex>
 
-#include "agent/runtime/embedded.h"
+#include "agent/local/backend.h"
 #include "agent/sidecar/wire.h"
 
 namespace kvferry::server {
@@ -22,7 +22,7 @@ class Session {
  public:
   // The sidecar, as all of its sessions see it.
   struct Host {
-    runtime::EmbeddedAgent& agent;
+    local::LocalBackend& agent;
     // Refuses an engine that there is no room for.
     std::function<absl::StatusOr<wire::Welcome>()> welcome;
     // Starts the drain if it has not started. False if `timeout` passes first.
@@ -57,13 +57,13 @@ class Session {
   // In session_pools.cc.
   absl::Status Register(const wire::Command& command, sidecar::Files files);
   void ClosePool(const wire::Command& command);
-  absl::StatusOr<runtime::PoolState*> FindPool(uint64_t number);
+  absl::StatusOr<api::PoolState*> FindPool(uint64_t number);
   absl::Status Offer(const wire::Command& command);
   absl::Status Pull(const wire::Command& command);
   void ControlOffer(const wire::Command& command);
   void ControlPull(const wire::Command& command);
 
-  // In session_loans.cc.
+  // In session_borrows.cc.
   void Borrow(const wire::Command& command);
   absl::Status Lend(uint64_t id, const wire::Borrow& request);
   absl::Status Check(const wire::Command& command);
@@ -112,10 +112,10 @@ class Session {
   std::mutex greeting_;  // A drain is in the welcome, or announced after it.
   std::atomic<bool> may_send_work_ = false;
 
-  std::map<uint64_t, std::shared_ptr<runtime::PoolState>> pools_;
-  Table<runtime::OfferState> offers_;
-  Table<runtime::TransferState> pulls_;
-  Table<runtime::BorrowState> loans_;  // Null while one is being asked for.
+  std::map<uint64_t, std::shared_ptr<api::PoolState>> pools_;
+  Table<api::OfferState> offers_;
+  Table<api::PullState> pulls_;
+  Table<api::BorrowState> borrows_;  // Null while one is being asked for.
   std::list<std::future<void>> background_;
 };
 

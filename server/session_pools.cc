@@ -1,35 +1,35 @@
 // An engine's pools, and their offers and pulls.
 #include <algorithm>
 
+#include "agent/api/checks.h"
 #include "agent/base/status.h"
+#include "agent/memory/sharing.h"
 #include "agent/plan/description.h"
 #include "agent/plan/overlap.h"
-#include "agent/runtime/checks.h"
-#include "agent/runtime/sharing.h"
 #include "server/session.h"
 
 namespace kvferry::server {
 namespace {
 
-absl::StatusOr<runtime::PoolSpec> SpecOf(const wire::Register& request,
-                                         sidecar::Files files) {
-  KVFERRY_RETURN_IF_ERROR(runtime::CheckRank(request.rank(), request.ranks()));
+absl::StatusOr<api::PoolSpec> SpecOf(const wire::Register& request,
+                                     sidecar::Files files) {
+  KVFERRY_RETURN_IF_ERROR(api::CheckRank(request.rank(), request.ranks()));
   KVFERRY_ASSIGN_OR_RETURN(const auto geometry,
                            plan::ReadDescription(request.pool()));
-  runtime::PoolSpec spec{.survey = {geometry},
-                         .description = request.pool(),
-                         .rank = request.rank(),
-                         .ranks = request.ranks(),
-                         .writable = request.writable()
-                                         ? plan::CheckNoOverlap(*geometry)
-                                         : Invalid("the pool is read-only")};
+  api::PoolSpec spec{.memory = {geometry},
+                     .description = request.pool(),
+                     .rank = request.rank(),
+                     .ranks = request.ranks(),
+                     .writable = request.writable()
+                                     ? plan::CheckNoOverlap(*geometry)
+                                     : Invalid("the pool is read-only")};
   if (geometry->planes.empty()) return spec;
-  const auto mapping = runtime::AdoptMemory(
-      *geometry, request.memory(), std::move(files), runtime::Access::kOwner);
+  const auto mapping = memory::AdoptMemory(
+      *geometry, request.memory(), std::move(files), memory::Access::kOwner);
   KVFERRY_RETURN_IF_ERROR(
       Annotate("the sidecar cannot map this pool", mapping.status()));
-  spec.survey.regions = (*mapping)->regions;
-  spec.survey.location = (*mapping)->location;
+  spec.memory.regions = (*mapping)->regions;
+  spec.memory.location = (*mapping)->location;
   spec.owners = {*mapping};
   if (geometry->memory != Location::Kind::kHost) {
     spec.exported = request.memory();
@@ -51,6 +51,10 @@ wire::Event EventOf(const Report& report) {
   message.set_bytes(report.bytes);
   message.set_sources(report.sources);
   message.set_tokens(report.tokens);
+  const Waits& waits = report.waits;
+  for (const double wait :
+       {waits.connection, waits.offer, waits.credit, waits.link, waits.device})
+    message.add_waits(wait);
   return event;
 }
 
@@ -59,7 +63,7 @@ wire::Event EventOf(const Report& report) {
 absl::Status Session::Register(const wire::Command& command,
                                sidecar::Files files) {
   if (!pools_.contains(command.target())) {
-    KVFERRY_ASSIGN_OR_RETURN(runtime::PoolSpec spec,
+    KVFERRY_ASSIGN_OR_RETURN(api::PoolSpec spec,
                              SpecOf(command.register_pool(), std::move(files)));
     KVFERRY_ASSIGN_OR_RETURN(auto pool, host_.agent.Register(std::move(spec)));
     pools_[command.target()] = std::move(pool);
@@ -79,15 +83,14 @@ void Session::ClosePool(const wire::Command& command) {
   });
 }
 
-absl::StatusOr<runtime::PoolState*> Session::FindPool(uint64_t number) {
+absl::StatusOr<api::PoolState*> Session::FindPool(uint64_t number) {
   const auto found = pools_.find(number);
   if (found != pools_.end()) return found->second.get();
   return Unavailable("the sidecar has restarted, and does not know this pool");
 }
 
 absl::Status Session::Offer(const wire::Command& command) {
-  KVFERRY_ASSIGN_OR_RETURN(runtime::PoolState * pool,
-                           FindPool(command.target()));
+  KVFERRY_ASSIGN_OR_RETURN(api::PoolState * pool, FindPool(command.target()));
   const wire::Offer& request = command.offer();
   const std::vector<int64_t> pages(request.pages().begin(),
                                    request.pages().end());
@@ -111,8 +114,7 @@ absl::Status Session::Offer(const wire::Command& command) {
 }
 
 absl::Status Session::Pull(const wire::Command& command) {
-  KVFERRY_ASSIGN_OR_RETURN(runtime::PoolState * pool,
-                           FindPool(command.target()));
+  KVFERRY_ASSIGN_OR_RETURN(api::PoolState * pool, FindPool(command.target()));
   const wire::Pull& request = command.pull();
   const std::vector<std::string> tickets(request.tickets().begin(),
                                          request.tickets().end());
@@ -129,6 +131,7 @@ absl::Status Session::Pull(const wire::Command& command) {
                       .verify = request.verify(),
                       .keep = request.keep()};
   if (request.has_tokens()) options.tokens = request.tokens();
+  // The engine waits for its own stream, and then says pages_free.
   if (request.gated()) options.stream = 0;
   KVFERRY_ASSIGN_OR_RETURN(const auto state, pool->Pull(tickets, options));
   pulls_.Put(command.id(), state);

@@ -12,7 +12,7 @@
 #include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/base/thread.h"
-#include "agent/runtime/embedded.h"
+#include "agent/local/backend.h"
 #include "agent/sidecar/socket.h"
 #include "agent/telemetry/log.h"
 #include "server/session.h"
@@ -30,7 +30,7 @@ constexpr std::chrono::milliseconds kBeat{20};
 // Thread-safe.
 class Sidecar {
  public:
-  Sidecar(const AgentOptions& options, runtime::EmbeddedAgent& agent)
+  Sidecar(const AgentOptions& options, local::LocalBackend& agent)
       : options_(options),
         host_{agent, [this] { return Welcome(); },
               [this](Duration timeout) { return Drain(timeout); }} {}
@@ -77,7 +77,7 @@ class Sidecar {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
       }
     });
-    return host_.agent.activity().Drain(timeout);
+    return host_.agent.admission().Drain(timeout);
   }
 
  private:
@@ -138,7 +138,7 @@ bool Attend(Sidecar& sidecar, const File& listener, int stop,
 
 }  // namespace
 
-absl::Status Serve(const Config& config, int stop) {
+absl::Status Serve(const config::Config& config, int stop) {
   KVFERRY_ASSIGN_OR_RETURN(const File listener,
                            sidecar::Listen(config.socket, config.socket_mode));
   absl::Cleanup remove = [&] { unlink(config.socket.c_str()); };
@@ -147,13 +147,13 @@ absl::Status Serve(const Config& config, int stop) {
   options.limits.offers = options.limits.pulls = options.limits.names =
       INT64_MAX;
   KVFERRY_ASSIGN_OR_RETURN(const auto agent,
-                           runtime::EmbeddedAgent::Start(options));
+                           local::LocalBackend::Start(options));
   Sidecar sidecar(config.agent, *agent);
   telemetry::Log(Level::kInfo, "kvferry ", Version(), " serves engines at ",
                  config.socket, " and peers at ", agent->address());
   while (!Attend(sidecar, listener, stop, -1)) {
   }
-  const Time deadline = SteadyClock().Now() + runtime::Bounded(config.grace);
+  const Time deadline = SteadyClock().Now() + Bounded(config.grace);
   while (!sidecar.Drain({})) {
     if (SteadyClock().Now() >= deadline ||
         Attend(sidecar, listener, stop, kBeat.count())) {

@@ -1,4 +1,4 @@
 kvferry_library(kvferry_base
-  SOURCES address.cc digest.cc listener.cc loop.cc refusal.cc shortage.cc status.cc words.cc
   PUBLIC absl::status absl::statusor absl::strings absl::time Threads::Threads
   PRIVATE PkgConfig::xxhash)
+target_include_directories(kvferry_base SYSTEM PRIVATE ${UTF8CPP_DIR})

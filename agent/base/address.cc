@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include <sys/un.h>
 #include <cstring>
 #include "absl/strings/ascii.h"
 #include "agent/base/status.h"
@@ -156,6 +157,17 @@ absl::StatusOr<AddressRange> AddressRange::Parse(std::string_view text) {
 std::string AddressRange::ToString() const {
   return ports.first == ports.last ? first().ToString()
                                    : Cat(first().ToString(), "-", ports.last);
+}
+
+absl::Status CheckSocketPath(const std::string& path) {
+  constexpr size_t kMaxPathBytes = sizeof(sockaddr_un::sun_path) - 1;
+  if (path.empty() || path.find('\0') != std::string::npos) {
+    return Invalid("the socket needs the path of a file, such as ",
+                   "/run/kvferry/agent.sock");
+  }
+  if (path.size() <= kMaxPathBytes) return absl::OkStatus();
+  return Invalid("the socket's path has ", path.size(),
+                 " bytes; Linux takes at most ", kMaxPathBytes);
 }
 
 }  // namespace kvferry

@@ -65,6 +65,9 @@ struct AddressRange {
   PortRange ports;
 };
 
+// Of a Unix socket.
+absl::Status CheckSocketPath(const std::string& path);
+
 }  // namespace kvferry
 
 #endif  // KVFERRY_AGENT_BASE_ADDRESS_H_

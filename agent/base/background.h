@@ -6,10 +6,10 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 
-#include "agent/base/shortage.h"
 #include "agent/base/thread.h"
 
 namespace kvferry {
@@ -19,14 +19,25 @@ class Background {
  public:
   using Task = std::function<void()>;
 
-  explicit Background(const char* name) : name_(name) {}
+  // `around` runs on the thread, and calls its argument to do all the work.
+  explicit Background(
+      const char* name, std::function<void(const Task&)> around =
+                            [](const Task& work) { work(); })
+      : name_(name), around_(std::move(around)) {}
   ~Background() { Stop(); }
+
+  // Starts the thread before its first task. Where there is no room for one, it
+  // throws std::system_error.
+  void Start() {
+    if (thread_.joinable()) return;
+    thread_ = StartThread(name_, [this] { around_([this] { Work(); }); });
+  }
 
   // Once it has stopped, or while no thread can start, the task runs on the
   // caller's thread instead.
   void Run(Task task) {
     std::unique_lock lock(mutex_);
-    if (stopped_ || !Start().ok()) {
+    if (stopped_ || !TryToStart()) {
       lock.unlock();
       return task();
     }
@@ -44,11 +55,13 @@ class Background {
   }
 
  private:
-  absl::Status Start() {
-    return UnlessShort([this] {
-      if (!thread_.joinable()) thread_ = StartThread(name_, [this] { Work(); });
-      return absl::OkStatus();
-    });
+  bool TryToStart() {
+    try {
+      Start();
+      return true;
+    } catch (const std::system_error&) {
+      return false;
+    }
   }
 
   void Work() {
@@ -65,6 +78,7 @@ class Background {
   }
 
   const char* const name_;
+  const std::function<void(const Task&)> around_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Task> tasks_;

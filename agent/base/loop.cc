@@ -27,16 +27,6 @@ constexpr Duration kLongestNap = 20ms;
 
 }  // namespace
 
-void Loop::Timer::Set(Time when) {
-  Cancel();
-  entry_ = loop_.timers_.emplace(when, this);
-  set_ = true;
-}
-
-void Loop::Timer::Cancel() {
-  if (std::exchange(set_, false)) loop_.timers_.erase(entry_);
-}
-
 absl::StatusOr<std::unique_ptr<Loop>> Loop::Create() {
   File epoll(epoll_create1(EPOLL_CLOEXEC));
   File wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
@@ -151,23 +141,9 @@ bool Loop::RunPollers(Time now) {
   return worked;
 }
 
-bool Loop::RunTimers(Time now) {
-  bool worked = false;
-  while (!timers_.empty() && timers_.begin()->first <= now) {
-    Timer* timer = timers_.begin()->second;
-    timer->Cancel();
-    const Task task = timer->task_;  // It may destroy its timer.
-    task();
-    worked = true;
-  }
-  return worked;
-}
-
 void Loop::Sleep(Duration most) {
-  if (!timers_.empty()) {
-    most =
-        std::clamp<Duration>(timers_.begin()->first - clock_.Now(), 0s, most);
-  }
+  if (const auto due = NextTimer())
+    most = std::clamp<Duration>(*due - clock_.Now(), 0s, most);
   {
     const std::lock_guard lock(mutex_);
     if (!posted_.empty()) return;

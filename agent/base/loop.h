@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -14,73 +13,34 @@
 
 #include "absl/status/statusor.h"
 #include "agent/base/clock.h"
+#include "agent/base/executor.h"
 #include "agent/base/file.h"
 
 namespace kvferry {
 
 // Runs posted tasks, timers and pollers. It polls while there is work and for
 // a moment after, then sleeps. All but Post is for the loop's own thread.
-class Loop {
+class Loop final : public Executor {
  public:
-  using Task = std::function<void()>;
-
-  // Something that has to be polled while awake, such as a UCX worker.
-  class Poller {
-   public:
-    virtual ~Poller() = default;
-    // Does some work, and says whether there was any. It must not destroy a
-    // poller.
-    virtual bool Poll() = 0;
-    // Asks to sleep until the descriptor is readable, or until Wake.
-    virtual bool Arm() = 0;
-
-   private:
-    friend class Loop;
-    bool awake_ = false;
-    Time last_work_;
-  };
-
-  // Calls back once at the time set. Destroying it cancels the call.
-  class Timer {
-   public:
-    Timer(Loop& loop, Task task) : loop_(loop), task_(std::move(task)) {}
-    Timer(const Timer&) = delete;
-    ~Timer() { Cancel(); }
-
-    void Set(Time when);
-    void SetAfter(Duration delay) { Set(loop_.clock().Now() + delay); }
-    void Cancel();
-    bool set() const { return set_; }
-    Time when() const { return entry_->first; }
-
-   private:
-    friend class Loop;
-    Loop& loop_;
-    Task task_;
-    bool set_ = false;
-    std::multimap<Time, Timer*>::iterator entry_;
-  };
-
   static absl::StatusOr<std::unique_ptr<Loop>> Create();
-  ~Loop();
+  ~Loop() override;
 
-  // Thread-safe. Tasks run in order. False once the loop has stopped.
-  bool Post(Task task);
+  bool Post(Task task) override;
 
   // From another thread: runs what is posted, then ends the thread.
   void Stop();
 
   bool OnThread() const { return std::this_thread::get_id() == thread_id_; }
-  const Clock& clock() const { return clock_; }
+  const Clock& clock() const override { return clock_; }
 
   // Wakes the poller whenever the descriptor is readable, or also writable.
   void Watch(Poller* poller, int fd, bool for_writing = false);
   void Unwatch(int fd);
 
   // Before a poller is destroyed, and after its descriptors are unwatched.
-  void Remove(Poller* poller);
+  void Remove(Poller* poller) override;
 
-  void Wake(Poller* poller);
+  void Wake(Poller* poller) override;
 
  private:
   Loop(File epoll, File wake);
@@ -88,7 +48,6 @@ class Loop {
   void Run();
   bool RunTasks();
   bool RunPollers(Time now);
-  bool RunTimers(Time now);
   void Sleep(Duration most);
   void Collect(Duration timeout);
 
@@ -105,7 +64,6 @@ class Loop {
   std::vector<Task> running_;
   std::vector<Poller*> awake_;
   size_t watched_ = 0;
-  std::multimap<Time, Timer*> timers_;
   std::thread thread_;
   std::thread::id thread_id_;
 };

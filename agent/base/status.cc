@@ -2,26 +2,20 @@
 
 #include <cerrno>
 #include <system_error>
+#include "utf8.h"
 
 namespace kvferry {
 namespace {
 
 // The length of the printable UTF-8 character that starts `text`, or 0.
 size_t PrintableLength(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f;
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  char32_t point = lead & (0x7f >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((text[i] & 0xc0) != 0x80) return 0;
-    point = point << 6 | (text[i] & 0x3f);
-  }
-  const char32_t least = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
-  const bool surrogate = point >= 0xd800 && point < 0xe000;
+  const std::string_view head = text.substr(0, 4);
+  if (utf8::find_invalid(head.begin(), head.end()) == head.begin()) return 0;
+  const char* end = head.begin();
+  const char32_t point = utf8::unchecked::next(end);
+  const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0);
   const bool line_break = point == 0x2028 || point == 0x2029;
-  return point < least || point > 0x10ffff || surrogate || line_break ? 0
-                                                                      : length;
+  return control || line_break ? 0 : end - head.begin();
 }
 
 }  // namespace

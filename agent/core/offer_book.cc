@@ -24,10 +24,10 @@ absl::Status EndedAs(std::optional<OfferEnd> end) {
 
 }  // namespace
 
-OfferBook::OfferBook(const Clock& clock, Ledger& ledger, Listener& listener,
+OfferBook::OfferBook(const Clock& clock, OfferNames& names, Listener& listener,
                      int64_t max_awaited)
     : clock_(clock),
-      ledger_(ledger),
+      names_(names),
       listener_(listener),
       max_awaited_(max_awaited) {}
 
@@ -38,10 +38,11 @@ void OfferBook::Add(OfferSpec spec) {
   Entry& entry = found->second;
   entry.state = State::kLive;
   entry.spec = std::move(spec);
-  std::shared_ptr<plan::HeldPages>& held = held_[entry.spec.pool->id()];
-  if (held == nullptr) held = std::make_shared<plan::HeldPages>();
-  entry.held = held;
-  pages_held_ += held->Count(entry.spec.table, 1);
+  std::shared_ptr<PoolsOffers>& pools = by_pool_[entry.spec.pool->id()];
+  if (pools == nullptr) pools = std::make_shared<PoolsOffers>();
+  entry.pools = pools;
+  pools->live[entry.spec.serial] = key;
+  pages_held_ += pools->held.Count(*entry.spec.table, 1);
   SetDeadline(key, entry, entry.spec.made + entry.spec.lease);
   if (entry.released_by_all) {
     End(key, entry, OfferEnd::kReleased);
@@ -58,15 +59,10 @@ void OfferBook::Revoke(const Key& key, uint64_t serial) {
 }
 
 void OfferBook::RevokePool(uint32_t pool) {
-  std::vector<std::pair<uint64_t, Key>> offers;
-  for (const auto& [key, entry] : entries_) {
-    if (entry.state == State::kLive && entry.spec.pool->id() == pool) {
-      offers.emplace_back(entry.spec.serial, key);
-    }
-  }
-  std::sort(offers.begin(), offers.end());
-  for (const auto& [serial, key] : offers) Revoke(key, serial);
-  held_.erase(pool);
+  const auto pools = by_pool_.extract(pool);
+  if (!pools) return;
+  for (const auto& [serial, key] : std::map(pools.mapped()->live))
+    Revoke(key, serial);
 }
 
 void OfferBook::MarkReady(const Key& key, uint64_t serial, int layers) {
@@ -128,7 +124,7 @@ absl::Status OfferBook::WhyNotLive(const Key& key, bool named) const {
   if (const auto found = entries_.find(key); found != entries_.end()) {
     if (found->second.state == State::kEnding)
       return EndedAs(found->second.end);
-  } else if (const auto end = ledger_.Ended(key); end || !named) {
+  } else if (const auto end = names_.Ended(key); end || !named) {
     return EndedAs(end);
   }
   return takes_more_ ? absl::OkStatus()
@@ -176,8 +172,8 @@ void OfferBook::ForEach(
 }
 
 const plan::HeldPages* OfferBook::held(uint32_t pool) const {
-  const auto found = held_.find(pool);
-  return found == held_.end() ? nullptr : found->second.get();
+  const auto found = by_pool_.find(pool);
+  return found == by_pool_.end() ? nullptr : &found->second->held;
 }
 
 OfferBook::Entry* OfferBook::Live(const Key& key) {
@@ -192,6 +188,7 @@ void OfferBook::SetDeadline(const Key& key, Entry& entry, Time deadline) {
 
 void OfferBook::End(Key key, Entry& entry, OfferEnd end) {
   deadlines_.erase({entry.deadline, key});
+  entry.pools->live.erase(entry.spec.serial);
   entry.state = State::kEnding;
   entry.end = end;
   listener_.OnChanged(key);
@@ -204,8 +201,8 @@ void OfferBook::FinishIfUnpinned(const Key& key) {
   if (entry.state != State::kEnding || entry.pins > 0) return;
   const uint64_t serial = entry.spec.serial;
   const OfferEnd end = entry.end;
-  pages_held_ += entry.held->Count(entry.spec.table, -1);
-  ledger_.End(key, entry.spec.named, end);
+  pages_held_ += entry.pools->held.Count(*entry.spec.table, -1);
+  names_.End(key, entry.spec.named, end);
   entries_.erase(found);
   listener_.OnFinal(serial, end);
 }

@@ -21,8 +21,9 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "agent/base/clock.h"
-#include "agent/core/ledger.h"
+#include "agent/core/offer_names.h"
 #include "agent/core/pool.h"
+#include "agent/core/task.h"
 #include "agent/plan/held_pages.h"
 
 namespace kvferry::core {
@@ -34,7 +35,7 @@ struct OfferSpec {
   Key key = {};
   bool named = false;
   PoolPtr pool;
-  std::vector<int32_t> table;
+  Table table;
   int64_t first_token = 0;
   int64_t tokens = 0;
   std::string tag;
@@ -42,6 +43,13 @@ struct OfferSpec {
   Time made;
   Duration lease{};
 };
+
+// The entries of its table that are used.
+inline std::span<const int32_t> FromFirstToken(const OfferSpec& offer) {
+  return {std::ranges::find_if(*offer.table,
+                               [](int32_t page) { return page >= 0; }),
+          offer.table->end()};
+}
 
 // Not thread-safe, and does no I/O.
 class OfferBook {
@@ -61,7 +69,7 @@ class OfferBook {
     uint32_t ranks = 0;     // Zero until one has released.
   };
 
-  OfferBook(const Clock& clock, Ledger& ledger, Listener& listener,
+  OfferBook(const Clock& clock, OfferNames& names, Listener& listener,
             int64_t max_awaited);
 
   void Add(OfferSpec spec);
@@ -103,10 +111,15 @@ class OfferBook {
 
  private:
   enum class State { kAwaited, kLive, kEnding };
+  struct PoolsOffers {
+    plan::HeldPages held;
+    std::map<uint64_t, Key> live;  // By serial.
+  };
+
   struct Entry {
     State state = State::kAwaited;
     OfferSpec spec;
-    std::shared_ptr<plan::HeldPages> held;  // Its pool's.
+    std::shared_ptr<PoolsOffers> pools;  // Its pool's.
     Time deadline;
     std::vector<uint32_t> released;  // Ranks, of `ranks`.
     uint32_t ranks = 0;
@@ -121,13 +134,13 @@ class OfferBook {
   void FinishIfUnpinned(const Key& key);
 
   const Clock& clock_;
-  Ledger& ledger_;
+  OfferNames& names_;
   Listener& listener_;
   const int64_t max_awaited_;
   bool takes_more_ = true;
   int64_t awaited_ = 0;
   int64_t pages_held_ = 0;
-  std::map<uint32_t, std::shared_ptr<plan::HeldPages>> held_;  // By pool.
+  std::map<uint32_t, std::shared_ptr<PoolsOffers>> by_pool_;
   absl::node_hash_map<Key, Entry> entries_;
   std::set<std::pair<Time, Key>> deadlines_;
 };

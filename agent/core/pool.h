@@ -11,7 +11,7 @@
 #include "agent/core/ticket.h"
 #include "agent/plan/eraser.h"
 #include "agent/plan/offered_slots.h"
-#include "agent/plan/survey.h"
+#include "agent/plan/pool_memory.h"
 #include "kvferry/v1/agent.pb.h"
 
 namespace kvferry::core {
@@ -19,10 +19,11 @@ namespace kvferry::core {
 // Immutable once shared, but for `offered`. It does not keep the memory alive:
 // its owner does, until the pool's offers and pulls are final.
 struct Pool {
-  Pool(Issuer issuer, plan::Survey survey, v1::Pool description)
+  Pool(Issuer issuer, plan::PoolMemory found, v1::Pool description)
       : issuer(std::move(issuer)),
-        geometry(std::move(survey.geometry)),
-        regions(std::move(survey.regions)),
+        geometry(std::move(found.geometry)),
+        regions(std::move(found.regions)),
+        location(found.location),
         eraser(geometry),
         offered(geometry->page_size),
         description(std::move(description)) {}
@@ -32,11 +33,13 @@ struct Pool {
   Issuer issuer;
   std::shared_ptr<const plan::Geometry> geometry;
   std::vector<std::byte*> regions;
+  Location location;
   plan::Eraser eraser;
   mutable plan::OfferedSlots offered;
   v1::Pool description;
   int rank = 0;
   int ranks = 1;
+  absl::Status writable;  // Why it cannot be a destination.
   // How a peer can read it in place. It has no regions where none can.
   v1::Memory memory;
 };

@@ -9,28 +9,23 @@
 #include "agent/plan/table.h"
 
 namespace kvferry::core {
-namespace {
-
-constexpr uint64_t kOpenId = 0;  // Job i has the id i + 1.
-
-}  // namespace
 
 Pull::Pull(PullSpec spec, const Clock& clock, Effects& effects)
     : spec_(std::move(spec)),
       clock_(clock),
       effects_(effects),
-      sources_(spec_.tickets.size()) {}
+      sources_(spec_.tickets.size()),
+      times_(spec_.started) {}
 
-void Pull::OnNegotiated(int index, plan::PlanPtr plan, std::string transport,
-                        bool digests) {
+void Pull::OnNegotiated(int index, Terms terms) {
   Source& source = sources_[index];
   if (state_ >= State::kStopping ||
       source.state != Source::State::kNegotiating) {
     return;
   }
-  source.plan = std::move(plan);
-  source.transport = std::move(transport);
-  source.digests = digests || spec_.verify;
+  source.plan = std::move(terms.plan);
+  source.transport = terms.stream;
+  source.digests = terms.digests || spec_.verify;
   if (const absl::Status mixed = CheckTickets(index); !mixed.ok()) {
     Lose(index, mixed);
   } else if (!spec_.lossy && !source.plan->loss.ok()) {
@@ -41,20 +36,20 @@ void Pull::OnNegotiated(int index, plan::PlanPtr plan, std::string transport,
     source.state = Source::State::kOpening;
     source.opened = true;
     v1::Request request = RequestTo(index, kOpenId);
-    // Only a stream has chunks to verify.
-    request.mutable_open()->set_in_place(!spec_.verify);
+    *request.mutable_open() = std::move(terms.open);
     effects_.Send(index, std::move(request));
   }
   Advance();
 }
 
 void Pull::OnReply(int index, const v1::Reply& reply,
-                   std::shared_ptr<const Mapping> mapping) {
+                   std::optional<Transport> in_place) {
   Source& source = sources_[index];
   if (state_ >= State::kStopping || !source.opened) return;
   Job* job = FindJob(index, reply.id());
   if (reply.has_error()) {
-    if (job != nullptr || reply.id() == kOpenId) Lose(index, StatusOf(reply));
+    if (job != nullptr || reply.id() == kOpenId || reply.id() == kTableId)
+      Lose(index, StatusOf(reply));
   } else if (job != nullptr) {
     if (reply.id() == job->check) {
       job->confirmed = job->checked;
@@ -69,8 +64,7 @@ void Pull::OnReply(int index, const v1::Reply& reply,
         source.ready_layers,
         std::min<size_t>(ready, source.plan->source->layers.size()));
     if (reply.has_grant() && source.state == Source::State::kOpening) {
-      const absl::Status status =
-          Admit(source, reply.grant(), std::move(mapping));
+      const absl::Status status = Admit(source, reply.grant(), in_place);
       if (!status.ok()) Lose(index, status);
     }
   }
@@ -94,14 +88,17 @@ absl::Status Pull::CheckTickets(int index) const {
 }
 
 absl::Status Pull::Admit(Source& source, const v1::Grant& grant,
-                         std::shared_ptr<const Mapping> mapping) {
+                         std::optional<Transport> in_place) {
   KVFERRY_RETURN_IF_ERROR(plan::CheckSame("tag", grant.tag(), spec_.tag));
-  KVFERRY_ASSIGN_OR_RETURN(source.table,
-                           CheckGrant(grant, *source.plan->source));
+  KVFERRY_ASSIGN_OR_RETURN(GrantedTable table,
+                           GrantedTable::From(grant, *source.plan->source));
   source.serial = grant.serial();
   source.first_token = grant.first_token();
   source.tokens = grant.tokens();
-  if (grant.in_place() && !spec_.verify) source.mapping = std::move(mapping);
+  if (in_place && AllowsReadInPlace(grant)) {
+    source.in_place = std::move(table);
+    source.transport = *in_place;
+  }
   if (state_ == State::kMoving) KVFERRY_RETURN_IF_ERROR(CheckTokens(source));
   source.state = Source::State::kGranted;
   return absl::OkStatus();
@@ -139,31 +136,7 @@ bool Pull::Restart(int index) {
 
 void Pull::Tick() {
   if (state_ >= State::kStopping || clock_.Now() < spec_.deadline) return;
-  std::vector<std::string> late;
-  for (int i = 0; i < sources_.size(); ++i) {
-    const Source& source = sources_[i];
-    const bool working =
-        std::any_of(jobs_.begin(), jobs_.end(), [&](const Job& job) {
-          return job.source == i && job.state < Job::State::kDone;
-        });
-    if (!working && source.state >= Source::State::kGranted) continue;
-    const char* what = "has not answered";
-    if (source.stalled) {
-      what = "is silent";
-    } else if (working) {
-      what = source.ready_layers < source.plan->source->layers.size()
-                 ? "has not marked every layer ready"
-                 : "is still sending";
-    } else if (source.opened && spec_.tickets[i].named) {
-      what = "has not made the named offer";
-    }
-    late.push_back(Cat(PeerName(i), " ", what));
-  }
-  if (spec_.gated) late.emplace_back("the stream's earlier work has not ended");
-  Fail(absl::DeadlineExceededError(Cat("the pull passed its timeout of ",
-                                       Seconds(spec_.deadline - spec_.started),
-                                       " s", late.empty() ? "" : ": ",
-                                       absl::StrJoin(late, ", "))));
+  Fail(TimedOut());
 }
 
 void Pull::Fail(const absl::Status& why) {
@@ -174,6 +147,7 @@ void Pull::Fail(const absl::Status& why) {
 void Pull::Advance() {
   if (state_ == State::kGathering) Gather();
   if (state_ == State::kMoving) Move();
+  if (state_ != State::kFinal) EnterStage();
   if (state_ == State::kStopping && writes_ == 0) Finish();
 }
 
@@ -201,14 +175,16 @@ void Pull::Gather() {
   state_ = State::kMoving;
   if (begin_ >= end_) return;
   StartJobs(*shares);
-  copies_.clear();
-  spec_.pool->eraser.Around(spec_.skip_tokens, begin_, end_, pages(), copies_);
-  if (!copies_.empty()) {
-    erasing_ = true;
-    int64_t bytes = 0;
-    for (const kernels::Copy& copy : copies_) bytes += plan::BytesOf(copy);
-    Start({.bytes = bytes});
-  }
+  Task task{.pool = spec_.pool,
+            .table = table_,
+            .urgency = {spec_.id, clock_.Now(), spec_.deadline}};
+  plan::Copies copies;
+  spec_.pool->eraser.Around(spec_.skip_tokens, begin_, end_, task.pages(),
+                            copies);
+  for (const kernels::Copy& copy : copies) task.bytes += plan::BytesOf(copy);
+  if (copies.empty() || stopping()) return;
+  erasing_ = !effects_.Zero(copies, task);
+  writes_ += erasing_;
 }
 
 absl::Status Pull::ChooseTokens() {
@@ -225,9 +201,10 @@ absl::Status Pull::ChooseTokens() {
     KVFERRY_RETURN_IF_ERROR(Annotate(PeerName(i), CheckTokens(sources_[i])));
   }
   KVFERRY_ASSIGN_OR_RETURN(
-      table_, plan::CheckTable(*spec_.pool->geometry, spec_.pages, begin_, end_,
-                               /*distinct=*/true));
-  return spec_.pool->offered.CheckWrite(table_, spec_.skip_tokens, begin_,
+      auto table, plan::CheckTable(*spec_.pool->geometry, spec_.pages, begin_,
+                                   end_, /*distinct=*/true));
+  table_ = std::make_shared<std::vector<int32_t>>(std::move(table));
+  return spec_.pool->offered.CheckWrite(*table_, spec_.skip_tokens, begin_,
                                         end_);
 }
 
@@ -273,12 +250,11 @@ void Pull::Stop(const absl::Status& result) {
     const Source& source = sources_[i];
     if (source.opened &&
         source.ready_layers < source.plan->source->layers.size()) {
-      v1::Request request;
-      request.set_id(kOpenId);
-      request.mutable_stop();
-      effects_.Send(i, std::move(request));
+      SendStop(i, kOpenId);
     }
+    if (source.in_place && source.in_place->fetching()) SendStop(i, kTableId);
   }
+  if (writes_ > 0) effects_.OnStopping();
 }
 
 void Pull::Finish() {
@@ -293,6 +269,22 @@ void Pull::Finish() {
 
 std::string Pull::PeerName(int source) const {
   return Cat("peer ", spec_.tickets[source].origin.address.ToString());
+}
+
+void Pull::SendFetch(int source, uint64_t id, v1::Fetch fetch) {
+  const Duration left = spec_.deadline - clock_.Now();
+  fetch.set_microseconds_left(
+      std::max<int64_t>(left / std::chrono::microseconds(1), 1));
+  v1::Request request = RequestTo(source, id);
+  *request.mutable_fetch() = std::move(fetch);
+  effects_.Send(source, std::move(request));
+}
+
+void Pull::SendStop(int source, uint64_t id) {
+  v1::Request request;
+  request.set_id(id);
+  request.mutable_stop();
+  effects_.Send(source, std::move(request));
 }
 
 v1::Request Pull::RequestTo(int source, uint64_t id) const {

@@ -18,8 +18,12 @@
 #include <vector>
 
 #include "agent/base/clock.h"
+#include "agent/base/transports.h"
+#include "agent/core/granted_table.h"
 #include "agent/core/pool.h"
 #include "agent/core/progress.h"
+#include "agent/core/stages.h"
+#include "agent/core/task.h"
 #include "agent/core/wire.h"
 #include "kvferry/transfer.h"
 
@@ -30,6 +34,7 @@ inline constexpr size_t kMaxTickets = 1024;
 inline constexpr uint64_t kPullIds = 1 << 20;
 
 struct PullSpec {
+  uint64_t id = 0;  // An older pull has a lower one.
   PoolPtr pool;
   std::vector<Ticket> tickets;
   std::vector<int64_t> pages;
@@ -46,24 +51,12 @@ struct PullSpec {
   int64_t slice_bytes = 8 << 20;  // Of one read in place.
 };
 
-// A source's pool, as this process can address it.
-struct Mapping {
-  std::vector<std::byte*> regions;
-  Location location;
-  std::string transport;
-  std::vector<std::shared_ptr<const void>> owners;
-  v1::Memory memory;  // What was mapped.
-};
-
-// One batch of copies into the pull's pages.
-struct Write {
-  enum class From { kNothing, kMapping, kChunk };
-  From from = From::kNothing;
-  int job = -1;
-  plan::Slice slice;
-  int64_t bytes = 0;
-  int64_t total_bytes = 0;  // Of its whole job.
-  int source = -1;
+// What a puller and one source have agreed on.
+struct Terms {
+  plan::PlanPtr plan;
+  Transport stream = Transport::kGrpc;
+  bool digests = false;  // The link may damage bytes unseen.
+  v1::Open open;         // It asks for what the best way to move needs.
 };
 
 // Not thread-safe, and does no I/O. Events may come late, twice or never; after
@@ -75,8 +68,16 @@ class Pull {
    public:
     virtual ~Effects() = default;
     virtual void Send(int source, v1::Request request) = 0;
-    // True if the copies have ended on return. Otherwise OnWritten follows.
-    virtual bool Copy(const plan::Copies& copies, const Write& write) = 0;
+    // These three are true if the task has ended on return. Otherwise OnWritten
+    // follows. The payload is valid only during the call.
+    virtual bool Read(int source, const Task& task) = 0;
+    virtual bool Unpack(int source, const Task& task,
+                        std::span<const std::byte> payload) = 0;
+    virtual bool Zero(const plan::Copies& copies, const Task& task) = 0;
+    // The result is settled, so reads may end with their copies undone.
+    virtual void OnStopping() {}
+    // How many chunks have come from the source, for this pull and for others.
+    virtual uint64_t ChunksFrom(int /*source*/) const { return 0; }
     // The destination's lowest `layers` layers have arrived, were read while
     // their offers held, and are not written again.
     virtual void OnLayers(int layers) = 0;
@@ -91,25 +92,26 @@ class Pull {
     // On the wire. Both are zero until it moves.
     int64_t bytes = 0;
     int64_t bytes_done = 0;
+    Stage stage;
+    Duration waited;  // In that stage, in all.
   };
 
   Pull(PullSpec spec, const Clock& clock, Effects& effects);
 
   const PullSpec& spec() const { return spec_; }
   bool final() const { return state_ == State::kFinal; }
-  // The result is settled, so a write may leave its copies undone.
   bool stopping() const { return state_ >= State::kStopping; }
   Standing standing() const;
+  // The first of its invariants that does not hold, or null.
+  const char* BrokenInvariant() const;
 
-  // With `digests`, the link may damage bytes unseen, so chunks are checked.
-  void OnNegotiated(int source, plan::PlanPtr plan, std::string transport,
-                    bool digests = false);
-  // `mapping` comes with a grant that can be read in place.
+  void OnNegotiated(int source, Terms terms);
+  // `in_place` comes with a grant that this process can read by itself.
   void OnReply(int source, const v1::Reply& reply,
-               std::shared_ptr<const Mapping> mapping);
-  // The payload stays valid until the write that this starts has ended.
+               std::optional<Transport> in_place = {});
   void OnChunk(int source, uint64_t id, const Chunk& chunk);
-  void OnWritten(const Write& write, const absl::Status& status);
+  // kUnavailable and kAborted are the source's failures, and others the pull's.
+  void OnWritten(const Task& task, const absl::Status& status);
   void OnPagesFree();
 
   // Somebody waits for layers. Those that are read in place are then confirmed
@@ -133,23 +135,26 @@ class Pull {
     State state = State::kNegotiating;
     bool stalled = false;
     bool opened = false;
-    bool digests = false;
     absl::Status error;
     plan::PlanPtr plan;
-    std::string transport;
+    Transport transport =
+        Transport::kGrpc;  // Of the stream, or the read in place.
+    bool digests = false;
+
     uint64_t serial = 0;
     int64_t first_token = 0;
     int64_t tokens = 0;
     int ready_layers = 0;
-    std::vector<int32_t> table;
-    std::shared_ptr<const Mapping> mapping;
+    std::optional<GrantedTable> in_place;
   };
+
   struct Job {
     enum class State { kRunning, kConfirming, kDone, kFailed, kReplaced };
     int source;
-    plan::Walk walk;
+    std::shared_ptr<const plan::Walk> walk;
+    Time resumed;  // Since when it has had bytes ready.
     State state = State::kRunning;
-    int64_t next = 0;  // In place: where the next read starts.
+    int64_t next = 0;  // The end of the tasks that have started.
     Progress received;
     Progress written;
     int writes = 0;
@@ -169,12 +174,15 @@ class Pull {
   void Finish();
   void Lose(int source, const absl::Status& why);
   absl::Status Admit(Source& source, const v1::Grant& grant,
-                     std::shared_ptr<const Mapping> mapping);
+                     std::optional<Transport> in_place);
   absl::Status CheckTickets(int source) const;
   absl::Status ChooseTokens();
   absl::Status CheckTokens(const Source& source) const;
   std::string PeerName(int source) const;
   v1::Request RequestTo(int source, uint64_t id) const;
+
+  void SendFetch(int source, uint64_t id, v1::Fetch fetch);
+  void SendStop(int source, uint64_t id);
 
   // pull_jobs.cc: the work.
   absl::StatusOr<std::vector<plan::PlanPtr>> Deal(const plan::Selection& wanted,
@@ -185,10 +193,22 @@ class Pull {
   void Drive(int index);
   void CheckLayers(Job& job);
   void Replace(int index);
-  void Start(Write write);
+  void ReadInPlace(int index);
+  Task NextTask(int index, const plan::Slice& slice);
+  void Account(const Task& task, bool ended);
   void PublishLayers();
+
+  // pull_report.cc: what it says of itself.
+  // What it waits for now, and from which source if any.
+  std::pair<Stage, int> WaitsFor() const;
+  StageTimes TimesNow() const;
+  void EnterStage();
+  absl::Status TimedOut() const;
   Report MakeReport() const;
-  plan::Pages pages() const { return {spec_.pool->regions, table_.data()}; }
+
+  // Job i has the id i + 1, and checks have those above kTableId.
+  static constexpr uint64_t kOpenId = 0;
+  static constexpr uint64_t kTableId = kPullIds / 2;
 
   PullSpec spec_;
   const Clock& clock_;
@@ -199,15 +219,21 @@ class Pull {
   std::deque<Job> jobs_;
   int64_t begin_ = 0;  // The tokens to write.
   int64_t end_ = 0;
-  std::vector<int32_t> table_;
+  Table table_;
   int writes_ = 0;
   bool erasing_ = false;
   int layers_ = 0;  // Last published.
   bool layers_wanted_ = false;
-  uint64_t last_check_ = kPullIds / 2;  // The ids of jobs are below it.
-  int64_t kept_bytes_ =
-      0;  // Of published layers, from jobs that were replaced.
-  plan::Copies copies_;
+  uint64_t last_check_ = kTableId;
+  // Of published layers, from jobs that were replaced.
+  int64_t kept_bytes_ = 0;
+
+  StageTimes times_;
+  // When the stage was entered: its source, and the chunks that had come from
+  // it.
+  int awaited_source_ = -1;
+  uint64_t chunks_before_ = 0;
+  int own_chunks_ = 0;  // From that source, since then.
 };
 
 }  // namespace kvferry::core

@@ -15,12 +15,6 @@ constexpr int kReadsInFlight = 2;
 // Far more than any window lets overtake a chunk.
 constexpr size_t kMaxSlicesAhead = 1 << 16;
 
-int CostOf(std::string_view transport) {
-  constexpr std::array<std::string_view, 5> kRising = {"cuda-ipc", "shm",
-                                                       "rdma", "tcp", "grpc"};
-  return std::find(kRising.begin(), kRising.end(), transport) - kRising.begin();
-}
-
 }  // namespace
 
 absl::StatusOr<std::vector<plan::PlanPtr>> Pull::Deal(
@@ -37,14 +31,14 @@ absl::StatusOr<std::vector<plan::PlanPtr>> Pull::Deal(
 void Pull::StartJobs(const std::vector<plan::PlanPtr>& shares) {
   for (int i = 0; i < shares.size(); ++i) {
     if (shares[i] == nullptr) continue;
-    if (jobs_.size() + 1 == kPullIds / 2) {
+    if (jobs_.size() + 1 == kTableId) {
       return Stop(Exhausted("too many of the pull's sources failed"));
     }
-    jobs_.push_back({i, plan::Walk(shares[i], begin_, end_)});
+    jobs_.push_back({i, std::make_shared<plan::Walk>(shares[i], begin_, end_),
+                     clock_.Now()});
     const Source& source = sources_[i];
-    if (source.mapping != nullptr) continue;
-    v1::Request request = RequestTo(i, jobs_.size());
-    v1::Fetch& fetch = *request.mutable_fetch();
+    if (source.in_place) continue;
+    v1::Fetch fetch;
     fetch.set_serial(source.serial);
     fetch.set_destination_id(spec_.pool->id());
     fetch.set_begin(begin_);
@@ -57,20 +51,14 @@ void Pull::StartJobs(const std::vector<plan::PlanPtr>& shares) {
         added.set_count(heads.count);
       }
     }
-    effects_.Send(i, std::move(request));
+    SendFetch(i, jobs_.size(), std::move(fetch));
   }
 }
 
 void Pull::StopFetch(int index) {
   const Job& job = jobs_[index];
-  if (job.state != Job::State::kRunning ||
-      sources_[job.source].mapping != nullptr) {
-    return;
-  }
-  v1::Request request;
-  request.set_id(index + 1);
-  request.mutable_stop();
-  effects_.Send(job.source, std::move(request));
+  if (job.state == Job::State::kRunning && !sources_[job.source].in_place)
+    SendStop(job.source, index + 1);
 }
 
 Pull::Job* Pull::FindJob(int source, uint64_t id) {
@@ -83,55 +71,72 @@ Pull::Job* Pull::FindJob(int source, uint64_t id) {
   return open ? &*job : nullptr;
 }
 
-void Pull::OnChunk(int source, uint64_t id, const Chunk& chunk) {
-  Job* job = state_ == State::kMoving ? FindJob(source, id) : nullptr;
-  if (job == nullptr || sources_[source].mapping != nullptr) return;
-  const plan::Slice& slice = chunk.header.slice;
-  if (slice.from < 0 || slice.from >= slice.to || slice.to > job->walk.size() ||
-      job->walk.Bytes(slice) != chunk.payload.size() ||
-      job->received.slices_ahead() > kMaxSlicesAhead) {
-    Lose(source, absl::DataLossError(
-                     Cat("a chunk of ", chunk.payload.size(),
-                         " bytes does not fit its place in the transfer")));
-  } else if (sources_[source].digests && Digest(chunk) != chunk.header.digest) {
-    Lose(source, absl::DataLossError(
-                     Cat("digest mismatch: a chunk of ", chunk.payload.size(),
-                         " bytes was damaged on the way; pull again")));
-  } else if (job->received.Add(slice)) {
-    copies_.clear();
-    job->walk.Unpack(slice, chunk.payload.data(), pages(), copies_);
-    Start({Write::From::kChunk, static_cast<int>(id - 1), slice,
-           static_cast<int64_t>(chunk.payload.size())});
+void Pull::OnChunk(int index, uint64_t id, const Chunk& chunk) {
+  if (state_ != State::kMoving) return;
+  own_chunks_ += index == awaited_source_;
+  Source& source = sources_[index];
+  absl::Status status;
+  if (source.in_place) {
+    if (id == kTableId) status = source.in_place->OnChunk(chunk);
+  } else if (Job* job = FindJob(index, id)) {
+    const plan::Slice& slice = chunk.header.slice;
+    if (slice.from < 0 || slice.from >= slice.to ||
+        slice.to > job->walk->size() ||
+        job->walk->Bytes(slice) != chunk.payload.size() ||
+        job->received.slices_ahead() > kMaxSlicesAhead) {
+      status = absl::DataLossError(
+          Cat("a chunk of ", chunk.payload.size(),
+              " bytes does not fit its place in the transfer"));
+    } else if (source.digests) {
+      status = CheckDigest(chunk);
+    }
+    if (status.ok() && job->received.Add(slice)) {
+      const Task task = NextTask(id - 1, slice);
+      Account(task, effects_.Unpack(index, task, chunk.payload));
+    }
   }
+  if (!status.ok()) Lose(index, status);
   Advance();
 }
 
-void Pull::Start(Write write) {
-  if (write.job >= 0) {
-    const plan::Walk& walk = jobs_[write.job].walk;
-    write.total_bytes = walk.Bytes({0, walk.size()});
-    write.source = jobs_[write.job].source;
-  }
-  const bool ended = effects_.Copy(copies_, write);
-  writes_ += !ended;
-  if (write.job < 0) {
-    erasing_ = !ended;
-  } else if (ended) {
-    jobs_[write.job].written.Add(write.slice);
-  } else {
-    ++jobs_[write.job].writes;
-  }
+Task Pull::NextTask(int index, const plan::Slice& slice) {
+  Job& job = jobs_[index];
+  const Source& source = sources_[job.source];
+  job.next = std::max(job.next, slice.to);
+  const int64_t ready =
+      std::max(job.next, job.walk->EndOfSourceLayers(source.ready_layers));
+  return {.pool = spec_.pool,
+          .table = table_,
+          .source_table = source.in_place ? source.in_place->whole() : nullptr,
+          .walk = job.walk,
+          .slice = slice,
+          .bytes = job.walk->Bytes(slice),
+          .urgency = {spec_.id, job.resumed, spec_.deadline,
+                      job.walk->Bytes({job.next, ready})},
+          .job = index};
 }
 
-void Pull::OnWritten(const Write& write, const absl::Status& status) {
+void Pull::Account(const Task& task, bool ended) {
+  Job& job = jobs_[task.job];
+  writes_ += !ended;
+  job.writes += !ended;
+  if (ended) job.written.Add(task.slice);
+}
+
+void Pull::OnWritten(const Task& task, const absl::Status& status) {
   --writes_;
-  if (write.job < 0) {
+  if (task.job < 0) {
     erasing_ = false;
   } else {
-    --jobs_[write.job].writes;
-    jobs_[write.job].written.Add(write.slice);
+    --jobs_[task.job].writes;
+    if (status.ok()) jobs_[task.job].written.Add(task.slice);
   }
-  if (!status.ok()) Stop(status);
+  if (task.job >= 0 &&
+      (absl::IsUnavailable(status) || absl::IsAborted(status))) {
+    if (!stopping()) Lose(jobs_[task.job].source, status);
+  } else if (!status.ok()) {
+    Stop(status);
+  }
   Advance();
 }
 
@@ -153,28 +158,33 @@ void Pull::Move() {
   PublishLayers();
 }
 
+void Pull::ReadInPlace(int index) {
+  Job& job = jobs_[index];
+  Source& source = sources_[job.source];
+  GrantedTable& table = *source.in_place;
+  if (table.fetching()) return;
+  if (table.whole() == nullptr)
+    return SendFetch(job.source, kTableId, table.Fetch(source.digests));
+  const int64_t limit = job.walk->EndOfSourceLayers(source.ready_layers);
+  if (job.writes == 0) job.resumed = clock_.Now();
+  while (job.next < limit && job.writes < kReadsInFlight) {
+    const Task task =
+        NextTask(index, job.walk->Cut(job.next, limit, spec_.slice_bytes));
+    Account(task, effects_.Read(job.source, task));
+  }
+}
+
 void Pull::Drive(int index) {
   Job& job = jobs_[index];
   const Source& source = sources_[job.source];
-  if (source.mapping != nullptr) {
-    const int64_t limit = job.walk.EndOfSourceLayers(source.ready_layers);
-    while (job.next < limit && job.writes < kReadsInFlight) {
-      const plan::Slice slice =
-          job.walk.Cut(job.next, limit, spec_.slice_bytes);
-      job.next = slice.to;
-      copies_.clear();
-      job.walk.Direct(slice, {source.mapping->regions, source.table.data()},
-                      pages(), copies_);
-      Start({Write::From::kMapping, index, slice, job.walk.Bytes(slice)});
-    }
-  }
-  if (job.written.prefix() < job.walk.size()) {
-    if (source.mapping != nullptr && layers_wanted_) CheckLayers(job);
+  if (source.in_place) ReadInPlace(index);
+  if (job.written.prefix() < job.walk->size()) {
+    if (source.in_place && layers_wanted_) CheckLayers(job);
     return;
   }
   // A source packs only while its offer holds. Of a read in place it knows
   // nothing, so it has to be asked after the last byte.
-  if (source.mapping == nullptr) {
+  if (!source.in_place) {
     job.state = Job::State::kDone;
     return;
   }
@@ -182,16 +192,16 @@ void Pull::Drive(int index) {
   v1::Request request = RequestTo(job.source, index + 1);
   v1::Confirm& confirm = *request.mutable_confirm();
   confirm.set_serial(source.serial);
-  confirm.set_bytes(job.walk.Bytes({0, job.walk.size()}));
-  confirm.set_transport(source.mapping->transport);
+  confirm.set_bytes(job.walk->Bytes({0, job.walk->size()}));
+  confirm.set_transport(std::string(Name(source.transport)));
   effects_.Send(job.source, std::move(request));
 }
 
 void Pull::CheckLayers(Job& job) {
   const int64_t read = job.written.prefix();
   if (job.check != 0 || last_check_ + 1 == kPullIds ||
-      job.walk.DestinationLayersBefore(read) ==
-          job.walk.DestinationLayersBefore(job.confirmed)) {
+      job.walk->DestinationLayersBefore(read) ==
+          job.walk->DestinationLayersBefore(job.confirmed)) {
     return;
   }
   job.checked = read;
@@ -210,7 +220,7 @@ void Pull::Replace(int index) {
   // The engine may be using the published layers, and another source's bytes
   // could be wrong until it has confirmed them.
   const plan::Geometry& geometry = *spec_.pool->geometry;
-  const plan::Plan& plan = job.walk.plan();
+  const plan::Plan& plan = job.walk->plan();
   plan::Selection rest = plan.selection;
   for (size_t i = 0; i < rest.size() && layers_ > 0; ++i) {
     if (geometry.planes[i].layer <= geometry.layers[layers_ - 1]) rest[i] = {};
@@ -236,59 +246,13 @@ void Pull::PublishLayers() {
   for (const Job& job : jobs_) {
     if (job.state == Job::State::kFailed) return;
     if (job.state == Job::State::kReplaced) continue;
-    const bool unconfirmed = sources_[job.source].mapping != nullptr &&
-                             job.state != Job::State::kDone;
+    const bool unconfirmed =
+        sources_[job.source].in_place && job.state != Job::State::kDone;
     layers = std::min(layers,
-                      job.walk.DestinationLayersBefore(
+                      job.walk->DestinationLayersBefore(
                           unconfirmed ? job.confirmed : job.written.prefix()));
   }
   if (layers > layers_) effects_.OnLayers(layers_ = layers);
-}
-
-Pull::Standing Pull::standing() const {
-  Standing standing{state_ == State::kGathering ? "waiting"
-                    : state_ == State::kMoving  ? "moving"
-                                                : "stopping"};
-  for (const Job& job : jobs_) {
-    if (job.state == Job::State::kReplaced) continue;
-    standing.bytes += job.walk.Bytes({0, job.walk.size()});
-    standing.bytes_done += job.walk.Bytes({0, job.written.prefix()});
-  }
-  return standing;
-}
-
-Report Pull::MakeReport() const {
-  Report report{.mode = std::string(Name(plan::Mode::kRelocate)),
-                .reason = "there was nothing to move",
-                .bytes = kept_bytes_,
-                .seconds = Seconds(clock_.Now() - spec_.started),
-                .tokens = end_};
-  std::optional<std::pair<plan::Mode, int>> highest;
-  const auto weigh = [&](const plan::Plan& plan, const Source& source) {
-    const std::string& transport = source.mapping != nullptr
-                                       ? source.mapping->transport
-                                       : source.transport;
-    const std::pair cost(plan.mode, CostOf(transport));
-    if (highest && cost <= *highest) return;
-    highest = cost;
-    report.mode = Name(plan.mode);
-    report.reason = plan.reason;
-    report.transport = transport;
-  };
-  std::set<int> read;
-  for (const Job& job : jobs_) {
-    if (job.state != Job::State::kDone) continue;
-    report.bytes += job.walk.Bytes({0, job.walk.size()});
-    read.insert(job.source);
-    weigh(job.walk.plan(), sources_[job.source]);
-  }
-  report.sources = read.size();
-  for (const Source& source : sources_) {
-    if (jobs_.empty() && source.state == Source::State::kGranted) {
-      weigh(*source.plan, source);
-    }
-  }
-  return report;
 }
 
 }  // namespace kvferry::core

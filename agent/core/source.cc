@@ -19,10 +19,12 @@ absl::Status PoolClosed() {
 
 }  // namespace
 
-Source::Source(const Clock& clock, Ledger& ledger, Effects& effects,
+Source::Source(const Clock& clock, OfferNames& names, Effects& effects,
                int64_t max_early)
-    : effects_(effects),
-      offers_(clock, ledger, *this, max_early),
+    : clock_(clock),
+      effects_(effects),
+      offers_(clock, names, *this, max_early),
+      triage_(clock),
       max_early_(max_early) {}
 
 void Source::AddPool(PoolPtr pool) {
@@ -72,8 +74,7 @@ void Source::OnRequest(PeerId id, const v1::Request& request) {
   absl::Status status;
   switch (request.body_case()) {
     case v1::Request::kCredit:
-      peer.credited = std::clamp(request.credit(), peer.credited, peer.sent);
-      return;
+      return OnCredit(id, peer, request.credit());
     case v1::Request::kStop:
       if (const auto reader = peer.readers.find(request.id());
           reader != peer.readers.end()) {
@@ -145,12 +146,8 @@ absl::Status Source::OnTicketed(PeerId id, const v1::Request& request) {
     case v1::Request::kOpen:
       reader.open = request.open();
       return AddReader(std::move(reader));
-    case v1::Request::kFetch: {
-      KVFERRY_ASSIGN_OR_RETURN(reader.walk,
-                               WalkOf(peers_.at(id), claim, request.fetch()));
-      reader.verify = request.fetch().verify();
-      return AddReader(std::move(reader));
-    }
+    case v1::Request::kFetch:
+      return AddFetch(std::move(reader), claim, request.fetch());
     case v1::Request::kConfirm:
       KVFERRY_RETURN_IF_ERROR(
           FindSerial(claim, request.confirm().serial()).status());
@@ -191,17 +188,38 @@ absl::Status Source::Negotiate(PeerId id, const v1::Request& request,
   return absl::OkStatus();
 }
 
-absl::StatusOr<plan::Walk> Source::WalkOf(Peer& peer, const Claim& claim,
-                                          const v1::Fetch& fetch) const {
+absl::Status Source::AddFetch(Reader reader, const Claim& claim,
+                              const v1::Fetch& fetch) {
+  constexpr uint64_t kLongestWait = uint64_t{1} << 48;  // Years.
   KVFERRY_ASSIGN_OR_RETURN(const OfferSpec* offer,
                            FindSerial(claim, fetch.serial()));
+  if (!fetch.table()) {
+    KVFERRY_ASSIGN_OR_RETURN(auto plan,
+                             PlanOf(peers_.at(reader.peer), *offer, fetch));
+    reader.walk = std::make_shared<plan::Walk>(std::move(plan), fetch.begin(),
+                                               fetch.end());
+  } else if (FromFirstToken(*offer).empty()) {
+    return Invalid("the fetch asks for nothing");
+  }
+  reader.fetch = true;
+  reader.verify = fetch.verify();
+  reader.urgency.order = ++fetches_;
+  if (const uint64_t left = fetch.microseconds_left();
+      left > 0 && left < kLongestWait) {
+    reader.urgency.deadline = clock_.Now() + std::chrono::microseconds(left);
+  }
+  return AddReader(std::move(reader));
+}
+
+absl::StatusOr<plan::PlanPtr> Source::PlanOf(Peer& peer, const OfferSpec& offer,
+                                             const v1::Fetch& fetch) {
   const auto found =
-      peer.plans.find({claim.pool->id(), fetch.destination_id()});
+      peer.plans.find({offer.pool->id(), fetch.destination_id()});
   if (found == peer.plans.end()) {
     return Refused("these two pools have no plan");
   }
-  if (fetch.begin() < offer->first_token || fetch.begin() >= fetch.end() ||
-      fetch.end() > offer->tokens) {
+  if (fetch.begin() < offer.first_token || fetch.begin() >= fetch.end() ||
+      fetch.end() > offer.tokens) {
     return Refused("tokens ", fetch.begin(), " to ", fetch.end(),
                    " are not within the offer");
   }
@@ -218,7 +236,7 @@ absl::StatusOr<plan::Walk> Source::WalkOf(Peer& peer, const Claim& claim,
     KVFERRY_ASSIGN_OR_RETURN(plan, ShareOf(peer, plan, selection));
   }
   if (plan->steps.empty()) return Invalid("the fetch asks for nothing");
-  return plan::Walk(std::move(plan), fetch.begin(), fetch.end());
+  return plan;
 }
 
 const Source::Plans* Source::PlansOf(PeerId peer) const {
@@ -229,8 +247,43 @@ const Source::Plans* Source::PlansOf(PeerId peer) const {
 bool Source::idle() const {
   return offers_.empty() && early_ == 0 && readers_by_key_.empty() &&
          std::all_of(peers_.begin(), peers_.end(), [](const auto& peer) {
-           return peer.second.readers.empty() && peer.second.turns.empty();
+           return peer.second.readers.empty() && peer.second.queue.empty();
          });
+}
+
+const char* Source::BrokenInvariant() const {
+  int64_t plans = 0;
+  int64_t early = 0;
+  size_t readers = 0;
+  for (const auto& [id, peer] : peers_) {
+    plans += peer.plans.size();
+    readers += peer.readers.size();
+    if (peer.unpaid.size() > peer.flow.window)
+      return "chunks stay in the window";
+    if (!peer.queue.empty() && !sending_.contains(id))
+      return "queued work gets its turn";
+    for (const auto& [number, reader] : peer.readers) {
+      early += reader->early;
+      if (reader->place.has_value() != (reader->position < reader->limit))
+        return "a fetch is queued while it has bytes ready";
+      if (!reader->early && offers_.Find(reader->key) == nullptr)
+        return "only a live offer is read";
+    }
+  }
+  return plans == plans_ && early == early_ && readers == readers_by_key_.size()
+             ? nullptr
+             : "the source's counts are right";
+}
+
+void Source::Tick() {
+  offers_.Tick();
+  triage_.Review();
+}
+
+std::optional<Time> Source::NextDeadline() const {
+  const std::optional<Time> lease = offers_.NextDeadline();
+  const std::optional<Time> review = triage_.NextReview();
+  return lease && review ? std::min(lease, review) : lease ? lease : review;
 }
 
 absl::StatusOr<plan::PlanPtr> Source::ShareOf(

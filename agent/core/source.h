@@ -3,7 +3,7 @@
 #define KVFERRY_AGENT_CORE_SOURCE_H_
 
 #include <cstdint>
-#include <list>
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -14,6 +14,7 @@
 
 #include "agent/core/capacity.h"
 #include "agent/core/offer_book.h"
+#include "agent/core/triage.h"
 #include "agent/core/wire.h"
 #include "agent/plan/walk.h"
 
@@ -37,27 +38,22 @@ struct Reader {
   bool early = false;  // It counts against the limit on early arrivals.
   bool granted = false;
 
-  std::optional<plan::Walk> walk;  // Only a Fetch has one.
+  bool fetch = false;
+  std::shared_ptr<const plan::Walk> walk;  // Null for a Fetch of the table.
   bool verify = false;
   int64_t position = 0;
-  int64_t limit = 0;  // The end of the layers that are ready.
-  std::optional<std::list<std::shared_ptr<Reader>>::iterator>
-      turn;  // Its place in its peer's turns.
-  bool closed = false;
+  int64_t limit = 0;  // The end of what is ready.
+  Urgency urgency;
+  std::optional<std::pair<uint64_t, uint64_t>> place;  // In its peer's queue.
 };
 
 // One chunk to pack and send.
-struct Parcel {
-  // Appends the copies that put the payload at `wire`.
-  void Pack(std::byte* wire, plan::Copies& out) const {
-    reader->walk->Pack(header.slice, pages, wire, out);
-  }
-
-  std::shared_ptr<Reader> reader;
-  const Pool* pool = nullptr;
-  plan::Pages pages;
+struct OutgoingChunk {
+  PeerId peer = 0;
+  Key key = {};  // Of its offer.
   ChunkHeader header;
-  int64_t bytes = 0;  // Of payload.
+  bool verify = false;
+  Task task;
 };
 
 // Not thread-safe, and does no I/O. Every index from a peer is checked here.
@@ -71,13 +67,16 @@ class Source : private OfferBook::Listener {
     // Whether the peer's link can take a chunk now.
     virtual bool Writable(PeerId peer) = 0;
     // True if the pages have been read on return. Otherwise OnPacked follows.
-    virtual bool Send(const Parcel& parcel) = 0;
+    virtual bool Send(const OutgoingChunk& chunk) = 0;
+    // The same for a part of a block table, which is there already.
+    virtual void SendTable(const OutgoingChunk& chunk,
+                           std::span<const int32_t> entries) = 0;
     virtual void OnFinal(uint64_t serial, OfferEnd end) = 0;
     // A puller has read in place, and its offer held.
     virtual void OnConfirmed(const v1::Confirm& /*confirm*/) {}
-    // Whether the peer can read the pool one-sided. It may add to the grant.
-    virtual bool GrantOneSided(PeerId /*peer*/, const Pool& /*pool*/,
-                               const v1::Open& /*open*/, v1::Grant& /*grant*/) {
+    // Whether the peer can read the pool by gets. It may add to the grant.
+    virtual bool GrantGets(PeerId /*peer*/, const Pool& /*pool*/,
+                           const v1::Open& /*open*/, v1::Grant& /*grant*/) {
       return false;
     }
   };
@@ -86,9 +85,11 @@ class Source : private OfferBook::Listener {
   struct Flow {
     int64_t chunk_bytes = plan::kMaxStepBytes;  // Of payload.
     int64_t window = 1;                         // Chunks without credit.
+    // A longer block table is not put in a grant, which needs no credit.
+    int64_t granted_entries = 128;
   };
 
-  Source(const Clock& clock, Ledger& ledger, Effects& effects,
+  Source(const Clock& clock, OfferNames& names, Effects& effects,
          int64_t max_early);
 
   // By source and destination pool.
@@ -112,26 +113,32 @@ class Source : private OfferBook::Listener {
 
   // Any request but Hello and Attach.
   void OnRequest(PeerId peer, const v1::Request& request);
-  void OnPacked(const Parcel& parcel, const absl::Status& status);
+  void OnPacked(const OutgoingChunk& chunk, const absl::Status& status);
 
-  // Sends at most one chunk to each peer, whose fetches take turns, so that a
-  // short one never waits behind a long one. Says whether it sent any.
+  // Sends at most one chunk to each peer that is not held. Says whether it sent
+  // any.
   bool Pump();
+
+  // Does what is due. Call it by NextDeadline.
+  void Tick();
+  std::optional<Time> NextDeadline() const;
 
   int64_t plans() const { return plans_; }
   int64_t pool_pages() const { return capacity_.pages(); }
   // Whether it holds nothing of any offer or reader.
   bool idle() const;
+  // The first of its invariants that does not hold, or null.
+  const char* BrokenInvariant() const;
 
  private:
   struct Peer {
     Flow flow;
-    uint64_t sent = 0;  // Chunks.
-    uint64_t credited = 0;
+    uint64_t credited = 0;       // Chunks.
+    std::deque<int64_t> unpaid;  // The bytes of each that has been sent since.
     Plans plans;
     std::set<uint32_t> known_pools;
     std::map<uint64_t, std::shared_ptr<Reader>> readers;
-    std::list<std::shared_ptr<Reader>> turns;
+    WorkQueue<std::shared_ptr<Reader>> queue;
     // Plans for a part of the heads, which fetches share while they last.
     std::vector<std::weak_ptr<const plan::Plan>> shares;
   };
@@ -151,8 +158,11 @@ class Source : private OfferBook::Listener {
   absl::Status OnTicketed(PeerId id, const v1::Request& request);
   absl::Status Negotiate(PeerId id, const v1::Request& request,
                          const Pool& pool);
-  absl::StatusOr<plan::Walk> WalkOf(Peer& peer, const Claim& claim,
-                                    const v1::Fetch& fetch) const;
+  absl::Status AddFetch(Reader reader, const Claim& claim,
+                        const v1::Fetch& fetch);
+  static absl::StatusOr<plan::PlanPtr> PlanOf(Peer& peer,
+                                              const OfferSpec& offer,
+                                              const v1::Fetch& fetch);
   static absl::StatusOr<plan::PlanPtr> ShareOf(
       Peer& peer, const plan::PlanPtr& whole, const plan::Selection& selection);
   absl::Status AddReader(Reader reader);
@@ -162,16 +172,20 @@ class Source : private OfferBook::Listener {
   void Close(std::shared_ptr<Reader> reader, const absl::Status& error = {});
   void Queue(const std::shared_ptr<Reader>& reader);
   bool SendOne(PeerId id, Peer& peer);
+  void OnCredit(PeerId id, Peer& peer, uint64_t credit);
 
+  const Clock& clock_;
   Effects& effects_;
   OfferBook offers_;
+  Triage triage_;
+  uint64_t fetches_ = 0;
   const int64_t max_early_;
   int64_t early_ = 0;
   int64_t plans_ = 0;
   Capacity capacity_;
   std::map<uint32_t, PoolPtr> pools_;
   std::map<PeerId, Peer> peers_;
-  std::set<PeerId> sending_;  // Peers that have turns.
+  std::set<PeerId> sending_;  // Peers that have work queued.
   std::set<std::tuple<Key, PeerId, uint64_t>> readers_by_key_;
 };
 

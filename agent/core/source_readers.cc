@@ -1,5 +1,5 @@
-// The source's readers: keeps them up to date with their offers, and gives
-// their chunks turns.
+// The source's readers: keeps them up to date with their offers, and sends
+// their chunks in the order of work.
 #include <algorithm>
 #include <vector>
 
@@ -7,6 +7,17 @@
 #include "agent/core/source.h"
 
 namespace kvferry::core {
+
+namespace {
+
+constexpr int64_t kEntryBytes = sizeof(int32_t);
+
+int64_t BytesOf(const Reader& fetch, const plan::Slice& slice) {
+  return fetch.walk != nullptr ? fetch.walk->Bytes(slice)
+                               : (slice.to - slice.from) * kEntryBytes;
+}
+
+}  // namespace
 
 absl::Status Source::AddReader(Reader reader) {
   Peer& peer = peers_.at(reader.peer);
@@ -59,8 +70,12 @@ void Source::Update(const std::shared_ptr<Reader>& reader) {
     if (!why.ok()) Close(reader, why);
   } else if (offer->pool->id() != reader->pool) {
     Close(reader, absl::PermissionDeniedError("the ticket is another pool's"));
-  } else if (reader->walk) {
-    reader->limit = reader->walk->EndOfSourceLayers(offer->ready_layers);
+  } else if (reader->fetch) {
+    if (reader->position == reader->limit)
+      reader->urgency.started = clock_.Now();
+    reader->limit = reader->walk != nullptr
+                        ? reader->walk->EndOfSourceLayers(offer->ready_layers)
+                        : std::ssize(FromFirstToken(*offer));
     Queue(reader);
   } else {
     UpdateOpen(*reader, *offer);
@@ -85,13 +100,15 @@ void Source::UpdateOpen(Reader& reader, const OfferSpec& offer) {
   grant.set_ready_layers(offer.ready_layers);
   const Pool& pool = *offer.pool;
   const bool mapped = reader.open.in_place() && pool.memory.regions_size() > 0;
-  if (mapped ||
-      (reader.open.one_sided() &&
-       effects_.GrantOneSided(reader.peer, pool, reader.open, grant))) {
-    grant.set_in_place(true);
-    const auto first = std::find_if(offer.table.begin(), offer.table.end(),
-                                    [](int32_t page) { return page >= 0; });
-    grant.mutable_pages()->Add(first, offer.table.end());
+  if (mapped || (reader.open.one_sided() &&
+                 effects_.GrantGets(reader.peer, pool, reader.open, grant))) {
+    const std::span<const int32_t> table = FromFirstToken(offer);
+    if (std::ssize(table) > peers_.at(reader.peer).flow.granted_entries) {
+      grant.set_table_on_request(true);
+    } else {
+      grant.set_in_place(true);
+      grant.mutable_pages()->Add(table.begin(), table.end());
+    }
     if (mapped && reader.open.describe_memory())
       *grant.mutable_memory() = pool.memory;
   }
@@ -101,20 +118,24 @@ void Source::UpdateOpen(Reader& reader, const OfferSpec& offer) {
 // The caller's pointer may be one of those that are erased here.
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
 void Source::Close(std::shared_ptr<Reader> reader, const absl::Status& error) {
-  if (std::exchange(reader->closed, true)) return;
+  if (readers_by_key_.erase({reader->key, reader->peer, reader->id}) == 0)
+    return;
   early_ -= std::exchange(reader->early, false);
-  readers_by_key_.erase({reader->key, reader->peer, reader->id});
   Peer& peer = peers_.at(reader->peer);
   peer.readers.erase(reader->id);
-  if (reader->turn)
-    peer.turns.erase(*std::exchange(reader->turn, std::nullopt));
+  if (reader->place)
+    peer.queue.Remove(*std::exchange(reader->place, std::nullopt));
+  if (reader->fetch)
+    triage_.Track(reader->peer, {.order = reader->urgency.order});
   if (!error.ok()) effects_.Reply(reader->peer, ReplyOf(reader->id, error));
 }
 
 void Source::Queue(const std::shared_ptr<Reader>& reader) {
-  if (reader->turn || reader->position >= reader->limit) return;
-  auto& turns = peers_.at(reader->peer).turns;
-  reader->turn = turns.insert(turns.end(), reader);
+  auto& queue = peers_.at(reader->peer).queue;
+  if (reader->place) queue.Remove(*std::exchange(reader->place, std::nullopt));
+  reader->urgency.bytes = BytesOf(*reader, {reader->position, reader->limit});
+  if (reader->position >= reader->limit) return;
+  reader->place = queue.Add(reader, reader->urgency);
   sending_.insert(reader->peer);
 }
 
@@ -123,48 +144,77 @@ bool Source::Pump() {
   for (auto next = sending_.begin(); next != sending_.end();) {
     Peer& peer = peers_.at(*next);
     sent |= SendOne(*next, peer);
-    next = peer.turns.empty() ? sending_.erase(next) : std::next(next);
+    next = peer.queue.empty() ? sending_.erase(next) : std::next(next);
   }
   return sent;
 }
 
 bool Source::SendOne(PeerId id, Peer& peer) {
-  if (peer.turns.empty() || peer.sent - peer.credited >= peer.flow.window ||
-      !effects_.Writable(id)) {
+  const int64_t most = peer.flow.chunk_bytes;
+  if (peer.queue.empty() || peer.unpaid.size() >= peer.flow.window)
     return false;
-  }
-  const std::shared_ptr<Reader> reader = std::move(peer.turns.front());
-  peer.turns.pop_front();
-  reader->turn.reset();
+  const bool held = triage_.Holds(id);
+  if ((held && peer.queue.shortest_bytes() > most) || !effects_.Writable(id))
+    return false;
+  const std::shared_ptr<Reader> reader =
+      held ? peer.queue.PopShortest() : peer.queue.Pop(clock_.Now());
+  reader->place.reset();
+
   // A reader is closed when its offer stops being live.
   const OfferSpec& offer = *offers_.Find(reader->key);
+  const int64_t from = reader->position;
   const plan::Slice slice =
-      reader->walk->Cut(reader->position, reader->limit, peer.flow.chunk_bytes);
+      reader->walk != nullptr
+          ? reader->walk->Cut(from, reader->limit, most)
+          : plan::Slice{from,
+                        std::min(reader->limit, from + most / kEntryBytes)};
   reader->position = slice.to;
-  ++peer.sent;
-  const Parcel parcel{.reader = reader,
-                      .pool = offer.pool.get(),
-                      .pages = {offer.pool->regions, offer.table.data()},
-                      .header = {reader->id, slice},
-                      .bytes = reader->walk->Bytes(slice)};
-  if (!effects_.Send(parcel)) offers_.Pin(reader->key);
-  if (reader->position == reader->walk->size()) {
+  const OutgoingChunk chunk{.peer = id,
+                            .key = reader->key,
+                            .header = {reader->id, slice},
+                            .verify = reader->verify,
+                            .task = {.pool = offer.pool,
+                                     .table = offer.table,
+                                     .walk = reader->walk,
+                                     .slice = slice,
+                                     .bytes = BytesOf(*reader, slice)}};
+  peer.unpaid.push_back(chunk.task.bytes);
+  if (reader->walk == nullptr) {
+    effects_.SendTable(chunk,
+                       FromFirstToken(offer).subspan(from, slice.to - from));
+  } else if (!effects_.Send(chunk)) {
+    offers_.Pin(reader->key);
+  }
+  if (slice.to ==
+      (reader->walk != nullptr ? reader->walk->size() : reader->limit)) {
     Close(reader);
   } else {
     Queue(reader);
+    triage_.Track(id, reader->urgency);
   }
   return true;
 }
 
-void Source::OnPacked(const Parcel& parcel, const absl::Status& status) {
-  const auto peer = peers_.find(parcel.reader->peer);
-  if (!status.ok() && peer != peers_.end()) {
-    // The chunk never left, so no credit will come for it.
-    peer->second.sent = std::max(peer->second.sent - 1, peer->second.credited);
-    Close(parcel.reader);
-    effects_.Reply(peer->first, ReplyOf(parcel.reader->id, status));
+void Source::OnCredit(PeerId id, Peer& peer, uint64_t credit) {
+  for (; peer.credited < credit && !peer.unpaid.empty(); ++peer.credited) {
+    triage_.OnArrived(id, peer.unpaid.front());
+    peer.unpaid.pop_front();
   }
-  offers_.Unpin(parcel.reader->key);
+}
+
+void Source::OnPacked(const OutgoingChunk& chunk, const absl::Status& status) {
+  const auto found = peers_.find(chunk.peer);
+  if (!status.ok() && found != peers_.end()) {
+    Peer& peer = found->second;
+    // The chunk never left, so no credit will come for it.
+    if (!peer.unpaid.empty()) peer.unpaid.pop_back();
+    if (const auto reader = peer.readers.find(chunk.header.id);
+        reader != peer.readers.end()) {
+      Close(reader->second);
+    }
+    effects_.Reply(chunk.peer, ReplyOf(chunk.header.id, status));
+  }
+  offers_.Unpin(chunk.key);
 }
 
 }  // namespace kvferry::core

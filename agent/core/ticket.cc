@@ -1,6 +1,6 @@
 #include "agent/core/ticket.h"
 
-#include <openssl/sha.h>
+#include <openssl/evp.h>
 #include <xxhash.h>
 
 #include <bit>
@@ -24,22 +24,34 @@ std::string_view BytesOf(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-// HMAC-SHA-256. OpenSSL 3's own looks its digest up at every call, which with
-// cold caches took half of an offer's time.
+// HMAC-SHA-256. Each thread keeps a context, since OpenSSL's single call looks
+// its digest up each time, which with cold caches takes half of an offer's
+// time.
 template <typename T>
 T Mac(const Issuer& issuer, std::string_view message) {
-  std::array<uint8_t, SHA256_DIGEST_LENGTH> digest;
-  for (const uint8_t pad : {0x36, 0x5c}) {
-    std::array<uint8_t, SHA256_CBLOCK> block;
-    block.fill(pad);
-    for (size_t i = 0; i < issuer.secret.size(); ++i)
-      block[i] ^= issuer.secret[i];
-    SHA256_CTX hash;
-    SHA256_Init(&hash);
-    SHA256_Update(&hash, block.data(), block.size());
-    SHA256_Update(&hash, message.data(), message.size());
-    SHA256_Final(digest.data(), &hash);
-    message = BytesOf(digest);
+  thread_local const std::unique_ptr<EVP_MAC_CTX, decltype(&EVP_MAC_CTX_free)>
+      context(
+          [] {
+            static EVP_MAC* const hmac =
+                EVP_MAC_fetch(nullptr, "HMAC", nullptr);
+            EVP_MAC_CTX* made = EVP_MAC_CTX_new(hmac);
+            std::string name = "SHA256";
+            const std::array settings = {
+                OSSL_PARAM_construct_utf8_string("digest", name.data(), 0),
+                OSSL_PARAM_construct_end()};
+            EVP_MAC_CTX_set_params(made, settings.data());
+            return made;
+          }(),
+          EVP_MAC_CTX_free);
+  std::array<uint8_t, 32> digest;
+  if (EVP_MAC_init(context.get(), issuer.secret.data(), issuer.secret.size(),
+                   nullptr) != 1 ||
+      EVP_MAC_update(context.get(),
+                     reinterpret_cast<const uint8_t*>(message.data()),
+                     message.size()) != 1 ||
+      EVP_MAC_final(context.get(), digest.data(), nullptr, digest.size()) !=
+          1) {
+    std::abort();  // A guessable ticket would be worse.
   }
   T result;
   std::memcpy(result.data(), digest.data(), result.size());

@@ -17,9 +17,9 @@ absl::Status CheckHello(const v1::Hello& hello, std::string_view who) {
             "; upgrade the older kvferry"));
   }
   if (hello.required_features_size() > 0) {
-    return absl::UnimplementedError(Cat(
-        who, " requires the feature ", plan::Quote(hello.required_features(0)),
-        ", which the other side lacks; upgrade the older kvferry"));
+    return absl::UnimplementedError(
+        Cat(who, " requires the feature ", Quoted(hello.required_features(0)),
+            ", which the other side lacks; upgrade the older kvferry"));
   }
   return absl::OkStatus();
 }
@@ -47,6 +47,13 @@ uint64_t Digest(const Chunk& chunk) {
   };
   return digest(chunk.payload.data(), chunk.payload.size(),
                 digest(&chunk.header, offsetof(ChunkHeader, digest), 0));
+}
+
+absl::Status CheckDigest(const Chunk& chunk) {
+  if (Digest(chunk) == chunk.header.digest) return absl::OkStatus();
+  return absl::DataLossError(Cat("digest mismatch: a chunk of ",
+                                 chunk.payload.size(),
+                                 " bytes was damaged on the way; pull again"));
 }
 
 namespace {
@@ -104,34 +111,6 @@ absl::Status StatusOf(const v1::Reply& reply) {
   return {code > 0 && code <= kLastCode ? static_cast<absl::StatusCode>(code)
                                         : absl::StatusCode::kUnknown,
           Printable(std::string_view(reply.error().message()).substr(0, 2048))};
-}
-
-absl::StatusOr<std::vector<int32_t>> CheckGrant(const v1::Grant& grant,
-                                                const plan::Geometry& source) {
-  if (grant.first_token() < 0 || grant.first_token() > grant.tokens() ||
-      grant.tokens() > plan::kMaxTokens) {
-    return absl::DataLossError(Cat("the source offers the impossible tokens ",
-                                   grant.first_token(), " to ",
-                                   grant.tokens()));
-  }
-  std::vector<int32_t> table;
-  if (!grant.in_place() || grant.first_token() == grant.tokens() ||
-      source.planes.empty()) {
-    return table;
-  }
-  const int64_t first = grant.first_token() / source.page_size;
-  const int64_t last = (grant.tokens() - 1) / source.page_size;
-  bool valid = grant.pages_size() == last + 1 - first;
-  for (const int32_t page : grant.pages()) {
-    valid &= page >= 0 && page < source.pages;
-  }
-  if (!valid) {
-    return absl::DataLossError(
-        "the source's block table does not fit its pool");
-  }
-  table.assign(first, -1);
-  table.insert(table.end(), grant.pages().begin(), grant.pages().end());
-  return table;
 }
 
 }  // namespace kvferry::core

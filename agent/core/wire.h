@@ -43,6 +43,7 @@ void SealChunk(ChunkHeader header, bool verify, std::span<std::byte> chunk);
 
 // Covers the header's other fields too, so bytes cannot pass in another place.
 uint64_t Digest(const Chunk& chunk);
+absl::Status CheckDigest(const Chunk& chunk);
 
 // A request or a reply as bytes, with a digest. A damaged block table or range
 // of tokens would otherwise move the wrong pages.
@@ -58,11 +59,6 @@ v1::Reply ReplyOf(uint64_t id, const absl::Status& status);
 
 // The reply's error, made safe to show.
 absl::Status StatusOf(const v1::Reply& reply);
-
-// Checks a grant's tokens, and if it is in place, its pages against the
-// source's geometry. Returns the block table, or an empty one.
-absl::StatusOr<std::vector<int32_t>> CheckGrant(const v1::Grant& grant,
-                                                const plan::Geometry& source);
 
 }  // namespace kvferry::core
 

@@ -1,4 +1,4 @@
 kvferry_library(kvferry_device
-  SOURCES host_device.cc shared_memory.cc
+  SOURCES host_device.cc
   PUBLIC kvferry_kernels Threads::Threads)
 include(cuda.cmake)

@@ -15,8 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "agent/base/background.h"
 #include "agent/device/cuda_context.h"
-#include "agent/device/cuda_thread.h"
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/launch_writer.h"
 
@@ -132,9 +132,9 @@ class CudaDevice final : public Device {
       if (auto e = TakeEvent(event)) return e;
     }
     spare_events_ = std::move(events);
-    launcher_.emplace(ordinal_);
-    finisher_.emplace(ordinal_);
-    for (auto& watcher : watchers_) watcher.emplace(ordinal_);
+    Start(launcher_);
+    Start(finisher_);
+    for (auto& watcher : watchers_) Start(watcher);
     return cudaSuccess;
   }
 
@@ -148,7 +148,7 @@ class CudaDevice final : public Device {
               Done done) override {
     done = Track(std::move(done));
     if (!LaunchWriter::Fits(copies, kSlotBytes)) {
-      return finisher_->Post([done = std::move(done)] {
+      return finisher_->Run([done = std::move(done)] {
         done(
             "a CUDA pool allows 1 GiB and 131072 scales for one token of a "
             "layer");
@@ -158,7 +158,7 @@ class CudaDevice final : public Device {
     const std::lock_guard lock(mutex_);
     if (open_ == nullptr || open_->bytes + bytes > kBatchBytes) {
       open_ = std::make_shared<Batch>();
-      launcher_->Post([this, batch = open_] { QueueLaunches(batch); });
+      launcher_->Run([this, batch = open_] { QueueLaunches(batch); });
     }
     open_->copies.insert(open_->copies.end(), copies.begin(), copies.end());
     open_->dones.push_back(std::move(done));
@@ -170,8 +170,8 @@ class CudaDevice final : public Device {
   void After(uintptr_t stream, Done done) override {
     cudaEvent_t event = nullptr;
     std::string error = Record(reinterpret_cast<cudaStream_t>(stream), event);
-    WatcherOf(stream).Post([this, event, error = std::move(error),
-                            done = Track(std::move(done))]() mutable {
+    WatcherOf(stream).Run([this, event, error = std::move(error),
+                           done = Track(std::move(done))]() mutable {
       if (error.empty()) {
         error =
             CudaError("the engine's work failed", cudaEventSynchronize(event));
@@ -225,9 +225,18 @@ class CudaDevice final : public Device {
     };
   }
 
+  void Start(std::optional<Background>& thread) const {
+    thread.emplace("kvferry-cuda", [ordinal = ordinal_](const auto& work) {
+      // Should this fail, so do the tasks' own calls, and they report it.
+      const CudaScope scope(ordinal);
+      work();
+    });
+    thread->Start();
+  }
+
   // Events of one stream end in order, so one thread can wait for them in turn.
   // Streams that must share a thread may delay each other.
-  CudaThread& WatcherOf(uintptr_t stream) {
+  Background& WatcherOf(uintptr_t stream) {
     const std::lock_guard lock(mutex_);
     auto index = std::ranges::find(watched_, stream) - watched_.begin();
     if (index == kWatchers) {
@@ -265,11 +274,11 @@ class CudaDevice final : public Device {
       const Slot slot = TakeSlot();
       const Launch launch = writer.Next({slot.host, kSlotBytes});
       error = CudaError("cannot start a copy on the GPU", Queue(slot, launch));
-      finisher_->Post([this, batch, slot, queued = error.empty()] {
+      finisher_->Run([this, batch, slot, queued = error.empty()] {
         Finish(slot, queued, batch->error);
       });
     }
-    finisher_->Post([batch, error] {
+    finisher_->Run([batch, error] {
       for (const Done& done : batch->dones) {
         done(batch->error.empty() ? error : batch->error);
       }
@@ -334,9 +343,9 @@ class CudaDevice final : public Device {
   std::array<std::optional<uintptr_t>, kWatchers> watched_;
   int next_watcher_ = 0;
 
-  std::optional<CudaThread> launcher_;
-  std::optional<CudaThread> finisher_;
-  std::array<std::optional<CudaThread>, kWatchers> watchers_;
+  std::optional<Background> launcher_;
+  std::optional<Background> finisher_;
+  std::array<std::optional<Background>, kWatchers> watchers_;
 };
 
 }  // namespace

@@ -22,7 +22,7 @@ absl::Status CheckPartNames(const std::vector<std::string>& parts) {
     if (parts[i].empty()) return Invalid("a part's name is empty");
     KVFERRY_RETURN_IF_ERROR(CheckText("a part's name", parts[i]));
     if (i > 0 && parts[i - 1] >= parts[i]) {
-      return Invalid("part ", Quote(parts[i]),
+      return Invalid("part ", Quoted(parts[i]),
                      " is named twice or out of order");
     }
   }
@@ -77,7 +77,7 @@ kernels::Layout Plane::Layout() const {
 }
 
 std::string Geometry::Name(const Plane& plane) const {
-  return absl::StrCat("part ", Quote(parts[plane.part]), ", layer ",
+  return absl::StrCat("part ", Quoted(parts[plane.part]), ", layer ",
                       plane.layer);
 }
 
@@ -171,8 +171,6 @@ absl::Status Finish(Geometry& geometry) {
   }
   return absl::OkStatus();
 }
-
-std::string Quote(std::string_view text) { return Quoted(text); }
 
 absl::Status CheckText(std::string_view what, std::string_view text) {
   if (text.size() <= kMaxTextBytes) return absl::OkStatus();

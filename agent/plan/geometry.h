@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "agent/base/words.h"
 #include "agent/plan/element.h"
 #include "kernels/layout.h"
 #include "kvferry/view.h"
@@ -84,9 +85,6 @@ absl::Status CheckPlane(const Geometry& geometry, const Plane& plane);
 // Sorts the planes, checks everything, and sets the derived fields. The parts
 // must be sorted already. Geometry from a peer goes through this too.
 absl::Status Finish(Geometry& geometry);
-
-// Users' text in double quotes, escaped and cut short, for a message.
-std::string Quote(std::string_view text);
 
 // Refuses a model, tag or name of more than kMaxTextBytes.
 absl::Status CheckText(std::string_view what, std::string_view text);

@@ -17,7 +17,7 @@ namespace {
 std::string PartList(const Geometry& geometry) {
   return absl::StrJoin(geometry.parts, ", ",
                        [](std::string* out, const std::string& name) {
-                         out->append(Quote(name));
+                         out->append(Quoted(name));
                        });
 }
 
@@ -221,7 +221,8 @@ absl::Status CheckSame(std::string_view field, std::string_view source,
                       "give both sides the same tag");
   }
   return RefusedFor(Refusal::kModel, "the ", field, " differs: the source has ",
-                    Quote(source), " and the destination ", Quote(destination));
+                    Quoted(source), " and the destination ",
+                    Quoted(destination));
 }
 
 }  // namespace kvferry::plan

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "agent/plan/form.h"
 #include "agent/plan/geometry.h"
+#include "agent/plan/step_kernels.h"
 
 namespace kvferry::plan {
 
@@ -48,7 +48,7 @@ struct Step {
     int region = 0;
     int64_t offset = 0;
   };
-  const Form* form = nullptr;
+  const StepKernels* form = nullptr;
   int source_layer = 0;       // Index into the source's Geometry::layers.
   int destination_layer = 0;  // Likewise.
   Place source;
@@ -68,10 +68,10 @@ struct Plan {
   absl::Status loss;
 
   std::vector<Step> steps;  // By layer. Empty where the pools share nothing.
-  std::vector<std::unique_ptr<const Form>> forms;
+  std::vector<std::unique_ptr<const StepKernels>> forms;
   std::vector<kernels::Scale> scales;
   int64_t token_bytes = 0;  // On the wire.
-  int64_t piece_bytes = 0;  // The shortest Form::piece_bytes.
+  int64_t piece_bytes = 0;  // The shortest StepKernels::piece_bytes.
   // Of the wire format, to catch two versions that plan differently.
   uint64_t digest = 0;
 };

@@ -131,9 +131,9 @@ absl::Status StepWriter::AddStep(std::span<const Match> parts, const Box& box) {
   return absl::OkStatus();
 }
 
-const Form* StepWriter::FindForm(const kernels::Shape& shape,
-                                 const Layout& from, const Layout& to,
-                                 bool scaled) {
+const StepKernels* StepWriter::FindForm(const kernels::Shape& shape,
+                                        const Layout& from, const Layout& to,
+                                        bool scaled) {
   std::array<int64_t, 24> key = {shape.parts, shape.heads, shape.dim, scaled};
   auto* next = key.begin() + 4;
   for (const Layout* layout : {&from, &to}) {
@@ -149,10 +149,11 @@ const Form* StepWriter::FindForm(const kernels::Shape& shape,
                                             layout->dim_inner};
     next = std::copy(fields.begin(), fields.end(), next);
   }
-  const Form*& form = forms_[key];
+  const StepKernels*& form = forms_[key];
   if (form == nullptr) {
     form =
-        plan_.forms.emplace_back(Form::Create(shape, from, to, scaled)).get();
+        plan_.forms.emplace_back(StepKernels::Create(shape, from, to, scaled))
+            .get();
   }
   return form;
 }

@@ -27,11 +27,12 @@ class StepWriter {
 
   absl::Status AddParts(std::span<const Match> parts);
   absl::Status AddStep(std::span<const Match> parts, const Box& box);
-  const Form* FindForm(const kernels::Shape& shape, const kernels::Layout& from,
-                       const kernels::Layout& to, bool scaled);
+  const StepKernels* FindForm(const kernels::Shape& shape,
+                              const kernels::Layout& from,
+                              const kernels::Layout& to, bool scaled);
 
   Plan& plan_;
-  absl::flat_hash_map<std::array<int64_t, 24>, const Form*> forms_;
+  absl::flat_hash_map<std::array<int64_t, 24>, const StepKernels*> forms_;
 };
 
 }  // namespace kvferry::plan

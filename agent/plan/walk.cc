@@ -87,20 +87,20 @@ void Walk::Direct(const Slice& slice, const Pages& source,
 }
 
 void Walk::Pack(const Slice& slice, const Pages& source, std::byte* wire,
-                Copies& out) {
+                Copies& out) const {
   Stage(true, slice, source, wire, out);
 }
 
 void Walk::Unpack(const Slice& slice, const std::byte* wire,
-                  const Pages& destination, Copies& out) {
+                  const Pages& destination, Copies& out) const {
   Stage(false, slice, destination, const_cast<std::byte*>(wire), out);
 }
 
 void Walk::Stage(bool pack, const Slice& slice, const Pages& pool,
-                 std::byte* wire, Copies& out) {
+                 std::byte* wire, Copies& out) const {
   const int64_t page_size = plan_->source->page_size;
   ForEachStep(slice, [&](const Step& step, int64_t token, int64_t count) {
-    const Form& form = *step.form;
+    const StepKernels& form = *step.form;
     // At most three rounds: the end of a page, whole pages, the start of one.
     while (count > 0) {
       const int64_t slot = token % page_size;
@@ -108,7 +108,8 @@ void Walk::Stage(bool pack, const Slice& slice, const Pages& pool,
       int64_t taken = count / page_size * page_size;
       if (slot != 0 || taken == 0) {
         taken = std::min(count, page_size - slot);
-        Form::Kernel& kernel = partial_[{&form, taken, pack}];
+        const std::lock_guard lock(mutex_);
+        StepKernels::Kernel& kernel = partial_[{&form, taken, pack}];
         if (kernel == nullptr) {
           kernel = pack ? form.MakePack(taken) : form.MakeUnpack(taken);
         }

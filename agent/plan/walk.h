@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
@@ -37,7 +38,7 @@ inline int64_t BytesOf(const kernels::Copy& copy) {
 
 // Position p is token begin + p % n of step p / n, where n = end - begin. A
 // slice's two positions describe its bytes fully, so a sender may cut as it
-// likes. The copies point into the walk, which must outlive them.
+// likes. The copies point into the walk, which must outlive them. Thread-safe.
 class Walk {
  public:
   Walk(PlanPtr plan, int64_t begin, int64_t end);
@@ -60,9 +61,9 @@ class Walk {
   void Direct(const Slice& slice, const Pages& source, const Pages& destination,
               Copies& out) const;
   void Pack(const Slice& slice, const Pages& source, std::byte* wire,
-            Copies& out);
+            Copies& out) const;
   void Unpack(const Slice& slice, const std::byte* wire,
-              const Pages& destination, Copies& out);
+              const Pages& destination, Copies& out) const;
 
  private:
   int64_t BytesBefore(int64_t position) const;
@@ -70,14 +71,16 @@ class Walk {
   template <typename Visit>
   void ForEachStep(const Slice& slice, const Visit& visit) const;
   void Stage(bool pack, const Slice& slice, const Pages& pool, std::byte* wire,
-             Copies& out);
+             Copies& out) const;
   const kernels::Scale* ScalesOf(const Step& step) const;
 
   PlanPtr plan_;
   int64_t begin_;
   int64_t tokens_;
+  mutable std::mutex mutex_;
   // For parts of pages: by form, slots and whether it packs.
-  absl::flat_hash_map<std::tuple<const Form*, int64_t, bool>, Form::Kernel>
+  mutable absl::flat_hash_map<std::tuple<const StepKernels*, int64_t, bool>,
+                              StepKernels::Kernel>
       partial_;
 };
 

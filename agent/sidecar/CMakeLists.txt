@@ -1,4 +1,3 @@
 kvferry_library(kvferry_sidecar
-  SOURCES channel.cc client.cc socket.cc wire.cc
-  PUBLIC kvferry_base kvferry_proto
-  PRIVATE kvferry_telemetry)
+  PUBLIC kvferry_api
+  PRIVATE kvferry_memory)

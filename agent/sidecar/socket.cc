@@ -13,18 +13,17 @@
 #include <pwd.h>
 #include <array>
 #include "absl/strings/numbers.h"
+#include "agent/base/address.h"
 #include "agent/base/status.h"
 
 namespace kvferry::sidecar {
 namespace {
 
-constexpr size_t kMaxPathBytes = sizeof(sockaddr_un::sun_path) - 1;
-
 // Makes a socket, and calls connect or bind on it.
 template <typename Call>
 File SocketAt(const std::string& path, Call call) {
   sockaddr_un address = {.sun_family = AF_UNIX};
-  path.copy(address.sun_path, kMaxPathBytes);
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
   File file(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (file.open() &&
       call(file.fd(), reinterpret_cast<const sockaddr*>(&address),
@@ -54,16 +53,6 @@ absl::Status RemoveIfStale(const std::string& path) {
 }
 
 }  // namespace
-
-absl::Status CheckSocketPath(const std::string& path) {
-  if (path.empty() || path.find('\0') != std::string::npos) {
-    return Invalid("the socket needs the path of a file, such as ",
-                   "/run/kvferry/agent.sock");
-  }
-  if (path.size() <= kMaxPathBytes) return absl::OkStatus();
-  return Invalid("the socket's path has ", path.size(),
-                 " bytes; Linux takes at most ", kMaxPathBytes);
-}
 
 absl::StatusOr<File> Dial(const std::string& path) {
   KVFERRY_RETURN_IF_ERROR(CheckSocketPath(path));

@@ -12,8 +12,6 @@
 
 namespace kvferry::sidecar {
 
-absl::Status CheckSocketPath(const std::string& path);
-
 // Does not block. kUnavailable: nothing listens there yet.
 absl::StatusOr<File> Dial(const std::string& path);
 

@@ -13,10 +13,11 @@ namespace {
 constexpr int64_t kStagedBytes = 16 << 20;
 
 std::string FileName(const std::string& path) {
-  return Cat("snapshot ", plan::Quote(path));
+  return Cat("snapshot ", Quoted(path));
 }
 
-absl::StatusOr<plan::PlanPtr> PlanFor(const Saved& saved, const Site& pool,
+absl::StatusOr<plan::PlanPtr> PlanFor(const Saved& saved,
+                                      const PoolAccess& pool,
                                       const LoadOptions& options) {
   // Version 1 lets a pool with no shard take some of a file's layers.
   auto destination = std::make_shared<plan::Geometry>(*pool.geometry);
@@ -40,7 +41,7 @@ absl::Status CheckSaved(const Saved& saved, int64_t begin, int64_t end,
                  " are wanted");
 }
 
-absl::Status Fill(const Saved& saved, plan::Walk& walk, const Site& pool,
+absl::Status Fill(const Saved& saved, plan::Walk& walk, const PoolAccess& pool,
                   const plan::Pages& to) {
   const plan::Pages from{saved.survey.regions, saved.table.data()};
   plan::Copies copies;
@@ -63,7 +64,7 @@ absl::Status Fill(const Saved& saved, plan::Walk& walk, const Site& pool,
 
 }  // namespace
 
-absl::StatusOr<Report> Load(const Site& pool,
+absl::StatusOr<Report> Load(const PoolAccess& pool,
                             std::span<const std::string> paths,
                             const LoadOptions& options) {
   const Time started = SteadyClock().Now();

@@ -23,7 +23,7 @@ int64_t TokenBytes(const plan::Plane& plane) {
 // Writes one layer of one part at a time, through one buffer.
 class Saver {
  public:
-  Saver(const Site& pool, const SaveOptions& options,
+  Saver(const PoolAccess& pool, const SaveOptions& options,
         std::vector<int32_t> table)
       : pool_(pool),
         options_(options),
@@ -130,7 +130,7 @@ class Saver {
         {data, table, sequences});
   }
 
-  const Site& pool_;
+  const PoolAccess& pool_;
   const SaveOptions& options_;
   const std::vector<int32_t> table_;
   const int64_t page_size_;
@@ -141,7 +141,7 @@ class Saver {
 
 }  // namespace
 
-absl::Status Save(const Site& pool, const std::string& path,
+absl::Status Save(const PoolAccess& pool, const std::string& path,
                   const SaveOptions& options) {
   if (options.first_token >= options.tokens) {
     return Invalid("there is nothing to save from first_token ",

@@ -138,12 +138,11 @@ absl::StatusOr<Saved> Saved::Parse(const hurray::Buffer& bytes) {
   }
   std::vector<Part> parts;
   for (const Manifest::Entry& entry : manifest.entries) {
-    KVFERRY_RETURN_IF_ERROR(
-        Annotate(Cat("tensor ", plan::Quote(entry.TensorName())),
-                 AddEntry(*file, entry, saved, parts)));
+    KVFERRY_RETURN_IF_ERROR(Annotate(Cat("tensor ", Quoted(entry.TensorName())),
+                                     AddEntry(*file, entry, saved, parts)));
   }
   KVFERRY_ASSIGN_OR_RETURN(saved.survey,
-                           plan::SurveyViews(manifest.model, parts));
+                           plan::DescribeViews(manifest.model, parts));
   const plan::Geometry& geometry = *saved.survey.geometry;
   const int64_t first = manifest.first_token / geometry.page_size;
   saved.table.resize(first + geometry.pages);
@@ -171,7 +170,7 @@ absl::Status Saved::CheckPages(int threads) const {
     check();
   }
   if (!damaged) return absl::OkStatus();
-  return Damaged(Cat("tensor ", plan::Quote(damaged.load()->TensorName())));
+  return Damaged(Cat("tensor ", Quoted(damaged.load()->TensorName())));
 }
 
 }  // namespace kvferry::snapshot

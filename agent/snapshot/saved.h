@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/plan/survey.h"
+#include "agent/plan/pool_memory.h"
 #include "agent/snapshot/format.h"
 
 namespace kvferry::snapshot {
@@ -20,7 +20,7 @@ struct Saved {
 
   Manifest manifest;
   std::vector<hurray::Tensor> tensors;  // By entry.
-  plan::Survey survey;
+  plan::PoolMemory survey;
   std::vector<int32_t> table;
 };
 

@@ -5,16 +5,16 @@
 #include <span>
 #include <string>
 
-#include "agent/snapshot/site.h"
+#include "agent/snapshot/pool_access.h"
 #include "kvferry/pool.h"
 
 namespace kvferry::snapshot {
 
-absl::Status Save(const Site& pool, const std::string& path,
+absl::Status Save(const PoolAccess& pool, const std::string& path,
                   const SaveOptions& options);
 
 // Writes nothing until all that it will read has passed its digest.
-absl::StatusOr<Report> Load(const Site& pool,
+absl::StatusOr<Report> Load(const PoolAccess& pool,
                             std::span<const std::string> paths,
                             const LoadOptions& options);
 

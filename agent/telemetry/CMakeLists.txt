@@ -1,6 +1,6 @@
 # Its core alone, since its server and its client would bring in four more libraries.
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+find_package(nlohmann_json REQUIRED)
 kvferry_library(kvferry_telemetry
-  SOURCES counters.cc http.cc log.cc metrics.cc
   PUBLIC kvferry_base
-  PRIVATE PkgConfig::prometheus)
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::prometheus)

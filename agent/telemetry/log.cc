@@ -13,9 +13,9 @@
 #include <poll.h>
 #include <climits>
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "agent/base/words.h"
+#include "nlohmann/json.hpp"
 
 namespace kvferry {
 namespace telemetry {
@@ -59,23 +59,19 @@ bool TryWrite(std::string_view line) {
 
 std::string Format(const LogRecord& record, bool json) {
   const std::string_view level = kLevels[static_cast<int>(record.level)];
-  std::string line;
-  if (json) {
-    // A printable message has nothing else that JSON forbids.
-    line = Cat(R"({"time":")",
-               absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", record.time,
-                                absl::UTCTimeZone()),
-               R"(","level":")", level, R"(","source":")", record.source,
-               R"(","pid":)", getpid(), R"(,"message":")",
-               absl::StrReplaceAll(ForAbsl(record.message),
-                                   {{"\\", "\\\\"}, {"\"", "\\\""}}),
-               "\"}\n");
-  } else {
-    line = Cat("kvferry: ", level, ": ",
+  if (!json) {
+    return Cat("kvferry: ", level, ": ",
                record.source == "kvferry" ? "" : Cat(record.source, ": "),
                record.message, "\n");
   }
-  return line;
+  const nlohmann::ordered_json line = {
+      {"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", record.time,
+                                absl::UTCTimeZone())},
+      {"level", level},
+      {"source", record.source},
+      {"pid", getpid()},
+      {"message", record.message}};
+  return line.dump() + "\n";
 }
 
 // A log that nobody reads must not stop the thread that ends leases.

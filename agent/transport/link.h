@@ -17,6 +17,9 @@ inline constexpr size_t kMaxFrameBytes = 32 << 20;
 // A peer that leaves this much unread loses its link.
 inline constexpr size_t kMaxQueuedBytes = 2 * kMaxFrameBytes;
 
+// The two ends of a link.
+enum class Side { kSource, kPuller };
+
 // For the loop's thread only. A link never touches a pool: chunks are packed
 // into its own buffers and unpacked from them, so that closing it needs no
 // proof that a remote operation has stopped. It may reorder, and loses nothing

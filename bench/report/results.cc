@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "agent/base/status.h"
-#include "bench/text.h"
+#include "trial/text.h"
 
 namespace kvferry::bench {
 namespace {

@@ -8,7 +8,11 @@
 #include <variant>
 #include <vector>
 
+#include "trial/text.h"
+
 namespace kvferry::bench {
+
+using namespace trial;  // NOLINT(google-build-using-namespace)
 
 enum class Unit { kCount, kBytes, kSeconds, kNumber };
 

@@ -3,9 +3,9 @@
 #include <thread>
 
 #include "agent/base/status.h"
-#include "bench/rig/buffer.h"
-#include "bench/suites/measure.h"
 #include "bench/suites/suite.h"
+#include "trial/rig/buffer.h"
+#include "trial/rig/measure.h"
 
 namespace kvferry::bench {
 namespace {

@@ -1,8 +1,8 @@
 // The suites that show what keeping a representation saves.
 #include "agent/base/status.h"
-#include "bench/suites/measure.h"
 #include "bench/suites/suite.h"
-#include "bench/text.h"
+#include "trial/rig/measure.h"
+#include "trial/text.h"
 
 namespace kvferry::bench {
 namespace {

@@ -1,8 +1,8 @@
 // The suite that shows what a sidecar costs.
 #include "agent/base/status.h"
-#include "bench/suites/measure.h"
 #include "bench/suites/suite.h"
-#include "bench/text.h"
+#include "trial/rig/measure.h"
+#include "trial/text.h"
 
 namespace kvferry::bench {
 namespace {

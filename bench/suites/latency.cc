@@ -2,10 +2,10 @@
 #include <thread>
 
 #include "agent/base/status.h"
-#include "bench/rig/buffer.h"
-#include "bench/suites/measure.h"
 #include "bench/suites/suite.h"
-#include "bench/text.h"
+#include "trial/rig/buffer.h"
+#include "trial/rig/measure.h"
+#include "trial/text.h"
 
 namespace kvferry::bench {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "bench/report/results.h"
-#include "bench/rig/flow.h"
-#include "bench/rig/site.h"
+#include "trial/rig/flow.h"
+#include "trial/rig/site.h"
 
 namespace kvferry::bench {
 
@@ -76,6 +76,7 @@ Suite SidecarSuite(const Settings& settings);
 absl::Status RunCase(const Case& one, Table& table);
 
 // "shm mapped", "shm", "tcp" and so on.
+using trial::Name;
 std::string Name(const Path& path);
 
 // Adds a row with the same path as the first, and gives it.

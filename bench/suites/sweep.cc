@@ -4,7 +4,7 @@
 
 #include "agent/base/status.h"
 #include "agent/plan/geometry.h"
-#include "bench/text.h"
+#include "trial/text.h"
 
 namespace kvferry::bench {
 namespace {

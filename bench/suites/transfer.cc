@@ -3,8 +3,8 @@
 #include <array>
 
 #include "agent/base/status.h"
-#include "bench/suites/measure.h"
 #include "bench/suites/suite.h"
+#include "trial/rig/measure.h"
 
 namespace kvferry::bench {
 namespace {

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
-#include "bench/suites/measure.h"
 #include "bench/suites/suite.h"
+#include "trial/rig/measure.h"
 
 namespace kvferry::bench {
 namespace {

@@ -1,11 +1,11 @@
 #include "src/text.h"
 
 #include <algorithm>
-#include <bit>
 #include <cerrno>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "utf8.h"
 
 namespace hurray::internal {
 
@@ -79,21 +79,7 @@ absl::Status CheckPath(std::string_view path) {
 }
 
 bool IsUtf8(std::string_view text) {
-  constexpr uint32_t kLeast[] = {0, 0, 0x80, 0x800, 0x10000};
-  for (size_t i = 0; i < text.size();) {
-    const uint8_t lead = text[i++];
-    const int length = std::countl_one(lead);
-    if (length == 0) continue;
-    if (length == 1 || length > 4) return false;
-    uint32_t code = lead & (0x7F >> length);
-    for (int k = 1; k < length; ++k) {
-      if (i == text.size() || (text[i] & 0xC0) != 0x80) return false;
-      code = code << 6 | (text[i++] & 0x3F);
-    }
-    const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-    if (code < kLeast[length] || code > 0x10FFFF || surrogate) return false;
-  }
-  return true;
+  return utf8::is_valid(text.begin(), text.end());
 }
 
 }  // namespace hurray::internal

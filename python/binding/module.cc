@@ -19,13 +19,13 @@
 #include <utility>
 #include <vector>
 
+#include "agent/config/config.h"
 #include "kvferry/agent.h"
 #include "python/binding/arrays.h"
 #include "python/binding/dlpack.h"
 #include "python/binding/interpreter.h"
 #include "python/binding/logs.h"
 #include "python/binding/tensors.h"
-#include "server/config.h"
 
 namespace kvferry::python {
 namespace {
@@ -85,9 +85,9 @@ void BindOptions(nb::module_& module) {
   module.def(
       "options_from_environment",
       [](bool embedded) {
-        const server::Config config = ValueOrRaise(
-            embedded ? server::ReadConfig("", {}) : server::ReadEngineConfig());
-        RaiseIfError(server::StartLogging(config));
+        const config::Config config = ValueOrRaise(
+            embedded ? config::ReadConfig("", {}) : config::ReadEngineConfig());
+        RaiseIfError(config::StartLogging(config));
         return config.agent;
       },
       nb::arg("embedded") = false);
@@ -127,9 +127,12 @@ void BindOffer(nb::module_& module) {
 }
 
 nb::tuple FieldsOf(const Report& report) {
-  return nb::make_tuple(report.mode, report.reason, report.transport,
-                        report.bytes, report.seconds, report.sources,
-                        report.tokens);
+  const Waits& waits = report.waits;
+  return nb::make_tuple(
+      nb::make_tuple(report.mode, report.reason, report.transport, report.bytes,
+                     report.seconds, report.sources, report.tokens),
+      nb::make_tuple(waits.connection, waits.offer, waits.credit, waits.link,
+                     waits.device));
 }
 
 void BindTransfer(nb::module_& module) {
@@ -150,37 +153,60 @@ void BindTransfer(nb::module_& module) {
       });
 }
 
-Offer MakeOffer(const PoolHandle& pool, nb::handle pages, int64_t tokens,
-                int64_t first_token, double lease, std::string tag,
-                std::optional<std::string> name,
-                std::optional<int> ready_layers, Stream stream) {
+// Binds what the options of offers, pulls, saves and loads have in common.
+template <typename Options>
+nb::class_<Options> BindCallOptions(nb::module_& module, const char* name) {
+  return nb::class_<Options>(module, name)
+      .def(nb::init<>())
+      .def_rw("tokens", &Options::tokens, nb::arg().none())
+      .def_rw("first_token", &Options::first_token)
+      .def_rw("tag", &Options::tag)
+      .def_rw("stream", &Options::stream, nb::arg().none());
+}
+
+void BindCallOptions(nb::module_& module) {
+  BindCallOptions<OfferOptions>(module, "OfferOptions")
+      .def_prop_rw(
+          "lease",
+          [](const OfferOptions& self) {
+            return absl::ToDoubleSeconds(self.lease);
+          },
+          [](OfferOptions& self, double seconds) {
+            self.lease = absl::Seconds(seconds);
+          })
+      .def_rw("name", &OfferOptions::name, nb::arg().none())
+      .def_rw("ready_layers", &OfferOptions::ready_layers, nb::arg().none());
+  BindCallOptions<PullOptions>(module, "PullOptions")
+      .def_prop_rw(
+          "timeout",
+          [](const PullOptions& self) {
+            return absl::ToDoubleSeconds(self.timeout);
+          },
+          [](PullOptions& self, double seconds) {
+            self.timeout = absl::Seconds(seconds);
+          })
+      .def_rw("skip_tokens", &PullOptions::skip_tokens)
+      .def_rw("lossy", &PullOptions::lossy)
+      .def_rw("verify", &PullOptions::verify)
+      .def_rw("keep", &PullOptions::keep);
+  BindCallOptions<SaveOptions>(module, "SaveOptions");
+  BindCallOptions<LoadOptions>(module, "LoadOptions")
+      .def_rw("skip_tokens", &LoadOptions::skip_tokens)
+      .def_rw("lossy", &LoadOptions::lossy);
+}
+
+Offer MakeOffer(const PoolHandle& pool, nb::handle pages,
+                OfferOptions options) {
   const std::vector<int64_t> table = BlockTable(pages);
-  return ValueOrRaise(pool.Offer({.pages = table,
-                                  .tokens = tokens,
-                                  .first_token = first_token,
-                                  .lease = absl::Seconds(lease),
-                                  .tag = std::move(tag),
-                                  .name = std::move(name),
-                                  .ready_layers = ready_layers,
-                                  .stream = stream}));
+  options.pages = table;
+  return ValueOrRaise(pool.Offer(options));
 }
 
 Transfer StartPull(const PoolHandle& pool, const Strings& tickets,
-                   nb::handle pages, std::optional<int64_t> tokens,
-                   int64_t first_token, int64_t skip_tokens, double timeout,
-                   std::string tag, bool lossy, bool verify, bool keep,
-                   Stream stream) {
+                   nb::handle pages, PullOptions options) {
   const std::vector<int64_t> table = BlockTable(pages);
-  return ValueOrRaise(pool.Pull(tickets, {.pages = table,
-                                          .tokens = tokens,
-                                          .first_token = first_token,
-                                          .skip_tokens = skip_tokens,
-                                          .timeout = absl::Seconds(timeout),
-                                          .tag = std::move(tag),
-                                          .lossy = lossy,
-                                          .verify = verify,
-                                          .keep = keep,
-                                          .stream = stream}));
+  options.pages = table;
+  return ValueOrRaise(pool.Pull(tickets, options));
 }
 
 std::string PathOf(const nb::bytes& path) {
@@ -188,20 +214,17 @@ std::string PathOf(const nb::bytes& path) {
 }
 
 void Save(const PoolHandle& pool, const nb::bytes& path, nb::handle pages,
-          int64_t tokens, int64_t first_token, std::string tag, Stream stream) {
+          SaveOptions options) {
   const std::vector<int64_t> table = BlockTable(pages);
-  const SaveOptions options{table, tokens, first_token, std::move(tag), stream};
+  options.pages = table;
   const std::string file = PathOf(path);
   RaiseIfError(Blocking([&] { return pool.Save(file, options); }));
 }
 
 nb::tuple Load(const PoolHandle& pool, const std::vector<nb::bytes>& paths,
-               nb::handle pages, std::optional<int64_t> tokens,
-               int64_t first_token, int64_t skip_tokens, std::string tag,
-               bool lossy, Stream stream) {
+               nb::handle pages, LoadOptions options) {
   const std::vector<int64_t> table = BlockTable(pages);
-  const LoadOptions options{table,          tokens, first_token, skip_tokens,
-                            std::move(tag), lossy,  stream};
+  options.pages = table;
   Strings files;
   for (const nb::bytes& path : paths) files.push_back(PathOf(path));
   return FieldsOf(
@@ -209,17 +232,15 @@ nb::tuple Load(const PoolHandle& pool, const std::vector<nb::bytes>& paths,
 }
 
 void BindPool(nb::module_& module) {
+  BindCallOptions(module);
   const auto value = nb::arg();
-  const auto optional = nb::arg().none();
+  const auto pages = nb::arg().none();
   nb::class_<PoolHandle>(module, "Pool")
       .def_prop_ro("issuer", &Pool::issuer)
-      .def("offer", &MakeOffer, optional, value, value, value, value, optional,
-           optional, optional)
-      .def("pull", &StartPull, value, optional, optional, value, value, value,
-           value, value, value, value, optional)
-      .def("save", &Save, value, optional, value, value, value, optional)
-      .def("load", &Load, value, optional, optional, value, value, value, value,
-           optional)
+      .def("offer", &MakeOffer, pages, value)
+      .def("pull", &StartPull, value, pages, value)
+      .def("save", &Save, value, pages, value)
+      .def("load", &Load, value, pages, value)
       .def("release",
            [](const PoolHandle& self, const Strings& tickets) {
              RaiseIfError(self.Release(tickets));

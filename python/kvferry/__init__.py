@@ -14,7 +14,7 @@ from kvferry._agent import Agent, Limits, Tls
 from kvferry._arrays import allocate
 from kvferry._borrow import Borrowed
 from kvferry._errors import Error
-from kvferry._handles import Offer, Report, Transfer, ticket
+from kvferry._handles import Offer, Report, Transfer, Waits, ticket
 from kvferry._parts import Shard
 from kvferry._pool import Pool
 
@@ -31,6 +31,7 @@ __all__ = [
     "Shard",
     "Tls",
     "Transfer",
+    "Waits",
     "allocate",
     "hurray",
     "ticket",

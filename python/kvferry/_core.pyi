@@ -92,66 +92,47 @@ class Offer:
     def wait_for(self, seconds: float, /) -> str | None: ...
     def mark_ready(self, layers: int, stream: int | None, /) -> None: ...
 
+_Report = tuple[tuple[str, str, str, int, float, int, int], tuple[float, ...]]
+
+class _CallOptions:
+    tokens: int | None
+    first_token: int
+    tag: str
+    stream: int | None
+
+class OfferOptions(_CallOptions):
+    lease: float
+    name: str | None
+    ready_layers: int | None
+
+class SaveOptions(_CallOptions): ...
+
+class LoadOptions(_CallOptions):
+    skip_tokens: int
+    lossy: bool
+
+class PullOptions(_CallOptions):
+    skip_tokens: int
+    timeout: float
+    lossy: bool
+    verify: bool
+    keep: bool
+
 class Transfer:
     @property
     def id(self) -> int: ...
     def done(self) -> bool: ...
     def cancel(self) -> None: ...
-    def wait_for(self, seconds: float, /) -> tuple[str, str, str, int, float, int, int] | None: ...
+    def wait_for(self, seconds: float, /) -> _Report | None: ...
     def wait_layer(self, layer: int, seconds: float, /) -> bool: ...
 
 class Pool:
     @property
     def issuer(self) -> str: ...
-    def offer(
-        self,
-        pages: object,
-        tokens: int,
-        first_token: int,
-        lease: float,
-        tag: str,
-        name: str | None,
-        ready_layers: int | None,
-        stream: int | None,
-        /,
-    ) -> Offer: ...
-    def pull(
-        self,
-        tickets: Sequence[str],
-        pages: object,
-        tokens: int | None,
-        first_token: int,
-        skip_tokens: int,
-        timeout: float,
-        tag: str,
-        lossy: bool,
-        verify: bool,
-        keep: bool,
-        stream: int | None,
-        /,
-    ) -> Transfer: ...
-    def save(
-        self,
-        path: bytes,
-        pages: object,
-        tokens: int,
-        first_token: int,
-        tag: str,
-        stream: int | None,
-        /,
-    ) -> None: ...
-    def load(
-        self,
-        paths: Sequence[bytes],
-        pages: object,
-        tokens: int | None,
-        first_token: int,
-        skip_tokens: int,
-        tag: str,
-        lossy: bool,
-        stream: int | None,
-        /,
-    ) -> tuple[str, str, str, int, float, int, int]: ...
+    def offer(self, pages: object, options: OfferOptions, /) -> Offer: ...
+    def pull(self, tickets: Sequence[str], pages: object, options: PullOptions, /) -> Transfer: ...
+    def save(self, path: bytes, pages: object, options: SaveOptions, /) -> None: ...
+    def load(self, paths: Sequence[bytes], pages: object, options: LoadOptions, /) -> _Report: ...
     def release(self, tickets: Sequence[str], /) -> None: ...
     def close(self) -> None: ...
 

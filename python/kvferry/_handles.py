@@ -14,6 +14,17 @@ OfferEnd = Literal["released", "expired", "revoked"]
 
 
 @dataclass(frozen=True)
+class Waits:
+    """Seconds that a pull spent waiting for each thing."""
+
+    connection: float = 0  # A session with a source, or a silent source.
+    offer: float = 0  # A grant, or layers that were not ready.
+    credit: float = 0  # Its turn, while other pulls had the link.
+    link: float = 0  # Its own bytes on their way.
+    device: float = 0  # The GPU or the copy threads, and the caller's stream.
+
+
+@dataclass(frozen=True)
 class Report:
     """How a pull went. `mode`, `reason` and `transport` are its costliest source's."""
 
@@ -24,6 +35,11 @@ class Report:
     seconds: float  # From the call to the final state.
     sources: int  # How many ranks were read from.
     tokens: int  # Where the request's tokens end.
+    waits: Waits = Waits()
+
+
+def report_of(fields: "_core._Report") -> Report:
+    return Report(*fields[0], Waits(*fields[1]))
 
 
 class _Handle(Generic[Core]):
@@ -99,7 +115,7 @@ class Transfer(_Handle[_core.Transfer]):
         fields = wait_in_slices(self._core.wait_for, timeout)
         if fields is None:
             raise TimeoutError(f"the pull is still under way after {timeout} s")
-        return Report(*fields)
+        return report_of(fields)
 
     def wait_layer(self, layer: int, timeout: float | None = None) -> None:
         """Blocks until the layer with this number in the model has arrived.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from kvferry import _arguments, _core
 from kvferry._arguments import CudaStream, flag, int32, int64, number, optional, text, texts
 from kvferry._arrays import Array
-from kvferry._handles import Offer, Report, Transfer, offer_handle, transfer_handle
+from kvferry._handles import Offer, Report, Transfer, offer_handle, report_of, transfer_handle
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -50,16 +50,15 @@ class Pool:
             stream: The pages are read only after the work now queued on it. The
                 default is the current stream of the pool's library and GPU.
         """
-        core = self._core.offer(
-            pages,
-            int64("tokens", tokens),
-            int64("first_token", first_token),
-            number("lease", lease),
-            text("tag", tag),
-            optional(text, "name", name),
-            optional(int32, "ready_layers", ready_layers),
-            _arguments.stream(stream, self._current_stream),
-        )
+        options = _core.OfferOptions()
+        options.tokens = int64("tokens", tokens)
+        options.first_token = int64("first_token", first_token)
+        options.lease = number("lease", lease)
+        options.tag = text("tag", tag)
+        options.name = optional(text, "name", name)
+        options.ready_layers = optional(int32, "ready_layers", ready_layers)
+        options.stream = _arguments.stream(stream, self._current_stream)
+        core = self._core.offer(pages, options)
         return offer_handle(core, self._current_stream)
 
     def pull(
@@ -93,19 +92,17 @@ class Pool:
             stream: The pages are written only after the work now queued on it. The
                 default is the current stream of the pool's library and GPU.
         """
-        core = self._core.pull(
-            texts("tickets", tickets),
-            pages,
-            optional(int64, "tokens", tokens),
-            int64("first_token", first_token),
-            int64("skip_tokens", skip_tokens),
-            number("timeout", timeout),
-            text("tag", tag),
-            flag("lossy", lossy),
-            flag("verify", verify),
-            flag("keep", keep),
-            _arguments.stream(stream, self._current_stream),
-        )
+        options = _core.PullOptions()
+        options.tokens = optional(int64, "tokens", tokens)
+        options.first_token = int64("first_token", first_token)
+        options.skip_tokens = int64("skip_tokens", skip_tokens)
+        options.timeout = number("timeout", timeout)
+        options.tag = text("tag", tag)
+        options.lossy = flag("lossy", lossy)
+        options.verify = flag("verify", verify)
+        options.keep = flag("keep", keep)
+        options.stream = _arguments.stream(stream, self._current_stream)
+        core = self._core.pull(texts("tickets", tickets), pages, options)
         return transfer_handle(core)
 
     def release(self, tickets: str | Iterable[str]) -> None:
@@ -126,14 +123,12 @@ class Pool:
 
         The other arguments are those of `offer`.
         """
-        self._core.save(
-            os.fsencode(path),
-            pages,
-            int64("tokens", tokens),
-            int64("first_token", first_token),
-            text("tag", tag),
-            _arguments.stream(stream, self._current_stream),
-        )
+        options = _core.SaveOptions()
+        options.tokens = int64("tokens", tokens)
+        options.first_token = int64("first_token", first_token)
+        options.tag = text("tag", tag)
+        options.stream = _arguments.stream(stream, self._current_stream)
+        self._core.save(os.fsencode(path), pages, options)
 
     def load(
         self,
@@ -152,17 +147,15 @@ class Pool:
         The other arguments are those of `pull`.
         """
         files = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
-        fields = self._core.load(
-            [os.fsencode(path) for path in files],
-            pages,
-            optional(int64, "tokens", tokens),
-            int64("first_token", first_token),
-            int64("skip_tokens", skip_tokens),
-            text("tag", tag),
-            flag("lossy", lossy),
-            _arguments.stream(stream, self._current_stream),
-        )
-        return Report(*fields)
+        options = _core.LoadOptions()
+        options.tokens = optional(int64, "tokens", tokens)
+        options.first_token = int64("first_token", first_token)
+        options.skip_tokens = int64("skip_tokens", skip_tokens)
+        options.tag = text("tag", tag)
+        options.lossy = flag("lossy", lossy)
+        options.stream = _arguments.stream(stream, self._current_stream)
+        fields = self._core.load([os.fsencode(path) for path in files], pages, options)
+        return report_of(fields)
 
     def close(self) -> None:
         """Revokes the offers, cancels the pulls, and returns once the arrays are let go."""

@@ -4,7 +4,7 @@
 #include <deque>
 #include <filesystem>
 
-#include "agent/runtime/staging_ring.h"
+#include "agent/data/staging_ring.h"
 #include "tests/agent/rig.h"
 
 namespace kvferry::test {
@@ -369,7 +369,7 @@ TEST(Staging, PeersTakeTurnsWhenItRunsOut) {
 
 TEST(Staging, NoByteIsLentTwiceAndAllComesBack) {
   std::vector<std::byte> memory(16 << 10);
-  runtime::StagingRing ring(memory);
+  data::StagingRing ring(memory);
   std::vector<std::span<std::byte>> lent;
   std::mt19937 random(1);
   int refusals = 0;

@@ -2,8 +2,8 @@
 // is linked with their objects.
 #include <cstring>
 
-#include "bench/rig/gpu.h"
 #include "tests/agent/test_gpu.h"
+#include "trial/rig/gpu.h"
 
 namespace kvferry {
 namespace {
@@ -12,12 +12,12 @@ namespace {
 
 }  // namespace
 
-absl::StatusOr<Memory> bench::AllocateOnGpu(int64_t bytes) {
+absl::StatusOr<Memory> trial::AllocateOnGpu(int64_t bytes) {
   const test::GpuMemory memory = test::AllocateOnGpu(bytes);
   return Memory{{memory.device, static_cast<size_t>(bytes)}, memory.owner};
 }
 
-absl::Status bench::CopyWithGpu(std::byte* to, const std::byte* from,
+absl::Status trial::CopyWithGpu(std::byte* to, const std::byte* from,
                                 int64_t bytes) {
   if (std::byte* alias = test::HostAliasOf(to)) to = alias;
   if (const std::byte* alias = test::HostAliasOf(from)) from = alias;

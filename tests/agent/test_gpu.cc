@@ -19,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-#include "agent/runtime/devices.h"
+#include "agent/memory/gpus.h"
 
 namespace kvferry::test {
 namespace {
@@ -260,7 +260,7 @@ CudaResult<std::string> Pci(int) { return {.error = "it is on no bus"}; }
 void InstallTestGpu() {
   static std::once_flag once;
   std::call_once(once, [] {
-    runtime::Gpus& gpus = runtime::Gpus::Get();
+    memory::Gpus& gpus = memory::Gpus::Get();
     gpus.create = Create;
     gpus.uuid = Uuid;
     gpus.share = Share;

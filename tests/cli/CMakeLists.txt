@@ -1,1 +1,1 @@
-kvferry_test(bench_pools_test SOURCES pools_test.cc DEPS kvferry_bench_pools)
+kvferry_test(bench_pools_test SOURCES pools_test.cc DEPS kvferry_trial_pools)

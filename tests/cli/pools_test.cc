@@ -3,12 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "bench/pools/arrange.h"
-#include "bench/pools/pattern.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "trial/pools/arrange.h"
+#include "trial/pools/pattern.h"
 
-namespace kvferry::bench {
+namespace kvferry::trial {
 namespace {
 
 using ::testing::HasSubstr;
@@ -126,4 +126,4 @@ TEST(Pattern, WidensAndScalesLikeTheHardware) {
 }
 
 }  // namespace
-}  // namespace kvferry::bench
+}  // namespace kvferry::trial

@@ -15,17 +15,16 @@ std::vector<Index> LastPages(const PoolShape& shape) {
   return table;
 }
 
-}  // namespace
-
-std::string ChunkOf(const core::Parcel& parcel) {
-  std::string chunk(core::kChunkHeaderBytes + parcel.bytes, 0);
+std::string ChunkOf(const core::OutgoingChunk& outgoing,
+                    absl::FunctionRef<void(std::byte*)> fill) {
+  std::string chunk(core::kChunkHeaderBytes + outgoing.task.bytes, 0);
   const std::span<std::byte> bytes = std::as_writable_bytes(std::span(chunk));
-  plan::Copies copies;
-  parcel.Pack(bytes.data() + core::kChunkHeaderBytes, copies);
-  kernels::RunOnCpu(copies, kernels::Stores::kCached);
-  core::SealChunk(parcel.header, parcel.reader->verify, bytes);
+  fill(bytes.data() + core::kChunkHeaderBytes);
+  core::SealChunk(outgoing.header, outgoing.verify, bytes);
   return chunk;
 }
+
+}  // namespace
 
 v1::Request NegotiateRequest(const core::Ticket& ticket,
                              const core::Pool& destination) {
@@ -57,7 +56,8 @@ Rig::Rig(const std::vector<PoolShape>& sources, const PoolShape& destination)
     const core::PoolPtr& pool = from.emplace_back(sources[i], i + 1).pool();
     source.AddPool(pool);
     // Tiny chunks, so that tiny pools need several.
-    source.SetPeer(i, {.chunk_bytes = 128, .window = 1000});
+    source.SetPeer(i,
+                   {.chunk_bytes = 128, .window = 1000, .granted_entries = 3});
     tickets.push_back(pool->issuer.Named("request"));
   }
 }
@@ -77,7 +77,7 @@ void Rig::Offer(int ready_layers) {
                          .key = ticket.key,
                          .named = true,
                          .pool = pool.pool(),
-                         .table = table,
+                         .table = std::make_shared<std::vector<int32_t>>(table),
                          .tokens = kTokens,
                          .ready_layers = std::min<int>(
                              ready_layers, pool.shape().layers.size()),
@@ -116,8 +116,9 @@ void Rig::Deliver(const Packet& packet) {
 
 void Rig::OnReply(int index, const v1::Reply& reply) {
   if (!reply.has_negotiated()) {
-    return pull->OnReply(index, reply,
-                         misdescribed_[index] ? nullptr : from[index].Map());
+    return pull->OnReply(
+        index, reply,
+        misdescribed_[index] ? std::nullopt : std::optional(Transport::kShm));
   }
   v1::Pool described = reply.negotiated().source();
   described.DiscardUnknownFields();
@@ -126,8 +127,12 @@ void Rig::OnReply(int index, const v1::Reply& reply) {
     misdescribed_[index] = true;
   }
   const auto plan = PlanFrom(reply, *to.pool());
-  plan.ok() ? pull->OnNegotiated(index, *plan, "tcp")
-            : pull->OnLost(index, plan.status());
+  v1::Open open;
+  open.set_in_place(!pull->spec().verify);
+  plan.ok()
+      ? pull->OnNegotiated(
+            index, {.plan = *plan, .stream = Transport::kTcp, .open = open})
+      : pull->OnLost(index, plan.status());
 }
 
 bool Rig::Step() {
@@ -159,7 +164,7 @@ v1::Frame& Rig::RunUntil(const std::function<bool(const v1::Frame&)>& wanted) {
 
 void Rig::Advance(Duration duration) {
   clock.now += duration;
-  source.offers().Tick();
+  source.Tick();
   if (pull) pull->Tick();
 }
 
@@ -196,21 +201,34 @@ void Rig::Reply(core::PeerId peer, v1::Reply reply) {
   *packets.back().frame.mutable_reply() = std::move(reply);
 }
 
-bool Rig::Send(const core::Parcel& parcel) {
-  const auto pack = [this, parcel] {
-    Require(!ended.contains(parcel.pool->id()), "a final offer is not read");
-    packets.push_back({static_cast<int>(parcel.reader->peer)});
-    packets.back().frame.set_chunk(ChunkOf(parcel));
+bool Rig::Send(const core::OutgoingChunk& chunk) {
+  const auto pack = [this, chunk] {
+    Require(!ended.contains(chunk.task.pool->id()),
+            "a final offer is not read");
+    packets.push_back({static_cast<int>(chunk.peer)});
+    packets.back().frame.set_chunk(ChunkOf(chunk, [&](std::byte* payload) {
+      plan::Copies copies;
+      chunk.task.Pack(payload, copies);
+      kernels::RunOnCpu(copies, kernels::Stores::kCached);
+    }));
   };
   if (!late_copies) {
     pack();
     return true;
   }
-  device.emplace_back([this, pack, parcel] {
+  device.emplace_back([this, pack, chunk] {
     pack();
-    source.OnPacked(parcel, absl::OkStatus());
+    source.OnPacked(chunk, absl::OkStatus());
   });
   return false;
+}
+
+void Rig::SendTable(const core::OutgoingChunk& chunk,
+                    std::span<const int32_t> entries) {
+  packets.push_back({static_cast<int>(chunk.peer)});
+  packets.back().frame.set_chunk(ChunkOf(chunk, [&](std::byte* payload) {
+    std::memcpy(payload, entries.data(), entries.size_bytes());
+  }));
 }
 
 void Rig::OnFinal(uint64_t serial, OfferEnd end) {
@@ -222,7 +240,20 @@ void Rig::Send(int index, v1::Request request) {
   *packets.back().frame.mutable_request() = std::move(request);
 }
 
-bool Rig::Copy(const plan::Copies& copies, const core::Write& write) {
+bool Rig::Read(int index, const core::Task& task) {
+  plan::Copies copies;
+  task.Read(from[index].pool()->regions, copies);
+  return Write(copies, task);
+}
+
+bool Rig::Unpack(int /*index*/, const core::Task& task,
+                 std::span<const std::byte> payload) {
+  plan::Copies copies;
+  task.Unpack(payload.data(), copies);
+  return Write(copies, task);
+}
+
+bool Rig::Write(const plan::Copies& copies, const core::Task& task) {
   const auto run = [this, copies, keep = chunk_] {
     Require(!result, "a final pull is not written");
     kernels::RunOnCpu(copies, kernels::Stores::kCached);
@@ -231,9 +262,9 @@ bool Rig::Copy(const plan::Copies& copies, const core::Write& write) {
     run();
     return true;
   }
-  device.emplace_back([this, run, write] {
+  device.emplace_back([this, run, task] {
     run();
-    pull->OnWritten(write, absl::OkStatus());
+    pull->OnWritten(task, absl::OkStatus());
   });
   return false;
 }

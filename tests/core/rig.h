@@ -20,9 +20,6 @@ struct FakeClock final : Clock {
   Time now;
 };
 
-// Reads the parcel's pages now, and seals the chunk.
-std::string ChunkOf(const core::Parcel& parcel);
-
 inline std::span<const std::byte> AsBytes(std::string_view text) {
   return std::as_bytes(std::span(text));
 }
@@ -75,8 +72,8 @@ class Rig final : private core::Source::Effects, private core::Pull::Effects {
   std::deque<TestPool> from;
   TestPool to;
   std::vector<core::Ticket> tickets;
-  core::Ledger ledger{clock};
-  core::Source source{clock, ledger, *this, kMaxEarly};
+  core::OfferNames names{clock};
+  core::Source source{clock, names, *this, kMaxEarly};
   std::optional<core::Pull> pull;
   std::deque<Packet> packets;
   bool late_copies = false;
@@ -86,14 +83,22 @@ class Rig final : private core::Source::Effects, private core::Pull::Effects {
 
  private:
   void OnReply(int index, const v1::Reply& reply);
+  bool Write(const plan::Copies& copies, const core::Task& task);
 
   void Reply(core::PeerId peer, v1::Reply reply) override;
   bool Writable(core::PeerId) override { return true; }
-  bool Send(const core::Parcel& parcel) override;
+  bool Send(const core::OutgoingChunk& chunk) override;
+  void SendTable(const core::OutgoingChunk& chunk,
+                 std::span<const int32_t> entries) override;
   void OnFinal(uint64_t serial, OfferEnd end) override;
 
   void Send(int index, v1::Request request) override;
-  bool Copy(const plan::Copies& copies, const core::Write& write) override;
+  bool Read(int index, const core::Task& task) override;
+  bool Unpack(int index, const core::Task& task,
+              std::span<const std::byte> payload) override;
+  bool Zero(const plan::Copies& copies, const core::Task& task) override {
+    return Write(copies, task);
+  }
   void OnLayers(int) override {}
 
   void OnFinal(absl::StatusOr<Report> outcome) override;

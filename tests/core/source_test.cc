@@ -182,18 +182,18 @@ TEST_F(SourceTest, FetchesTakeTurnsAndCreditCannotBeBanked) {
   EXPECT_EQ(chunks_, (std::vector<uint64_t>{1, 1, 2, 1, 2, 1}));
 }
 
-TEST(Ledger, ANameIsTakenUntilItsEndIsForgotten) {
+TEST(OfferNames, ANameIsTakenUntilItsEndIsForgotten) {
   FakeClock clock;
-  core::Ledger ledger(clock);
-  EXPECT_TRUE(ledger.Claim({1}).ok());
+  core::OfferNames names(clock);
+  EXPECT_TRUE(names.Claim({1}).ok());
   clock.now += 2 * core::kRemembered;
-  EXPECT_TRUE(absl::IsAlreadyExists(ledger.Claim({1})));
-  ledger.End({1}, /*named=*/true, OfferEnd::kExpired);
+  EXPECT_TRUE(absl::IsAlreadyExists(names.Claim({1})));
+  names.End({1}, /*named=*/true, OfferEnd::kExpired);
   clock.now += core::kRemembered - Duration(1);
-  EXPECT_TRUE(absl::IsAlreadyExists(ledger.Claim({1})));
-  EXPECT_EQ(ledger.Ended({1}), OfferEnd::kExpired);
+  EXPECT_TRUE(absl::IsAlreadyExists(names.Claim({1})));
+  EXPECT_EQ(names.Ended({1}), OfferEnd::kExpired);
   clock.now += Duration(1);
-  EXPECT_TRUE(ledger.Claim({1}).ok());
+  EXPECT_TRUE(names.Claim({1}).ok());
 }
 
 }  // namespace

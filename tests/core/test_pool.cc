@@ -43,7 +43,7 @@ uint32_t ValueOf(uint64_t request, int64_t token, const Cell& cell) {
   return static_cast<uint32_t>(0x0100 + hash % 0x3e00) << 16;
 }
 
-TestPool::TestPool(PoolShape shape, uint32_t id)
+TestPool::TestPool(PoolShape shape, const core::Origin& origin)
     : shape_(std::move(shape)),
       parts_(Has(shape_.order.key, '2') ? 2 : 1),
       width_(plan::FindElement(shape_.dtype).value().bytes) {
@@ -62,15 +62,15 @@ TestPool::TestPool(PoolShape shape, uint32_t id)
 
   std::vector<Part> parts = {MakePart(0)};
   if (parts_ == 2) parts.push_back(MakePart(1));
-  plan::Survey survey = plan::SurveyViews("model", parts).value();
-  v1::Pool description = plan::Describe(*survey.geometry).value();
-  core::Issuer issuer{{{"127.0.0.1", 7400}, /*incarnation=*/1, id}};
-  issuer.secret.fill(id);
+  plan::PoolMemory found = plan::DescribeViews("model", parts).value();
+  v1::Pool description = plan::Describe(*found.geometry).value();
+  core::Issuer issuer{origin};
+  issuer.secret.fill(origin.pool);
   const auto pool = std::make_shared<core::Pool>(
-      std::move(issuer), std::move(survey), std::move(description));
+      std::move(issuer), std::move(found), std::move(description));
   pool->rank = shape_.rank;
   pool->ranks = shape_.ranks;
-  if (shape_.mappable) pool->memory.add_regions();
+  if (shape_.mappable) pool->memory.add_regions()->set_offset(shape_.shared_as);
   pool_ = pool;
 }
 
@@ -113,11 +113,6 @@ Part TestPool::MakePart(int part) const {
     if (shape_.scale != 0) result.scales.push_back({shape_.scale});
   }
   return result;
-}
-
-std::shared_ptr<const core::Mapping> TestPool::Map() const {
-  return std::make_shared<core::Mapping>(
-      core::Mapping{.regions = pool_->regions, .transport = "shm"});
 }
 
 std::byte* TestPool::At(int64_t page, int64_t slot, const Cell& cell) const {

@@ -60,6 +60,7 @@ struct PoolShape {
   int ranks = 1;
   float scale = 0;  // Zero for none.
   bool mappable = false;
+  int64_t shared_as = 0;  // The offset that its memory is said to have.
 };
 
 // One element of a token. Layers and heads have their numbers in the model.
@@ -76,13 +77,15 @@ inline constexpr uint32_t kJunk = 0xeeee0000;
 class TestPool {
  public:
   // Starts full of junk.
-  explicit TestPool(PoolShape shape, uint32_t id = 1);
+  TestPool(PoolShape shape, const core::Origin& origin);
+  explicit TestPool(PoolShape shape, uint32_t id = 1)
+      : TestPool(std::move(shape),
+                 {{"127.0.0.1", 7400}, /*incarnation=*/1, id}) {}
 
   const PoolShape& shape() const { return shape_; }
   const core::PoolPtr& pool() const { return pool_; }
   std::span<std::byte> bytes() const { return {memory_.get(), size_}; }
   const std::vector<Cell>& cells() const { return cells_; }
-  std::shared_ptr<const core::Mapping> Map() const;
 
   // Float32 bits, in pools of bfloat16 or float32.
   uint32_t Get(int64_t page, int64_t slot, const Cell& cell) const;

@@ -1,7 +1,7 @@
 // Text that people type, and text that peers send.
 #include "agent/base/address.h"
 #include "agent/base/status.h"
-#include "agent/control/allow_list.h"
+#include "agent/config/allow_list.h"
 #include "agent/core/ticket.h"
 #include "gtest/gtest.h"
 #include "tests/core/status_matcher.h"
@@ -50,7 +50,7 @@ TEST(Address, KnowsLoopback) {
 TEST(AllowList, MatchesRangesAndWholeLabels) {
   const std::vector<std::string> entries = {
       "10.16.0.0/12", " 192.0.2.7\r", "fd00::/8", "*.Prefill.svc", "router."};
-  const auto list = control::AllowList::Parse(entries).value();
+  const auto list = config::AllowList::Parse(entries).value();
   for (const char* host :
        {"10.16.0.0", "10.31.255.255", "::ffff:10.17.0.1", "192.0.2.7",
         "fdff::1", "a.prefill.svc", "A.b.PREFILL.svc.", "router"}) {
@@ -65,7 +65,7 @@ TEST(AllowList, MatchesRangesAndWholeLabels) {
 
 TEST(AllowList, AllOfIpv6HoldsNoIpv4Address) {
   const std::vector<std::string> entries = {"::/0"};
-  const auto list = control::AllowList::Parse(entries).value();
+  const auto list = config::AllowList::Parse(entries).value();
   EXPECT_TRUE(list.Allows(*Address::Parse("[fd00::1]:1")));
   EXPECT_FALSE(list.Allows(*Address::Parse("10.0.0.1:1")));
 }
@@ -74,7 +74,7 @@ TEST(AllowList, RefusesWhatItCannotMatch) {
   for (const std::string entry :
        {"", "*", "*.", ".svc", "a.*.svc", "10.0.0.0/33", "10.0.0.0/-1",
         "10.0.0.0/", "10.0.0/8", "::/129", "name/8", "name:80", "*.10.0.0.1"}) {
-    EXPECT_TRUE(Fails(control::AllowList::Parse({&entry, 1}).status(),
+    EXPECT_TRUE(Fails(config::AllowList::Parse({&entry, 1}).status(),
                       Code::kInvalidArgument, "allow_peers has"))
         << entry;
   }

@@ -18,3 +18,9 @@ if(KVFERRY_CUDA)
   add_test(NAME CudaCode.NoSpillsAndWideAccesses
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/cuda_code_test ${CMAKE_CUDA_COMPILER})
 endif()
+
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_executable(kernels_benchmark benchmark.cc)
+  target_link_libraries(kernels_benchmark PRIVATE kvferry_kernel_cases benchmark::benchmark)
+endif()

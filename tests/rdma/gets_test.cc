@@ -1,5 +1,5 @@
 // How copies become gets, and how gets take turns. No network is involved.
-#include "agent/runtime/gets.h"
+#include "agent/data/split_into_gets.h"
 
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@
 #include <numeric>
 #include <random>
 
-#include "agent/plan/survey.h"
+#include "agent/plan/pool_memory.h"
 
 namespace kvferry {
 namespace {
@@ -85,7 +85,7 @@ TEST(GetsFor, MovesExactlyTheNamedBytes) {
                                 {to.bytes.data(), to_pages.data(), begin},
                                 end - begin};
     int64_t moved = 0;
-    for (const Get& get : runtime::GetsFor({&copy, 1})) {
+    for (const Get& get : data::GetsFor({&copy, 1})) {
       const uint64_t offset =
           get.from - reinterpret_cast<uintptr_t>(from.bytes.data());
       ASSERT_LE(offset + get.bytes, from.bytes.size());
@@ -110,7 +110,7 @@ std::vector<size_t> SizesOfGets(int64_t page_bytes, std::vector<int32_t> pages,
                       tokens_per_copy});
   }
   std::vector<size_t> sizes;
-  for (const Get& get : runtime::GetsFor(copies)) sizes.push_back(get.bytes);
+  for (const Get& get : data::GetsFor(copies)) sizes.push_back(get.bytes);
   return sizes;
 }
 
@@ -131,10 +131,10 @@ TEST(SuitsGets, WantsLongPiecesThatOnlyRelocate) {
                     .shape = std::move(shape),
                     .strides = std::move(strides)};
     const std::vector<Part> parts = {{"key", {view}}};
-    return plan::SurveyViews("model", parts)->geometry;
+    return plan::DescribeViews("model", parts)->geometry;
   };
   const auto suits = [](const auto& from, const auto& to) {
-    return runtime::SuitsGets(**plan::MakePlan(from, to));
+    return data::SuitsGets(**plan::MakePlan(from, to));
   };
   const auto long_pieces = pool({2, 16, 2, 128}, {4096, 256, 128, 1});
   const auto short_pieces = pool({2, 16, 1, 128}, {2048, 128, 128, 1});

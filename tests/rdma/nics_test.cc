@@ -1,5 +1,5 @@
 // The choice of NICs, on a made-up sysfs, and the check of UCX's lanes.
-#include "agent/transport/nics.h"
+#include "agent/transport/ucx/nics.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "absl/strings/str_join.h"
-#include "agent/transport/lanes.h"
+#include "agent/transport/ucx/lanes.h"
 
 namespace kvferry::transport {
 namespace {

@@ -1,40 +1,40 @@
-// A decode rank: real Pulls, around a fake engine that judges their bytes.
+// A decode rank: it starts pulls, and judges their bytes.
 #ifndef KVFERRY_TESTS_SIM_DECODE_H_
 #define KVFERRY_TESTS_SIM_DECODE_H_
 
 #include <deque>
-#include <memory>
-#include <vector>
 
-#include "tests/sim/connection.h"
+#include "tests/sim/engine.h"
 
 namespace kvferry::sim {
 
 class Decode final : public Engine {
  public:
-  Decode(Schedule& schedule, test::PoolShape shape,
-         std::deque<Prefill>& prefills);
-  ~Decode();
+  using Engine::Engine;
 
   // Renews the tickets while the request queues, then pulls or releases them.
-  void Serve(const Request& request);
-
-  // Call it once no event is left.
-  void CheckEnd();
+  void Serve(Request& request);
 
  private:
-  class Run;
+  // What the oracle knows of a pull.
+  struct Run {
+    Request& request;
+    std::vector<int32_t> table;
+    core::PullSpec spec;
+    bool final = false;
+  };
 
-  void Pull(const Request& request, std::vector<int32_t> table, bool keep);
-  void Release(const Request& request, int source);
-  void OnFrame(int source, const v1::Frame& frame);
+  void Pull(Request& request, bool keep);
+  void Release(Request& request);
+  core::PullSpec SpecFor(const Request& request,
+                         const std::vector<int32_t>& table, bool keep);
+  void OnLayers(const Run& run, int layers);
+  void OnFinal(Run& run, const absl::StatusOr<Report>& result);
+  // Whether the slots of the first `layers` layers hold what they should.
+  bool Right(const Run& run, int layers) const;
+  bool Untouched(const Run& run, int tokens) const;
 
-  const bool on_device_;
-  std::deque<Connection> connections_;
-  std::vector<bool> maps_;  // By source.
-  std::vector<bool> stalled_;
-  // Run i has the request ids from (i + 1) * kPullIds on.
-  std::vector<std::unique_ptr<Run>> runs_;
+  std::deque<Run> runs_;
 };
 
 }  // namespace kvferry::sim

@@ -1,79 +1,93 @@
-// What both kinds of engine share: requests, and a pool whose pages are reused.
+// What both kinds of engine share: an agent, and a pool whose pages are reused.
 #ifndef KVFERRY_TESTS_SIM_ENGINE_H_
 #define KVFERRY_TESTS_SIM_ENGINE_H_
 
-#include <cstdint>
-#include <string>
-#include <vector>
+#include <optional>
+#include <set>
 
-#include "tests/core/test_pool.h"
-#include "tests/sim/schedule.h"
+#include "agent/session/loop_state.h"
+#include "tests/sim/device.h"
+#include "tests/sim/network.h"
 
 namespace kvferry::sim {
 
-inline constexpr int kMaxTokens = 6;
-inline constexpr int kMaxRequests = 2;
-
 struct Request {
+  std::string tag() const { return std::to_string(id); }
+
   int id = 0;
   int first_token = 0;
   int tokens = 0;
   bool named = false;
-  Duration lease{};
-  std::vector<core::Ticket> tickets;  // By prefill rank.
+  // With no option, no delay of the engines' own, and every layer ready.
+  bool plain = false;
+  bool must_succeed = false;
+  Duration lease = 100s;
+  Duration timeout = 60s;
 
-  std::string tag() const { return std::to_string(id); }
+  // These are filled in as it goes.
+  std::vector<core::Ticket> tickets;  // By prefill rank.
+  int unfinished = 0;                 // Decode ranks that may still read.
+  bool renewed = false;
+  std::vector<Report> reports;
+  Time ended;
+};
+
+struct EngineSpec {
+  test::PoolShape shape;
+  int tokens = 0;    // Of one request, at most.
+  int requests = 0;  // At once.
+  std::string host;
+  std::set<Transport> transports;
+  bool on_host = true;
 };
 
 // Gives each request its own pages, in a random order.
 class Engine {
  public:
-  Engine(Schedule& schedule, test::PoolShape shape, uint32_t id)
-      : schedule_(schedule), pool_(WithPages(std::move(shape)), id) {
-    for (int page = 0; page < pool_.shape().pages; ++page) {
-      free_.insert(free_.begin() + schedule.Below(page + 1), page);
-    }
-  }
+  Engine(Fabric& fabric, const EngineSpec& spec);
 
-  const test::TestPool& pool() const { return pool_; }
+  const EngineSpec& spec() const { return spec_; }
+  Thread& thread() { return thread_; }
+  Node& node() { return node_; }
+  bool closed() const { return closed_; }
+
+  void ClosePool();
+  // To its peers, the process is gone.
+  void Kill();
+
+  // For the end, in this order, each once no event is left.
+  void CheckNoPlanIsLeft();
+  void Stop();
+  void CheckNothingIsLeft();
 
  protected:
   // With -1 for the entries wholly before the first token.
-  std::vector<int32_t> TakePages(const Request& request) {
-    const int slots = pool_.shape().slots;
-    std::vector<int32_t> table(request.first_token / slots, -1);
-    while (table.size() * slots < request.tokens) {
-      table.push_back(free_.back());
-      free_.pop_back();
-    }
-    return table;
-  }
-
+  std::vector<int32_t> TakePages(const Request& request);
   // What an engine may do the moment that an offer or a pull is final.
-  void Reuse(const std::vector<int32_t>& table) {
-    for (const int32_t page : table) {
-      if (page >= 0) pool_.Junk(page);
-    }
-  }
-
-  // Once all is final, anything else was written late or astray.
-  void CheckOnlyJunkIsLeft() {
-    for (int page = 0; page < pool_.shape().pages; ++page) {
-      schedule_.Check(pool_.IsJunk(page),
-                      "no page is written but a pull's, before it is final");
-    }
-  }
+  void Reuse(const std::vector<int32_t>& table);
+  data::LocalPool local_pool() { return {pool_.pool(), &queue_}; }
 
   Schedule& schedule_;
+  const EngineSpec spec_;
   test::TestPool pool_;
+  Thread thread_;
+  const std::shared_ptr<Device> device_;
+  core::OfferNames names_{schedule_.clock()};
+  bool closed_ = false;
+  int unfinished_ = 0;  // Offers or pulls.
+
+  session::LoopState& state() { return *state_; }
 
  private:
-  static test::PoolShape WithPages(test::PoolShape shape) {
-    shape.pages =
-        1 + kMaxRequests * (kMaxTokens + shape.slots - 1) / shape.slots;
-    return shape;
-  }
+  void CheckInvariants() const;
+  void CheckChunk(std::span<const std::byte> chunk) const;
 
+  Node node_;
+  const config::Settings settings_{.transports = spec_.transports};
+  telemetry::Counters counters_;
+  data::DeviceQueue queue_;
+  session::Environment environment_;
+  std::optional<session::LoopState> state_;
   std::vector<int32_t> free_;
 };
 

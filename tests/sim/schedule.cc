@@ -4,25 +4,17 @@
 
 namespace kvferry::sim {
 
-Schedule::Schedule(uint64_t seed, Tally& tally, bool trace)
-    : random_(seed), tally_(tally), trace_(trace) {
-  for (int kinds = Below(5); kinds > 0; --kinds) {
-    faults_ |= 1 << Below(static_cast<int>(Fault::kCount));
-  }
-}
-
 void Schedule::At(Time when, std::function<void()> event) {
   events_.emplace(std::max(when, now()), std::move(event));
 }
 
 void Schedule::Run() {
   for (int count = 0; !events_.empty() && broken_.empty(); ++count) {
-    Check(count < 100'000, "the schedule ends");
+    Check(count < 5'000'000, "the schedule ends");
     const auto event = events_.extract(events_.begin());
     clock_.now = event.key();
     event.mapped()();
   }
-  events_.clear();  // While what they refer to is still there.
 }
 
 void Schedule::Count(std::string_view outcome) {
@@ -37,7 +29,9 @@ void Schedule::Trace(std::string_view line) const {
 }
 
 void Schedule::Check(bool holds, std::string_view claim) {
-  if (!holds && broken_.empty()) broken_ = claim;
+  if (holds || !broken_.empty()) return;
+  broken_ = claim;
+  Trace(claim);
 }
 
 }  // namespace kvferry::sim

@@ -3,7 +3,6 @@
 #define KVFERRY_TESTS_SIM_SCHEDULE_H_
 
 #include <chrono>
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <random>
@@ -11,21 +10,28 @@
 #include <string_view>
 
 #include "tests/core/rig.h"
-#include "tests/sim/world.h"
+#include "tests/sim/simulate.h"
 
 namespace kvferry::sim {
 
 using Millis = std::chrono::milliseconds;
+using namespace std::chrono_literals;
 
 enum class Fault {
+  // With only these, every pull must still succeed.
   kSlowNetwork,
   kReorder,
-  kDrop,
-  kDuplicate,
-  kCorrupt,  // Then every pull verifies.
-  kDisconnect,
   kStall,
+  kPause,  // Of a whole process.
+  kSlowHandshake,
+  kBrokenTransport,  // For a while, and while another one works.
+  kFailedMapping,
   kSlowDevice,
+  // These may fail pulls.
+  kCorrupt,
+  kDisconnect,
+  kVanish,  // Connections die with no sign.
+  kRestart,
   kDeviceError,
   kShortLease,
   kShortTimeout,
@@ -39,19 +45,24 @@ enum class Fault {
 
 class Schedule {
  public:
-  // A schedule has few kinds of fault, or the first would hide all the others.
-  // One in five has none.
-  Schedule(uint64_t seed, Tally& tally, bool trace);
+  Schedule(uint64_t seed, Tally& tally, bool trace)
+      : random_(seed), tally_(tally), trace_(trace) {}
 
   int Below(int count) { return random_() % count; }
   bool OneIn(int count) { return Below(count) == 0; }
   Millis Upto(int millis) { return Millis(Below(millis + 1)); }
 
-  bool faultless() const { return faults_ == 0; }
+  void Add(Fault fault) { faults_ |= 1 << static_cast<int>(fault); }
   bool Has(Fault fault) const {
     return (faults_ >> static_cast<int>(fault) & 1) != 0;
   }
-  bool Strikes(Fault fault, int one_in) { return Has(fault) && OneIn(one_in); }
+  bool faultless() const { return faults_ == 0; }
+  bool harmless() const {
+    return faults_ < 1 << static_cast<int>(Fault::kCorrupt);
+  }
+  bool Strikes(Fault fault, int one_in) {
+    return Has(fault) && now() < calm && OneIn(one_in);
+  }
 
   const Clock& clock() const { return clock_; }
   Time now() const { return clock_.now; }
@@ -63,11 +74,6 @@ class Schedule {
   // Runs until no event is left or a check has failed.
   void Run();
 
-  // When a device that is given a copy now gets to it.
-  Millis DeviceDelay() {
-    return Upto(Strikes(Fault::kSlowDevice, 2) ? 200 : 3);
-  }
-
   void Count(std::string_view outcome);
   // Prints a line, where the schedule is being replayed.
   bool tracing() const { return trace_; }
@@ -76,6 +82,8 @@ class Schedule {
   void Check(bool holds, std::string_view claim);
   // The first claim that did not hold, or nothing.
   const std::string& broken() const { return broken_; }
+
+  Time calm = Time::max();  // No fault strikes from then on.
 
  private:
   std::mt19937_64 random_;

@@ -1,10 +1,11 @@
 // KVFERRY_SIM_SEED=N replays one schedule and prints its events.
-// KVFERRY_SIM_SCHEDULES=N runs that many.
+// KVFERRY_SIM_SCHEDULES=N runs that many, from the seed KVFERRY_SIM_FIRST on.
 #include <cstdlib>
 #include <iostream>
 
+#include "agent/telemetry/log.h"
 #include "gtest/gtest.h"
-#include "tests/sim/world.h"
+#include "tests/sim/simulate.h"
 
 namespace kvferry::sim {
 namespace {
@@ -24,24 +25,27 @@ constexpr const char* kOutcomes[] = {
     "relocate over tcp",
     "convert over shm",
     "convert over tcp",
-    "succeeded through a copy of the heads",
+    "relocate over grpc",
     "a pull waited for its writes",
-    "reported a streamed layer",
-    "reported a layer that was read in place",
-    "an offer ended under a read in place, with a waiter",
-    "started again in a new session",
+    "reported a layer",
     "kept",
     "offer released",
     "offer expired",
     "offer revoked",
     "renewed",
-    "opened before its offer",
     "released before its offer",
-    "packed after a disconnect",
-    "an offer outlived its lease for a pack",
+    "a revoked offer waited for a pack",
+    "mapped a pool after a failure",
+    "restarted",
+    "64 peers and a pause",
+    "a burst from one peer",
+    "a burst from many peers",
+    "lasting overload from one peer",
+    "lasting overload from many peers",
 };
 
 TEST(Simulation, KeepsTheGuaranteesOnEverySchedule) {
+  telemetry::SetDefaultLevel(LogLevel::kOff);
   Tally tally;
   if (const char* seed = std::getenv("KVFERRY_SIM_SEED")) {
     EXPECT_EQ(Simulate(std::stoull(seed), tally, /*trace=*/true), "");
@@ -49,8 +53,10 @@ TEST(Simulation, KeepsTheGuaranteesOnEverySchedule) {
   }
   const char* count = std::getenv("KVFERRY_SIM_SCHEDULES");
   const uint64_t schedules = count != nullptr ? std::stoull(count) : 10'000;
+  const char* start = std::getenv("KVFERRY_SIM_FIRST");
+  const uint64_t first = start != nullptr ? std::stoull(start) : 0;
   Tally failures;
-  for (uint64_t seed = 0; seed < schedules; ++seed) {
+  for (uint64_t seed = first; seed < first + schedules; ++seed) {
     const std::string broken = Simulate(seed, tally, /*trace=*/false);
     if (!broken.empty() && ++failures[broken] == 1) {
       ADD_FAILURE() << "broken: " << broken
@@ -67,6 +73,7 @@ TEST(Simulation, KeepsTheGuaranteesOnEverySchedule) {
 }
 
 TEST(Simulation, ASeedReplaysItsSchedule) {
+  telemetry::SetDefaultLevel(LogLevel::kOff);
   Tally first;
   Tally second;
   for (uint64_t seed = 0; seed < 100; ++seed) {

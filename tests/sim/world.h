@@ -1,21 +1,36 @@
-// A seeded simulation of prefill and decode ranks, with the real state
-// machines, real bytes, and a network and devices that misbehave.
+// The engines of one schedule, and their requests.
 #ifndef KVFERRY_TESTS_SIM_WORLD_H_
 #define KVFERRY_TESTS_SIM_WORLD_H_
 
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <string>
+#include <deque>
+#include <vector>
+
+#include "tests/sim/decode.h"
+#include "tests/sim/prefill.h"
 
 namespace kvferry::sim {
 
-// How often each outcome occurred, by name.
-using Tally = std::map<std::string, int, std::less<>>;
+struct World {
+  World(uint64_t seed, Tally& tally, bool trace)
+      : schedule(seed, tally, trace) {}
 
-// Returns the first guarantee that broke, or nothing. `trace` prints the
-// events.
-std::string Simulate(uint64_t seed, Tally& tally, bool trace);
+  // Each gets a host of its own, unless the spec names one.
+  Prefill* AddPrefill(EngineSpec spec);
+  Decode* AddDecode(EngineSpec spec);
+
+  // Now, from these ranks to those.
+  Request& Start(Request request, const std::vector<Prefill*>& from,
+                 const std::vector<Decode*>& to);
+
+  // Runs to the end, closes everything, and checks that nothing is left.
+  void Finish();
+
+  Schedule schedule;
+  Fabric fabric{schedule};
+  std::deque<Request> requests;
+  std::deque<Prefill> prefills;
+  std::deque<Decode> decodes;
+};
 
 }  // namespace kvferry::sim
 

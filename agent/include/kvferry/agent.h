@@ -24,8 +24,8 @@
 #include "kvferry/stats.h"
 
 namespace kvferry {
-namespace runtime {
-class AgentState;
+namespace api {
+class Backend;
 }
 
 // Mutual TLS. The first three are paths of PEM files, read again when they
@@ -92,7 +92,7 @@ class Agent {
  public:
   static absl::StatusOr<Agent> Create(const AgentOptions& options);
 
-  explicit Agent(std::shared_ptr<runtime::AgentState> state);
+  explicit Agent(std::shared_ptr<api::Backend> state);
 
   // The host:port in this agent's tickets.
   const std::string& address() const;
@@ -137,7 +137,7 @@ class Agent {
   void Close() const;
 
  private:
-  std::shared_ptr<runtime::AgentState> state_;
+  std::shared_ptr<api::Backend> state_;
 };
 
 // The library's version, such as "0.1.0".

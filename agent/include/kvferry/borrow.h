@@ -13,7 +13,7 @@
 #include "kvferry/view.h"
 
 namespace kvferry {
-namespace runtime {
+namespace api {
 class BorrowState;
 }
 
@@ -29,7 +29,7 @@ struct BorrowOptions {
 // Copies share one loan. Dropping the last releases the offer. Thread-safe.
 class Borrowed {
  public:
-  explicit Borrowed(std::shared_ptr<runtime::BorrowState> state);
+  explicit Borrowed(std::shared_ptr<api::BorrowState> state);
 
   // Read-only views of the source's whole pool, with its shard and scales.
   // Each view's owner keeps the mapping alive, even after Close.
@@ -48,7 +48,7 @@ class Borrowed {
   absl::Status Close(const Interrupted& interrupted = {}) const;
 
  private:
-  std::shared_ptr<runtime::BorrowState> state_;
+  std::shared_ptr<api::BorrowState> state_;
 };
 
 }  // namespace kvferry

@@ -13,7 +13,7 @@
 #include "kvferry/view.h"
 
 namespace kvferry {
-namespace runtime {
+namespace api {
 class OfferState;
 }
 
@@ -26,7 +26,7 @@ std::string_view Name(OfferEnd end);
 // Thread-safe.
 class Offer {
  public:
-  explicit Offer(std::shared_ptr<runtime::OfferState> state);
+  explicit Offer(std::shared_ptr<api::OfferState> state);
 
   // A secret: whoever holds it can read the pages.
   const std::string& ticket() const;
@@ -57,7 +57,7 @@ class Offer {
   bool operator==(const Offer&) const = default;
 
  private:
-  std::shared_ptr<runtime::OfferState> state_;
+  std::shared_ptr<api::OfferState> state_;
 };
 
 // The ticket that the pool with this issuer gives, or will give, to the offer

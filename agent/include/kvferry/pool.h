@@ -17,7 +17,7 @@
 #include "kvferry/view.h"
 
 namespace kvferry {
-namespace runtime {
+namespace api {
 class PoolState;
 }
 
@@ -83,7 +83,7 @@ struct LoadOptions {
 // Save, Load and Close block.
 class Pool {
  public:
-  explicit Pool(std::shared_ptr<runtime::PoolState> state);
+  explicit Pool(std::shared_ptr<api::PoolState> state);
 
   // A secret from which Ticket derives the ticket of any named offer.
   const std::string& issuer() const;
@@ -113,7 +113,7 @@ class Pool {
   void Close() const;
 
  private:
-  std::shared_ptr<runtime::PoolState> state_;
+  std::shared_ptr<api::PoolState> state_;
 };
 
 }  // namespace kvferry

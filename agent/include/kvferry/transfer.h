@@ -11,9 +11,18 @@
 #include "absl/time/time.h"
 
 namespace kvferry {
-namespace runtime {
-class TransferState;
+namespace api {
+class PullState;
 }
+
+// Seconds that a pull spent waiting for each thing.
+struct Waits {
+  double connection = 0;  // A session with a source, or a silent source.
+  double offer = 0;       // A grant, or layers that were not ready.
+  double credit = 0;      // Its turn, while other pulls had the link.
+  double link = 0;        // Its own bytes on their way.
+  double device = 0;  // The GPU or the copy threads, and the caller's stream.
+};
 
 // How a pull went. Mode, reason and transport are its costliest source's.
 struct Report {
@@ -24,13 +33,14 @@ struct Report {
   double seconds = 0;     // From the call to the final state.
   int sources = 0;        // How many ranks were read from.
   int64_t tokens = 0;     // Where the request's tokens end.
+  Waits waits;
 };
 
 // Copies share one pull, which goes on when the last copy is dropped.
 // Thread-safe.
 class Transfer {
  public:
-  explicit Transfer(std::shared_ptr<runtime::TransferState> state);
+  explicit Transfer(std::shared_ptr<api::PullState> state);
 
   // Unique among this process's offers and transfers.
   uint64_t id() const;
@@ -65,7 +75,7 @@ class Transfer {
   bool operator==(const Transfer&) const = default;
 
  private:
-  std::shared_ptr<runtime::TransferState> state_;
+  std::shared_ptr<api::PullState> state_;
 };
 
 }  // namespace kvferry

@@ -1,15 +1,12 @@
 """Sharing memory with NumPy, PyTorch and JAX through DLPack."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kvferry import _arrays, _core
 from kvferry._errors import Error
 from kvferry.hurray import _errors
 from kvferry.hurray._types import Device
-
-if TYPE_CHECKING:
-    from kvferry.hurray._tensor import Tensor
 
 # DLPack's device types. Most kinds have one for all their memory but "peer".
 _BY_KIND = {
@@ -73,33 +70,11 @@ def pack_bools(array: Any) -> _core.Tensor:
     return _core.tensor_from_buffer(packed, "bool", array.shape, ("cpu", "standard"))
 
 
-def to_numpy(tensor: "Tensor", copy: bool) -> Any:
-    numpy = importlib.import_module("numpy")
-    if copy:
-        tensor = tensor.to_dense()
-    name = tensor.dtype.name
-    if copy and name == "bool":
-        packed = numpy.frombuffer(tensor.buffers[0], numpy.uint8)
-        bits = numpy.unpackbits(packed, count=tensor.size, bitorder="little")
-        return bits.view(bool).reshape(tensor.shape)
-    if name not in _IN_ML_DTYPES or tensor.is_quantized:
-        return numpy.from_dlpack(tensor)
+def ml_dtype(name: str) -> Any:
+    """The NumPy type that ml_dtypes adds for this one, or None where NumPy needs none."""
+    if name not in _IN_ML_DTYPES:
+        return None
     try:
-        theirs = getattr(importlib.import_module("ml_dtypes"), _IN_ML_DTYPES[name])
+        return getattr(importlib.import_module("ml_dtypes"), _IN_ML_DTYPES[name])
     except ImportError:
         raise _errors.cannot_export(f"NumPy has no {name}; install ml_dtypes") from None
-    return numpy.from_dlpack(tensor.view(f"uint{tensor.dtype.bit_width}")).view(theirs)
-
-
-def to_torch(tensor: "Tensor") -> Any:
-    if any(stride < 0 for stride in tensor.strides or ()):
-        raise _errors.cannot_export("PyTorch has no negative strides; call contiguous() first")
-    return importlib.import_module("torch").from_dlpack(tensor)
-
-
-def to_jax(tensor: "Tensor") -> Any:
-    jax = importlib.import_module("jax")
-    array = jax.dlpack.from_dlpack(tensor if tensor.strides is None else tensor.contiguous())
-    if 8 * array.dtype.itemsize != tensor.dtype.bit_width:
-        raise _errors.mismatch(f"JAX would narrow {tensor.dtype}; turn on jax_enable_x64")
-    return array

@@ -1,6 +1,7 @@
 """The tensor."""
 
 import functools
+import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -212,15 +213,30 @@ class Tensor:
 
     def to_numpy(self, *, copy: bool = False) -> Any:
         """Shares the memory. With `copy` it takes any layout, and bools too."""
-        return _interop.to_numpy(self, copy)
+        numpy = importlib.import_module("numpy")
+        tensor = self.to_dense() if copy else self
+        if copy and tensor.dtype.name == "bool":
+            packed = numpy.frombuffer(tensor.buffers[0], numpy.uint8)
+            bits = numpy.unpackbits(packed, count=tensor.size, bitorder="little")
+            return bits.view(bool).reshape(tensor.shape)
+        theirs = None if tensor.is_quantized else _interop.ml_dtype(tensor.dtype.name)
+        if theirs is None:
+            return numpy.from_dlpack(tensor)
+        return numpy.from_dlpack(tensor.view(f"uint{tensor.dtype.bit_width}")).view(theirs)
 
     def to_torch(self) -> Any:
         """Shares the memory. PyTorch ignores `read_only`, so mind it yourself."""
-        return _interop.to_torch(self)
+        if any(stride < 0 for stride in self.strides or ()):
+            raise _errors.cannot_export("PyTorch has no negative strides; call contiguous() first")
+        return importlib.import_module("torch").from_dlpack(self)
 
     def to_jax(self) -> Any:
         """Shares the memory if it is contiguous and aligned to 64, and else copies it."""
-        return _interop.to_jax(self)
+        jax = importlib.import_module("jax")
+        array = jax.dlpack.from_dlpack(self if self.strides is None else self.contiguous())
+        if 8 * array.dtype.itemsize != self.dtype.bit_width:
+            raise _errors.mismatch(f"JAX would narrow {self.dtype}; turn on jax_enable_x64")
+        return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         needed = copy is None and self.descriptor.dtype_name == "bool"

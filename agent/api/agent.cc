@@ -1,0 +1,52 @@
+#include "kvferry/agent.h"
+
+#include "agent/api/backend.h"
+#include "agent/base/status.h"
+
+namespace kvferry {
+
+Agent::Agent(std::shared_ptr<api::Backend> state) : state_(std::move(state)) {}
+
+const std::string& Agent::address() const { return state_->address(); }
+
+const std::string& Agent::listen_address() const {
+  return state_->listen_address();
+}
+
+const std::string& Agent::http_address() const {
+  return state_->http_address();
+}
+
+absl::Status Agent::Renew(std::span<const std::string> tickets) const {
+  KVFERRY_RETURN_IF_ERROR(state_->fork_guard().Check());
+  return state_->Renew(tickets);
+}
+
+absl::Status Agent::Release(std::span<const std::string> tickets) const {
+  KVFERRY_RETURN_IF_ERROR(state_->fork_guard().Check());
+  return state_->Release(tickets, 0, 0);
+}
+
+std::vector<std::variant<Offer, Transfer>> Agent::Finished() const {
+  if (state_->fork_guard().forked()) return {};
+  return state_->completions()->Take();
+}
+
+bool Agent::Drain(absl::Duration timeout) const {
+  return !state_->fork_guard().forked() &&
+         state_->admission().Drain(Bounded(timeout));
+}
+
+absl::Status Agent::CheckProcess() const {
+  return state_->fork_guard().Check();
+}
+
+Stats Agent::GetStats() const { return state_->GetStats(); }
+
+std::string Agent::Metrics() const { return state_->Metrics(); }
+
+void Agent::Close() const { state_->Close(); }
+
+std::string_view Version() { return KVFERRY_VERSION; }
+
+}  // namespace kvferry

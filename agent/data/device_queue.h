@@ -1,0 +1,112 @@
+// Runs tasks on one device: the host or a GPU.
+#ifndef KVFERRY_AGENT_DATA_DEVICE_QUEUE_H_
+#define KVFERRY_AGENT_DATA_DEVICE_QUEUE_H_
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "agent/core/task.h"
+#include "agent/data/staging_ring.h"
+#include "agent/data/task_queue.h"
+#include "agent/device/device.h"
+#include "agent/telemetry/counters.h"
+
+namespace kvferry::data {
+
+// For the executor's thread, except Reserve, After, Close and device.
+class DeviceQueue {
+ public:
+  struct Sizes {
+    static Sizes For(const device::Device& device) {
+      return {.slice = (device.host_accessible() ? 8 : 128) << 20};
+    }
+
+    // Of one read in place: enough to hide the cost of a submission, and little
+    // enough that a cancel does not wait long.
+    int64_t slice;
+    // Up to here a task waits for no other, and on the host it runs at once,
+    // which is quicker than waking a copy thread. No chunk is larger.
+    int64_t small = 1 << 20;
+    size_t staging = 16 << 20;
+  };
+
+  DeviceQueue(Executor& executor, telemetry::Counters& counters,
+              std::shared_ptr<device::Device> device, const Sizes& sizes)
+      : executor_(executor),
+        counters_(counters),
+        device_(std::move(device)),
+        host_accessible_(device_->host_accessible()),
+        sizes_(sizes),
+        large_(std::make_shared<TaskQueue>(executor)) {}
+
+  // Allocates the staging of a device that needs it, unless that has been done.
+  // Allocating may wait for the whole GPU, so it happens only here, before any
+  // copy.
+  absl::Status Reserve();
+
+  bool host_accessible() const { return host_accessible_; }
+  int64_t slice_bytes() const { return sizes_.slice; }
+
+  // For blocking work on another thread, while one of its pools is held open.
+  device::Device& device() const { return *device_; }
+
+  // These two are true if the task has ended on return, and otherwise call
+  // `done`. The copies are the task's, and the payload need not outlast the
+  // call.
+  bool Write(const core::Task& task, plan::Copies copies, const Done& done);
+  bool Unpack(const core::Task& task, std::span<const std::byte> payload,
+              const Done& done);
+  // Cancels one pull's writes that have not started.
+  void Drop(uint64_t order) { large_->Drop(order); }
+
+  // Only where host_accessible.
+  void PackNow(const core::Task& task, kernels::Stores stores,
+               std::byte* payload);
+  // Only where not. The payload is valid during `packed`.
+  void Pack(const core::Task& task,
+            std::function<void(const absl::Status&, const std::byte* payload)>
+                packed);
+
+  void After(uintptr_t stream, Done done);
+
+  // Waits for the device's work, and frees it. Not on the executor's thread.
+  void Close();
+
+ private:
+  using Staged = std::function<void(std::byte* staging)>;
+
+  void RunNow(const plan::Copies& copies, kernels::Stores stores);
+  void Submit(const plan::Copies& copies, kernels::Stores stores, Done done);
+  void UnpackStaged(const core::Task& task, std::span<const std::byte> payload,
+                    std::byte* staging, Done done);
+  // Null where there is no room now.
+  std::byte* TakeStaging(size_t bytes);
+  // Staging is held only while the device works, so no peer makes it wait long.
+  void AwaitStaging(size_t bytes, Staged staged);
+  void ReturnStaging(const std::byte* staging);
+  void Count(const plan::Copies& copies);
+  device::Done OnExecutor(Done done);
+
+  Executor& executor_;
+  telemetry::Counters& counters_;
+  std::mutex mutex_;  // Orders Reserve and After with Close.
+  std::shared_ptr<device::Device> device_;
+  const bool host_accessible_;
+  const Sizes sizes_;
+  const std::shared_ptr<TaskQueue> large_;
+  plan::Copies copies_;
+
+  std::shared_ptr<std::byte> staging_;
+  std::optional<telemetry::Held> counted_;
+  std::optional<StagingRing> ring_;
+  // The links' windows bound them, and their sources have put them in order.
+  std::deque<std::pair<size_t, Staged>> waiters_;
+};
+
+}  // namespace kvferry::data
+
+#endif  // KVFERRY_AGENT_DATA_DEVICE_QUEUE_H_

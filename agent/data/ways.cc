@@ -1,0 +1,58 @@
+#include "agent/data/ways.h"
+
+#include "agent/base/status.h"
+#include "agent/data/split_into_gets.h"
+#include "agent/memory/sharing.h"
+
+namespace kvferry::data {
+namespace {
+
+absl::Status WhyNotMapping(const Move& move) {
+  if (move.from != move.to)
+    return Refused("the source's memory is on another kind of device");
+  const transport::Route& route = move.route;
+  if (move.to == Location::Kind::kHost ? route.link == Transport::kShm
+                                       : route.cuda_ipc)
+    return {};
+  return Refused("the transport is ",
+                 Name(route.link.value_or(Transport::kCudaIpc)), ", and only ",
+                 Name(memory::MappingTransport(move.to)),
+                 ", on one host, can map this memory");
+}
+
+absl::Status WhyNotGets(const Move& move) {
+  if (move.route.link != Transport::kRdma) return Refused("only rdma has gets");
+  if (move.plan->mode != plan::Mode::kRelocate)
+    return Refused("a get cannot convert");
+  return SuitsGets(*move.plan) ? absl::OkStatus()
+                               : Refused("the pieces are too short for gets");
+}
+
+absl::Status WhyNotStream(const Move& move) {
+  return move.route.link ? absl::OkStatus() : Refused(kWhyNoStream);
+}
+
+struct Row {
+  std::string_view name;
+  absl::Status (*why_not)(const Move&);
+  bool has_chunks;
+};
+
+constexpr std::array<Row, kWays.size()> kTable = {{
+    {"mapping", WhyNotMapping, false},
+    {"gets", WhyNotGets, false},
+    {"stream", WhyNotStream, true},
+}};
+
+}  // namespace
+
+std::string_view Name(Way way) { return kTable[static_cast<int>(way)].name; }
+
+absl::Status WhyNot(Way way, const Move& move) {
+  const Row& row = kTable[static_cast<int>(way)];
+  if (move.verify && !row.has_chunks)
+    return Refused("only a stream has chunks to verify");
+  return row.why_not(move);
+}
+
+}  // namespace kvferry::data

@@ -1,0 +1,3 @@
+kvferry_library(kvferry_local
+  PUBLIC kvferry_api
+  PRIVATE kvferry_session)

@@ -1,0 +1,220 @@
+// Registers an embedded agent's pools, and starts their offers and pulls.
+#include "agent/base/status.h"
+#include "agent/data/gets.h"
+#include "agent/local/backend.h"
+#include "agent/local/local_agent.h"
+#include "agent/memory/gpus.h"
+#include "agent/memory/sharing.h"
+#include "agent/telemetry/log.h"
+
+namespace kvferry::local {
+namespace {
+
+void Share(const config::Settings& settings, core::Pool& pool,
+           api::Owners& owners) {
+  const bool allowed =
+      settings.Allows(memory::MappingTransport(pool.location.kind));
+  const bool host = pool.location.kind == Location::Kind::kHost;
+  // Host memory is looked up in any case, for its owners.
+  if (!host && !allowed) return;
+  auto shared = memory::ShareMemory(pool, owners);
+  if (shared.ok()) {
+    if (allowed) pool.memory = *std::move(shared);
+  } else if (!host) {
+    telemetry::Log(
+        telemetry::Level::kWarning, "a pool of ", Quoted(pool.geometry->model),
+        " will stream instead of using cuda-ipc: ", shared.status().message());
+  }
+}
+
+std::shared_ptr<transport::NicRegistration> PrepareForRdma(
+    LocalAgent& local, const core::Pool& pool, api::Owners& owners) {
+  auto nics = data::RegistrationFor(pool);
+  // The NICs let go of the memory before its owners do.
+  std::shared_ptr<const void> owner(
+      nullptr,
+      [nics, kept = std::move(owners)](const void*) { nics->Close(); });
+  owners = {std::move(owner)};
+  if (pool.location.kind != Location::Kind::kHost) {
+    local.Post(
+        [&local, gpu = memory::Gpus::Get().pci(pool.location.ordinal).value](
+            LoopState&) { local.network().ucx().AddGpu(gpu); });
+  }
+  return nics;
+}
+
+class LocalControls final : public api::Controls {
+ public:
+  LocalControls(std::shared_ptr<LocalAgent> local, data::DeviceQueue& queue)
+      : local_(std::move(local)), queue_(queue) {}
+
+  void After(uintptr_t stream, Done done) override {
+    queue_.After(stream, std::move(done));
+  }
+
+  void Revoke(uint64_t id, const core::Key& key) override {
+    local_->Post([id, key](LoopState& state) {
+      state.offers.source().offers().Revoke(key, id);
+    });
+  }
+
+  void MarkReady(uint64_t id, const core::Key& key, int layers) override {
+    local_->Post([id, key, layers](LoopState& state) {
+      state.offers.source().offers().MarkReady(key, id, layers);
+    });
+  }
+
+  void PagesFree(uint64_t id, const absl::Status& status) override {
+    local_->Post([id, status](LoopState& state) {
+      state.pulls.OnPagesFree(id, status);
+    });
+  }
+
+  void Cancel(uint64_t id) override {
+    local_->Post([id](LoopState& state) { state.pulls.Cancel(id); });
+  }
+
+  void WantLayers(uint64_t id) override {
+    local_->Post([id](LoopState& state) { state.pulls.WantLayers(id); });
+  }
+
+ private:
+  const std::shared_ptr<LocalAgent> local_;
+  data::DeviceQueue& queue_;  // The agent's.
+};
+
+class LocalPoolState final : public api::PoolState {
+ public:
+  LocalPoolState(std::shared_ptr<api::Backend> agent,
+                 const std::shared_ptr<LocalAgent>& local,
+                 const data::LocalPool& pool)
+      : PoolState(std::move(agent), pool.pool),
+        local_(*local),
+        local_pool_(pool),
+        issuer_(pool.pool->issuer.ToString()),
+        controls_(std::make_shared<LocalControls>(local, *pool.queue)) {}
+
+  const std::string& issuer() const override { return issuer_; }
+
+  snapshot::PoolAccess access() const override {
+    return {pool->geometry,
+            pool->regions,
+            pool->eraser,
+            pool->offered,
+            local_pool_.queue->device(),
+            pool->rank,
+            pool->ranks,
+            local_.settings().copy_threads};
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<api::OfferState>> StartOffer(
+      const OfferOptions& options, int ready_layers, std::vector<int32_t> table,
+      plan::OfferedSlots::Hold hold) override {
+    const core::Ticket ticket = options.name
+                                    ? pool->issuer.Named(*options.name)
+                                    : pool->issuer.Unnamed(Random<core::Key>());
+    auto state = std::make_shared<api::OfferState>(
+        controls_, local_.completions(), ticket, *pool->geometry);
+    state->hold = std::move(hold);
+    auto spec = std::make_shared<core::OfferSpec>(core::OfferSpec{
+        state->id(), ticket.key, ticket.named, pool,
+        std::make_shared<std::vector<int32_t>>(std::move(table)),
+        options.first_token, options.tokens, options.tag, ready_layers,
+        local_.Now(), Bounded(options.lease)});
+    auto ended = [this, self = shared_from_this(), state](OfferEnd end) {
+      using telemetry::Counter;
+      constexpr std::array kEnds = {Counter::kOffersReleased,
+                                    Counter::kOffersExpired,
+                                    Counter::kOffersRevoked};
+      local_.counters().Add(kEnds[static_cast<int>(end)]);
+      End(state, end);
+    };
+    KVFERRY_RETURN_IF_ERROR(
+        local_.admission().Begin(pool->id(), api::Admission::kOffer, [&] {
+          if (ticket.named) {
+            KVFERRY_RETURN_IF_ERROR(local_.names().Claim(ticket.key));
+          }
+          local_.Post([spec, ended](LoopState& state) {
+            state.offers.AddOffer(std::move(*spec), ended);
+          });
+          return absl::OkStatus();
+        }));
+    return state;
+  }
+
+  absl::StatusOr<std::shared_ptr<api::PullState>> StartPull(
+      api::Tickets tickets, const PullOptions& options) override {
+    const Time now = local_.Now();
+    KVFERRY_ASSIGN_OR_RETURN(auto parsed, local_.ParseTickets(tickets));
+    auto state = std::make_shared<api::PullState>(
+        controls_, local_.completions(), pool->geometry);
+    auto spec = std::make_shared<core::PullSpec>(
+        core::PullSpec{.id = state->id(),
+                       .pool = pool,
+                       .tickets = std::move(parsed),
+                       .pages = {options.pages.begin(), options.pages.end()},
+                       .tokens = options.tokens,
+                       .first_token = options.first_token,
+                       .skip_tokens = options.skip_tokens,
+                       .tag = options.tag,
+                       .lossy = options.lossy,
+                       .verify = options.verify,
+                       .keep = options.keep,
+                       .gated = options.stream.has_value(),
+                       .started = now,
+                       .deadline = now + Bounded(options.timeout)});
+    auto done = [this, self = shared_from_this(),
+                 state](absl::StatusOr<Report> result) {
+      using telemetry::Counter;
+      local_.counters().Add(result.ok() ? Counter::kPullsSucceeded
+                                        : Counter::kPullsFailed);
+      local_.RecordPull(result);
+      End(state, std::move(result));
+    };
+    KVFERRY_RETURN_IF_ERROR(
+        local_.admission().Begin(pool->id(), api::Admission::kPull, [&] {
+          local_.Post([spec, to = local_pool_, state, done](LoopState& loop) {
+            loop.pulls.Start(
+                std::move(*spec), to,
+                {[state](int layers) { state->SetLayers(layers); }, done});
+          });
+          return absl::OkStatus();
+        }));
+    return state;
+  }
+
+  LocalAgent& local_;  // Its agent's.
+  const data::LocalPool local_pool_;
+  const std::string issuer_;
+  const std::shared_ptr<api::Controls> controls_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<api::PoolState>> LocalBackend::Register(
+    api::PoolSpec spec) {
+  LocalAgent& local = *local_;
+  const config::Settings& settings = local.settings();
+  const uint32_t id = local.admission().NextPoolId();
+  const auto pool = spec.Register({{local.address(), local.incarnation(), id},
+                                   Random<decltype(core::Issuer::secret)>()});
+  data::LocalPool usable{pool};
+  KVFERRY_ASSIGN_OR_RETURN(usable.queue, local.QueueFor(pool->location));
+  api::Admission::Pool entry{
+      .owners = std::move(spec.owners), .stop = [&local, id] {
+        local.Post([id](LoopState& state) { state.ClosePool(id); });
+      }};
+  if (!spec.exported) {
+    Share(settings, *pool, entry.owners);
+  } else if (settings.Allows(memory::MappingTransport(pool->location.kind))) {
+    pool->memory = *std::move(spec.exported);
+  }
+  usable.nics = PrepareForRdma(local, *pool, entry.owners);
+  KVFERRY_RETURN_IF_ERROR(local.admission().AddPool(id, std::move(entry), [&] {
+    local.Post([usable](LoopState& state) { state.offers.AddPool(usable); });
+  }));
+  return std::make_shared<LocalPoolState>(shared_from_this(), local_, usable);
+}
+
+}  // namespace kvferry::local

@@ -1,0 +1,2 @@
+kvferry_library(kvferry_memory
+  PUBLIC kvferry_core kvferry_device kvferry_device_cuda)

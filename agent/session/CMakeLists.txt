@@ -1,0 +1,2 @@
+kvferry_library(kvferry_session
+  PUBLIC kvferry_data)

@@ -1,0 +1,68 @@
+#include "agent/session/frame_reader.h"
+
+#include "agent/base/shortage.h"
+#include "agent/core/wire.h"
+
+namespace kvferry::session {
+
+void FrameReader::OnFrame(std::string_view bytes) {
+  if (bytes.size() > max_frame_bytes_) {
+    return OnBroken(absl::DataLossError("it sent a message that is too long"));
+  }
+  auto frame = UnlessShort([&] { return core::ParseFrame(bytes); });
+  if (!frame.ok()) return OnBroken(frame.status());
+  executor_.Post([weak = std::weak_ptr(handlers_), frame = *std::move(frame)] {
+    if (const auto handlers = weak.lock()) handlers->frame(frame);
+  });
+}
+
+void FrameReader::OnChunk(std::span<const std::byte> chunk) {
+  if (handlers_->chunk) handlers_->chunk(chunk);
+}
+
+void FrameReader::OnBroken(const absl::Status& why) {
+  executor_.Post([weak = std::weak_ptr(handlers_), why] {
+    if (const auto handlers = weak.lock()) handlers->broken(why);
+  });
+}
+
+void FrameReader::OnWritable() {
+  if (handlers_->writable) handlers_->writable();
+}
+
+void SendFrame(Environment& environment, transport::Link& link,
+               const v1::Frame& frame) {
+  environment.counters.Add(telemetry::Counter::kMessagesSent);
+  link.SendFrame(core::SealFrame(frame));
+}
+
+v1::Hello HelloOf(const Environment& environment, uint64_t incarnation) {
+  v1::Hello hello;
+  hello.set_version(core::kProtocolVersion);
+  hello.set_incarnation(incarnation);
+  const Host host = environment.network.host();
+  hello.set_boot_id(host.boot_id);
+  hello.set_network_namespace(host.network_namespace);
+  for (const Transport kind : environment.settings.transports) {
+    hello.add_transports(std::string(Name(kind)));
+  }
+  return hello;
+}
+
+v1::Attach AttachOf(std::optional<Transport> kind,
+                    const transport::DataLink* link) {
+  v1::Attach attach;
+  if (kind) attach.set_transport(std::string(Name(*kind)));
+  if (link == nullptr) return attach;
+  const transport::Endpoint& endpoint = link->local();
+  attach.set_endpoint(endpoint.address);
+  attach.set_secret(endpoint.secret);
+  attach.set_segment_bytes(endpoint.segment_bytes);
+  return attach;
+}
+
+transport::Endpoint EndpointOf(const v1::Attach& attach) {
+  return {attach.endpoint(), attach.secret(), attach.segment_bytes()};
+}
+
+}  // namespace kvferry::session

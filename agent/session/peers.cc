@@ -1,0 +1,48 @@
+#include "agent/session/peers.h"
+
+#include <algorithm>
+
+#include "agent/base/status.h"
+
+namespace kvferry::session {
+Peers::~Peers() {
+  for (const auto& [id, peer] : std::exchange(peers_, {}))
+    peer->Close(absl::CancelledError("this agent was closed"));
+}
+
+void Peers::Subscribe(const core::Origin& origin, Subscription& subscription) {
+  const std::pair id(origin.address.ToString(), origin.incarnation);
+  auto found = peers_.find(id);
+  if (found == peers_.end()) {
+    const int64_t limit = environment_.settings.limits.peers;
+    const auto evict = [](const auto& entry) {
+      return entry.second->idle() && entry.second->Evict();
+    };
+    if (std::ssize(peers_) >= limit && std::ranges::none_of(peers_, evict)) {
+      return subscription.OnLost(
+          Exhausted("this agent has reached its limit of ", limit,
+                    " peers; raise limits.peers"));
+    }
+    found = peers_
+                .emplace(id, std::make_shared<Peer>(
+                                 environment_, triage_, origin,
+                                 [this, id] { peers_.erase(id); }))
+                .first;
+  }
+  found->second->Add(subscription);
+}
+
+void Peers::ForgetDestination(uint32_t pool) {
+  for (const auto& [id, peer] : peers_) {
+    for (const auto& session : peer->sessions()) {
+      if (session->ready()) session->pools().ForgetDestination(pool);
+    }
+  }
+}
+
+void Peers::ForEach(
+    absl::FunctionRef<void(const std::string&, const Peer&)> visit) const {
+  for (const auto& [id, peer] : peers_) visit(id.first, *peer);
+}
+
+}  // namespace kvferry::session

@@ -1,0 +1,218 @@
+#include "agent/session/pull_driver.h"
+
+#include <deque>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace kvferry::session {
+class PullDriver::Run final : public std::enable_shared_from_this<Run>,
+                              private core::Pull::Effects {
+ public:
+  Run(PullDriver& owner, core::PullSpec spec, data::LocalPool destination,
+      Observer observer)
+      : owner_(owner),
+        destination_(std::move(destination)),
+        observer_(std::move(observer)),
+        pull_(std::move(spec), owner.environment_.executor.clock(), *this),
+        deadline_(owner.environment_.executor, [this] { pull_.Tick(); }) {}
+
+  core::Pull& pull() { return pull_; }
+
+  void Start() {
+    const core::PullSpec& spec = pull_.spec();
+    deadline_.Set(spec.deadline);
+    for (int i = 0; i < spec.tickets.size() && !pull_.final(); ++i) {
+      owner_.peers_.Subscribe(spec.tickets[i].origin,
+                              sources_.emplace_back(*this, i));
+    }
+  }
+
+ private:
+  class Source final : public Subscription {
+   public:
+    Source(Run& run, int index) : run_(run), pull_(run.pull_), index_(index) {}
+
+    std::unique_ptr<data::PoolReader>
+        reader;  // Null unless it is read in place.
+
+   private:
+    const core::Ticket& ticket() const { return pull_.spec().tickets[index_]; }
+
+    // Makes a callback do nothing once the pull has stopped or started again.
+    template <typename Callback>
+    auto InThisSession(Callback callback) {
+      return [this, weak = run_.weak_from_this(), restarts = restarts_,
+              callback](auto result) {
+        const auto alive = weak.lock();
+        if (alive != nullptr && restarts == restarts_ && session() != nullptr &&
+            !pull_.stopping())
+          callback(std::move(result));
+      };
+    }
+
+    void OnConnected() override {
+      if (pull_.stopping()) return;
+      session()->pools().Negotiate(
+          ticket(), pull_.spec().pool,
+          InThisSession([this](const auto& agreed) {
+            if (!agreed.ok()) return pull_.OnLost(index_, agreed.status());
+            core::Terms terms = session()->pools().TermsFor(
+                ticket().origin.pool, agreed->plan, run_.destination_,
+                pull_.spec().verify);
+            open_ = terms.open;
+            pull_.OnNegotiated(index_, std::move(terms));
+          }));
+    }
+
+    void OnReply(const v1::Reply& reply) override {
+      if (!reply.has_grant()) return pull_.OnReply(index_, reply);
+      // The pull keeps to its first grant. Once it stops, its pool may close.
+      const std::optional<v1::Open> open = std::exchange(open_, std::nullopt);
+      if (!open || pull_.stopping()) return;
+      session()->pools().ReaderFor(
+          ticket().origin.pool, run_.destination_, *open, reply.grant(),
+          InThisSession([this, reply](std::unique_ptr<data::PoolReader> made) {
+            reader = std::move(made);
+            pull_.OnReply(index_, reply,
+                          reader != nullptr ? std::optional(reader->transport())
+                                            : std::nullopt);
+          }));
+    }
+
+    void OnChunk(uint64_t id, const core::Chunk& chunk) override {
+      pull_.OnChunk(index_, id, chunk);
+    }
+    void OnSilence() override { pull_.OnStalled(index_, silent()); }
+    void OnLost(const absl::Status& why) override { pull_.OnLost(index_, why); }
+
+    bool Restart() override {
+      if (!pull_.Restart(index_)) return false;
+      ++restarts_;
+      open_.reset();
+      return true;
+    }
+
+    Run& run_;
+    core::Pull& pull_;
+    const int index_;
+    int restarts_ = 0;
+    std::optional<v1::Open> open_;  // Until it is granted.
+  };
+
+  data::Done WhenWritten(const core::Task& task,
+                         std::shared_ptr<void> held = nullptr) {
+    return [self = shared_from_this(), task,
+            held = std::move(held)](const absl::Status& status) {
+      self->pull_.OnWritten(task, status);
+    };
+  }
+
+  void Send(int source, v1::Request request) override {
+    sources_[source].Send(std::move(request));
+  }
+
+  bool Read(int source, const core::Task& task) override {
+    return sources_[source].reader->Read(task, WhenWritten(task));
+  }
+
+  bool Unpack(int source, const core::Task& task,
+              std::span<const std::byte> payload) override {
+    PullerSession& session = *sources_[source].session();
+    session.Track(task.urgency);
+    data::DeviceQueue& queue = *destination_.queue;
+    return queue.Unpack(task, payload,
+                        queue.host_accessible()
+                            ? nullptr
+                            : WhenWritten(task, session.HoldCredit()));
+  }
+
+  bool Zero(const plan::Copies& copies, const core::Task& task) override {
+    return destination_.queue->Write(task, copies, WhenWritten(task));
+  }
+
+  void OnStopping() override {
+    destination_.queue->Drop(pull_.spec().id);
+    for (const Source& source : sources_) {
+      if (source.reader != nullptr) source.reader->Stop(pull_.spec().id);
+    }
+  }
+
+  uint64_t ChunksFrom(int source) const override {
+    const PullerSession* session = sources_[source].session();
+    return session != nullptr ? session->chunks_received() : 0;
+  }
+
+  void OnLayers(int layers) override { observer_.layers(layers); }
+
+  void OnFinal(absl::StatusOr<Report> result) override {
+    deadline_.Cancel();
+    // The pull is still at work on the stack, so it is destroyed later.
+    owner_.environment_.executor.Post([self = shared_from_this()] {});
+    owner_.runs_.erase(pull_.spec().id);
+    std::exchange(observer_, {}).done(std::move(result));
+    for (Source& source : sources_) {
+      if (source.session() != nullptr)
+        source.session()->Track({.order = pull_.spec().id});
+      source.Leave();
+    }
+  }
+
+  void Release(int source) override {
+    const core::PullSpec& spec = pull_.spec();
+    owner_.requests_.Release(spec.tickets[source], spec.pool->rank,
+                             spec.pool->ranks);
+  }
+
+  PullDriver& owner_;
+  const data::LocalPool destination_;
+  Observer observer_;
+  core::Pull pull_;
+  Executor::Timer deadline_;
+  std::deque<Source> sources_;
+};
+
+void PullDriver::Start(core::PullSpec spec, data::LocalPool destination,
+                       Observer observer) {
+  const uint64_t id = spec.id;
+  spec.slice_bytes = destination.queue->slice_bytes();
+  const auto run = std::make_shared<Run>(
+      *this, std::move(spec), std::move(destination), std::move(observer));
+  runs_[id] = run;
+  run->Start();
+}
+
+void PullDriver::OnPagesFree(uint64_t id, const absl::Status& status) {
+  const auto found = runs_.find(id);
+  if (found == runs_.end()) return;
+  core::Pull& pull = found->second->pull();
+  status.ok() ? pull.OnPagesFree() : pull.Fail(status);
+}
+
+void PullDriver::WantLayers(uint64_t id) {
+  if (const auto found = runs_.find(id); found != runs_.end())
+    found->second->pull().WantLayers();
+}
+
+void PullDriver::Cancel(uint64_t id) {
+  if (const auto found = runs_.find(id); found != runs_.end()) {
+    found->second->pull().Fail(absl::CancelledError("the pull was cancelled"));
+  }
+}
+
+void PullDriver::CancelPool(uint32_t pool) {
+  for (const auto& [id, run] : std::map(runs_)) {
+    if (run->pull().spec().pool->id() == pool) {
+      run->pull().Fail(absl::CancelledError("the pull's pool was closed"));
+    }
+  }
+}
+
+void PullDriver::ForEach(
+    absl::FunctionRef<bool(const core::Pull&)> visit) const {
+  for (const auto& [id, run] : runs_) {
+    if (!visit(run->pull())) return;
+  }
+}
+
+}  // namespace kvferry::session

@@ -1,0 +1,174 @@
+#include "agent/session/source_session.h"
+
+#include "agent/base/status.h"
+#include "agent/core/wire.h"
+#include "agent/data/gets.h"
+
+namespace kvferry::session {
+namespace {
+
+// So that callers who never say anything do not use up the limit on peers.
+constexpr std::chrono::seconds kHandshakeTime{30};
+constexpr size_t kMaxGreetingBytes = 64 << 10;
+// For a refusal to be read.
+constexpr std::chrono::seconds kPartingTime{1};
+
+}  // namespace
+
+SourceSession::SourceSession(Environment& environment,
+                             std::unique_ptr<transport::Channel> channel,
+                             absl::Status refusal, Handlers handlers)
+    : environment_(environment),
+      refusal_(std::move(refusal)),
+      handlers_(std::move(handlers)),
+      counted_(environment.counters, telemetry::Counter::kPeers),
+      handshake_deadline_(environment.executor, [this] { End(); }),
+      channel_reader_(environment.executor,
+                      {[this](const auto& frame) { OnFrame(frame, *channel_); },
+                       [this](const absl::Status&) { End(); }}),
+      channel_(std::move(channel)) {
+  handshake_deadline_.SetAfter(refusal_.ok() ? kHandshakeTime : kPartingTime);
+  channel_reader_.LimitFrames(kMaxGreetingBytes);
+  channel_->Start(channel_reader_);
+}
+
+transport::Link& SourceSession::link() const {
+  if (data_link_ != nullptr) return *data_link_;
+  return *channel_;
+}
+
+bool SourceSession::GrantGets(const data::LocalPool& pool, const v1::Open& open,
+                              v1::Grant& grant) {
+  auto reader = transport_
+                    ? data::GrantGets(pool, *transport_, link(), open, grant)
+                    : nullptr;
+  if (reader == nullptr) return false;
+  read_pools_[pool.pool->id()] = std::move(reader);
+  return true;
+}
+
+void SourceSession::Reply(v1::Reply reply) {
+  // A pool is made known and withdrawn on one link, so that neither overtakes
+  // the other.
+  transport::Link& to =
+      reply.has_negotiated() || reply.has_pool_closed() ? *channel_ : link();
+  if (reply.has_negotiated()) {
+    environment_.counters.Add(telemetry::Counter::kNegotiations);
+    environment_.counters.Add(telemetry::Counter::kNegotiationBytes,
+                              reply.ByteSizeLong());
+  }
+  Send(to, std::move(reply));
+}
+
+void SourceSession::OnFrame(const v1::Frame& frame, transport::Link& from) {
+  if (!frame.has_request()) return;
+  const v1::Request& request = frame.request();
+  const bool control = &from == channel_.get();
+  if (request.has_hello() && control) {
+    const absl::Status status = Greet(request.hello());
+    v1::Reply reply = core::ReplyOf(request.id(), status);
+    if (status.ok()) {
+      *reply.mutable_hello() = HelloOf(environment_, environment_.incarnation);
+    }
+    Send(from, std::move(reply));
+  } else if (request.has_attach() && control && greeted_ && !in_use_) {
+    Attach(request);
+  } else if (request.has_gets_ended()) {
+    read_pools_.erase(request.gets_ended());
+  } else if (request.has_ping()) {
+    Send(from, core::ReplyOf(request.id(), absl::OkStatus()));
+  } else if (request.has_fetch() && !request.fetch().table() && !transport_) {
+    Send(from, core::ReplyOf(request.id(), Refused(kWhyNoStream)));
+  } else if (greeted_) {
+    in_use_ = true;
+    handshake_deadline_.Cancel();
+    if (request.has_negotiate()) {
+      environment_.counters.Add(telemetry::Counter::kNegotiationBytes,
+                                request.ByteSizeLong());
+    }
+    handlers_.request(request);
+  } else {
+    Send(from,
+         core::ReplyOf(request.id(), Refused("a session starts with Hello")));
+  }
+}
+
+absl::Status SourceSession::Greet(const v1::Hello& hello) {
+  absl::Status status = refusal_;
+  status.Update(core::CheckHello(hello, "the puller"));
+  if (hello.incarnation() != environment_.incarnation) {
+    status.Update(absl::AbortedError(
+        "the ticket is from an agent that was at this address before a "
+        "restart; ask for a new offer"));
+  }
+  greeted_ = status.ok();
+  if (greeted_) channel_reader_.LimitFrames(transport::kMaxFrameBytes);
+  if (greeted_ && !transport_) handlers_.attached(channel_->flow());
+  if (!greeted_ && !transport_) handshake_deadline_.SetAfter(kPartingTime);
+  return status;
+}
+
+void SourceSession::Attach(const v1::Request& request) {
+  DropLink();
+  if (request.attach().transport().empty())
+    return AnswerAttach(request, std::nullopt, absl::OkStatus());
+  const auto kind = FindTransport(request.attach().transport());
+  if (!kind || !CarriesPages(*kind) || !environment_.settings.Allows(*kind)) {
+    return Send(
+        *channel_,
+        core::ReplyOf(request.id(),
+                      Refused("the source does not allow this transport")));
+  }
+  if (!HasDataLink(*kind))
+    return AnswerAttach(request, *kind, absl::OkStatus());
+  data_reader_ = std::make_shared<FrameReader>(
+      environment_.executor,
+      FrameReader::Handlers{
+          .frame = [this](const auto& frame) { OnFrame(frame, *data_link_); },
+          // Until a link has worked, the puller can still try another.
+          .broken =
+              [this](const absl::Status&) { in_use_ ? End() : DropLink(); },
+          .writable = handlers_.writable});
+  environment_.network.OpenLink(
+      *kind, transport::Side::kSource, channel_->peer().value_or(Ip()),
+      data_reader_, [this, request, kind = *kind](const auto& link) {
+        data_link_ = link.value_or(nullptr);
+        AnswerAttach(request, kind, link.status());
+      });
+}
+
+void SourceSession::AnswerAttach(const v1::Request& request,
+                                 std::optional<Transport> kind,
+                                 absl::Status status) {
+  if (data_link_ != nullptr)
+    status = data_link_->Connect(EndpointOf(request.attach()));
+  v1::Reply reply = core::ReplyOf(request.id(), status);
+  if (status.ok()) {
+    transport_ = kind;
+    handlers_.attached(link().flow());
+    *reply.mutable_attach() = AttachOf(kind, data_link_.get());
+    reply.mutable_attach()->set_window(link().flow().window);
+  } else {
+    DropLink();
+  }
+  Send(*channel_, std::move(reply));
+}
+
+void SourceSession::Send(transport::Link& link, v1::Reply reply) {
+  v1::Frame frame;
+  *frame.mutable_reply() = std::move(reply);
+  SendFrame(environment_, link, frame);
+}
+
+void SourceSession::DropLink() {
+  transport_.reset();
+  data_link_.reset();
+  data_reader_.reset();
+}
+
+void SourceSession::End() const {
+  const auto ended = handlers_.ended;  // It outlives this session.
+  ended();
+}
+
+}  // namespace kvferry::session

@@ -1,0 +1,71 @@
+// gRPC: the port that an agent listens on, and its calls to others.
+#ifndef KVFERRY_AGENT_TRANSPORT_GRPC_CONTROL_PLANE_H_
+#define KVFERRY_AGENT_TRANSPORT_GRPC_CONTROL_PLANE_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "agent/base/address.h"
+#include "agent/base/loop.h"
+#include "agent/transport/link.h"
+#include "agent/transport/network.h"
+#include "kvferry/agent.h"
+
+namespace kvferry::transport {
+
+inline constexpr char kGetStatusMethod[] = "/kvferry.v1.Monitor/GetStatus";
+inline constexpr char kGetHostMethod[] = "/kvferry.v1.Monitor/GetHost";
+
+// What the agent does with calls that come in. All of these run on the loop.
+struct Handlers {
+  std::function<void(std::unique_ptr<Channel>)> connect;
+  // For gRPC's health service.
+  std::function<bool()> ready;
+  // By method: calls that take no argument, and give one serialized message.
+  std::map<std::string,
+           std::function<absl::StatusOr<std::string>(const Address& caller)>>
+      queries;
+};
+
+class ControlPlane {
+ public:
+  static absl::StatusOr<std::unique_ptr<ControlPlane>> Create(
+      const AddressRange& listen, const std::optional<Tls>& tls, Loop& loop,
+      const Handlers& handlers);
+
+  // Not on the loop's thread, and only once every channel has been destroyed.
+  virtual ~ControlPlane() = default;
+
+  virtual int port() const = 0;
+
+  // Why a new peer could not connect just now. OK if it could.
+  virtual absl::Status health() const = 0;
+
+  // Of the certificate in use. Without TLS, never.
+  virtual absl::Time expiry() const = 0;
+
+  // On the loop's thread. Every call makes a connection of its own, so that no
+  // backoff from an earlier failure delays it. Most failures come as OnBroken.
+  virtual absl::StatusOr<std::unique_ptr<Channel>> Dial(
+      const Address& address) = 0;
+
+  // On the loop's thread: Handlers::ready has another answer.
+  virtual void OnReadinessChanged() = 0;
+};
+
+// Makes one of an agent's Handlers::queries, and blocks. It needs no agent
+// here.
+absl::StatusOr<std::string> Query(const Address& address,
+                                  const std::optional<Tls>& tls,
+                                  const std::string& method, Duration timeout);
+
+// Whether gRPC is running in this process, for anyone.
+bool GrpcIsRunning();
+
+}  // namespace kvferry::transport
+
+#endif  // KVFERRY_AGENT_TRANSPORT_GRPC_CONTROL_PLANE_H_

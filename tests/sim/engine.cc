@@ -1,0 +1,133 @@
+#include "tests/sim/engine.h"
+
+#include "agent/base/status.h"
+
+namespace kvferry::sim {
+namespace {
+
+test::TestPool PoolFor(Fabric& fabric, const EngineSpec& spec) {
+  test::PoolShape shape = spec.shape;
+  shape.pages =
+      1 + spec.requests * ((spec.tokens + shape.slots - 1) / shape.slots);
+  shape.shared_as = fabric.shared.size();
+  test::TestPool pool(shape, {{spec.host, 7400},
+                              /*incarnation=*/fabric.shared.size() + 1,
+                              /*pool=*/1});
+  fabric.shared[shape.shared_as] = pool.pool();
+  return pool;
+}
+
+// They are slow to set up, and no check reads them.
+telemetry::Metrics& SharedMetrics() {
+  static telemetry::Metrics metrics(kTransportNames, "simulated");
+  return metrics;
+}
+
+}  // namespace
+
+Engine::Engine(Fabric& fabric, const EngineSpec& spec)
+    : schedule_(fabric.schedule),
+      spec_(spec),
+      pool_(PoolFor(fabric, spec)),
+      thread_(schedule_, [this] { CheckInvariants(); }),
+      device_(std::make_shared<Device>(schedule_, spec.on_host)),
+      node_(fabric, thread_, spec.host,
+            {[this](auto channel) {
+               if (state_) state_->offers.Accept(std::move(channel));
+             },
+             [this](auto chunk) { CheckChunk(chunk); }}),
+      queue_(thread_, counters_, device_,
+             {.slice = 64 << schedule_.Below(4),
+              .small = schedule_.OneIn(2) ? 0 : 512,
+              .staging = size_t{1024} << schedule_.Below(3)}),
+      environment_{settings_,      pool_.pool()->issuer.origin.incarnation,
+                   thread_,        node_,
+                   node_,          counters_,
+                   SharedMetrics()},
+      state_(std::in_place, environment_, names_) {
+  schedule_.Check(queue_.Reserve().ok(), "there is staging");
+  state_->offers.AddPool(local_pool());
+  for (int page = 0; page < pool_.shape().pages; ++page) {
+    free_.push_back(page);
+    std::swap(free_.back(), free_[schedule_.Below(page + 1)]);
+  }
+}
+
+void Engine::ClosePool() {
+  if (std::exchange(closed_, true)) return;
+  thread_.Post([this] { state_->ClosePool(pool_.pool()->id()); });
+}
+
+void Engine::Kill() {
+  node_.Unplug(/*sign=*/!schedule_.OneIn(3));
+  ClosePool();
+}
+
+std::vector<int32_t> Engine::TakePages(const Request& request) {
+  const int slots = pool_.shape().slots;
+  std::vector<int32_t> table(request.first_token / slots, -1);
+  while (table.size() * slots < request.tokens) {
+    test::Require(!free_.empty(), "the pool has room for the schedule");
+    table.push_back(free_.back());
+    free_.pop_back();
+    schedule_.Check(pool_.IsJunk(table.back()), "a free page is not written");
+  }
+  return table;
+}
+
+void Engine::Reuse(const std::vector<int32_t>& table) {
+  for (const int32_t page : table) {
+    if (page < 0) continue;
+    pool_.Junk(page);
+    free_.push_back(page);
+  }
+}
+
+void Engine::CheckInvariants() const {
+  if (!state_) return;
+  const auto check = [&](const char* broken) {
+    if (broken != nullptr) schedule_.Check(false, broken);
+    return true;
+  };
+  check(state_->offers.state().BrokenInvariant());
+  state_->pulls.ForEach(
+      [&](const core::Pull& pull) { return check(pull.BrokenInvariant()); });
+  state_->peers.ForEach([&](const auto&, const session::Peer& peer) {
+    check(peer.BrokenInvariant());
+  });
+}
+
+void Engine::CheckChunk(std::span<const std::byte> chunk) const {
+  constexpr auto kJunkByte = static_cast<std::byte>(test::kJunk >> 24);
+  for (size_t i = core::kChunkHeaderBytes; i + 1 < chunk.size(); i += 2) {
+    if (chunk[i] == kJunkByte && chunk[i + 1] == kJunkByte) {
+      return schedule_.Check(false,
+                             "only a live offer's ready layers are sent");
+    }
+  }
+}
+
+void Engine::CheckNoPlanIsLeft() {
+  schedule_.Check(unfinished_ == 0, "every offer and pull is final");
+  const Stats stats = counters_.Snapshot();
+  schedule_.Check(state_->offers.state().plans() == 0 && stats.at("plans") == 0,
+                  "no plan outlives either of its pools");
+}
+
+void Engine::Stop() {
+  schedule_.Check(counters_.Snapshot().at("mappings") == 0,
+                  "no mapping outlives its pool");
+  thread_.Post([this] { state_.reset(); });
+}
+
+void Engine::CheckNothingIsLeft() {
+  schedule_.Check(counters_.Snapshot().at("peers") == 0, "every session ends");
+  // The other is the fabric's.
+  schedule_.Check(pool_.pool().use_count() == 2, "nothing holds the pool");
+  for (int page = 0; page < pool_.shape().pages; ++page) {
+    schedule_.Check(pool_.IsJunk(page),
+                    "no page is written but a pull's, before it is final");
+  }
+}
+
+}  // namespace kvferry::sim

@@ -1,0 +1,66 @@
+// The pools of all ranks of one engine, fully described but with no memory.
+#ifndef KVFERRY_TRIAL_POOLS_SPEC_H_
+#define KVFERRY_TRIAL_POOLS_SPEC_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "trial/pools/draft.h"
+
+namespace kvferry::trial {
+
+struct PartSpec {
+  std::string name;
+  int64_t heads = 0;  // In the whole model.
+  int64_t dim = 0;
+  int64_t x = 0;  // The extent of a split dim's inner axis, or 0.
+  plan::Element element;
+  float scale = 1;
+  Order order;                    // Empty where there are strides.
+  std::vector<int64_t> strides;   // In elements, on one rank.
+  std::optional<int64_t> offset;  // Into a tensor that such parts share.
+};
+
+struct PoolSpec {
+  std::string model;
+  std::string layout;  // A preset's name, or "custom".
+  int64_t layers = 0;
+  int64_t window = 0;  // As in ModelPreset.
+  int64_t tp = 1;
+  int64_t pp = 1;
+  int64_t page_size = 0;  // As in LayoutPreset.
+  std::optional<int64_t> pages;
+  std::optional<MemoryKind> memory;
+  std::vector<PartSpec> parts;
+
+  // Rank r is TP rank r % tp of stage r / tp.
+  int ranks() const { return tp * pp; }
+  int64_t PageSize(int64_t tokens) const {
+    return page_size == 0 ? tokens : page_size;
+  }
+  int64_t PagesFor(int64_t tokens) const {
+    return (tokens - 1) / PageSize(tokens) + 1;
+  }
+
+  // Of one token of the whole model, with each head counted once.
+  int64_t TokenBytes() const;
+
+  // Such as "llama-3.1-8b, sglang, TP4, pages of 16, bfloat16".
+  std::string Summary() const;
+};
+
+// Fills the draft's gaps. One that names no model, or the model of `other`,
+// takes that pool's model and geometry.
+absl::StatusOr<PoolSpec> Resolve(const PoolDraft& draft,
+                                 const PoolSpec* other = nullptr);
+
+// SetWords, then Resolve.
+absl::StatusOr<PoolSpec> ParseSpec(const std::string& words,
+                                   const PoolSpec* other = nullptr);
+
+}  // namespace kvferry::trial
+
+#endif  // KVFERRY_TRIAL_POOLS_SPEC_H_

@@ -1,0 +1,137 @@
+#include "trial/rig/prefill.h"
+
+#include "absl/strings/str_split.h"
+#include "agent/base/status.h"
+
+namespace kvferry::trial {
+namespace {
+
+constexpr int kStartSeconds = 30;
+constexpr int kAnswerSeconds = 300;  // Filling a large pool takes a while.
+
+}  // namespace
+
+Prefill::Prefill(std::unique_ptr<Child> child, Socket socket, std::string host)
+    : child_(std::move(child)),
+      channel_(std::move(socket)),
+      host_(std::move(host)) {}
+
+absl::StatusOr<std::unique_ptr<Prefill>> Prefill::Start(
+    const Site& site, const Path& path, const Sidecar* sidecar) {
+  Message order;
+  order.Set("version", std::string(Version()))
+      .Set("transport", path.transport)
+      .Set("copy_threads", path.copy_threads);
+  std::unique_ptr<Prefill> prefill;
+  if (site.address) {
+    KVFERRY_RETURN_IF_ERROR(site.CheckSecurity());
+    KVFERRY_ASSIGN_OR_RETURN(Socket socket, Socket::Connect(*site.address));
+    const std::string& host = site.address->host;
+    prefill.reset(new Prefill(nullptr, std::move(socket), host));
+    if (site.tls) {
+      const std::string& name = site.tls->server_name;
+      KVFERRY_RETURN_IF_ERROR(
+          prefill->channel_.Secure(*site.tls, name.empty() ? host : name));
+    }
+    // Tickets then name the host as it is known here, and in its certificate.
+    const std::string address = site.address->ToString();
+    order.Set("advertise", address.substr(0, address.rfind(':')));
+  } else {
+    KVFERRY_ASSIGN_OR_RETURN(auto ends, Socket::Pair());
+    std::vector<std::string> options;
+    if (sidecar != nullptr) options = {"--sidecar", sidecar->socket()};
+    KVFERRY_ASSIGN_OR_RETURN(auto child, Child::Start(options, ends.second));
+    prefill.reset(
+        new Prefill(std::move(child), std::move(ends.first), "127.0.0.1"));
+  }
+  prefill->channel_.socket().SetTimeout(kStartSeconds);
+  const absl::Status started = prefill->Call("start", order).status();
+  if (site.address && absl::IsUnavailable(started)) {
+    return Unavailable(started.message(), "; check that both sides use TLS or ",
+                       "neither does, and that the listener trusts this side");
+  }
+  KVFERRY_RETURN_IF_ERROR(started);
+  prefill->channel_.socket().SetTimeout(kAnswerSeconds);
+  return prefill;
+}
+
+absl::StatusOr<Loaded> Prefill::Load(const std::string& pool,
+                                     const CacheOptions& options) {
+  Message order;
+  order.Set("pool", pool)
+      .Set("memory", Name(options.memory))
+      .Set("tokens", options.tokens)
+      .Set("first_request", options.first_request)
+      .Set("requests", options.requests);
+  if (!loaded_.contains(order.fields)) {
+    KVFERRY_ASSIGN_OR_RETURN(const Message reply, Call("load", order));
+    loaded_[order.fields] = {static_cast<int>(reply.Number("cache")),
+                             reply.Number("seconds")};
+  }
+  return loaded_[order.fields];
+}
+
+absl::StatusOr<Offered> Prefill::Offer(int cache, int64_t request,
+                                       bool unready) {
+  Message order;
+  order.Set("cache", cache).Set("request", request).Set("unready", unready);
+  KVFERRY_ASSIGN_OR_RETURN(const Message reply, Call("offer", order));
+  return Offered{absl::StrSplit(reply.Text("tickets"), '\n'),
+                 reply.Number("seconds")};
+}
+
+absl::Status Prefill::MarkReady(int layers) {
+  return Call("ready", Message().Set("layers", layers)).status();
+}
+
+absl::StatusOr<double> Prefill::CpuSeconds() {
+  KVFERRY_ASSIGN_OR_RETURN(const Message reply, Call("cpu"));
+  return reply.Number("seconds");
+}
+
+absl::StatusOr<Stats> Prefill::GetStats() {
+  KVFERRY_ASSIGN_OR_RETURN(const Message reply, Call("stats"));
+  Stats stats;
+  for (const auto& field : reply.fields) {
+    stats[field.first] = reply.Number(field.first);
+  }
+  return stats;
+}
+
+absl::Status Prefill::OpenStream(int64_t bytes) {
+  KVFERRY_ASSIGN_OR_RETURN(const Message reply,
+                           Call("listen", Message().Set("bytes", bytes)));
+  KVFERRY_ASSIGN_OR_RETURN(
+      stream_,
+      Socket::Connect({host_, static_cast<int>(reply.Number("port"))}));
+  return absl::OkStatus();
+}
+
+absl::Status Prefill::Stream(int64_t at, std::span<std::byte> into) {
+  KVFERRY_RETURN_IF_ERROR(
+      Ask("send", Message().Set("at", at).Set("bytes", into.size())));
+  KVFERRY_RETURN_IF_ERROR(
+      Annotate("the plain socket", stream_.ReceiveAll(into)));
+  return Answer().status();
+}
+
+absl::Status Prefill::Ask(const std::string& verb, Message order) {
+  return Annotate("lost the prefill process",
+                  channel_.Send(order.Set("verb", verb)));
+}
+
+absl::StatusOr<Message> Prefill::Answer() {
+  auto reply = channel_.Receive();
+  KVFERRY_RETURN_IF_ERROR(Annotate("lost the prefill process", reply.status()));
+  if (reply->fields.contains("error")) {
+    return Refused("the prefill process says: ", reply->Text("error"));
+  }
+  return reply;
+}
+
+absl::StatusOr<Message> Prefill::Call(const std::string& verb, Message order) {
+  KVFERRY_RETURN_IF_ERROR(Ask(verb, std::move(order)));
+  return Answer();
+}
+
+}  // namespace kvferry::trial

@@ -1,0 +1,57 @@
+// Where the prefill processes run, and how they are reached.
+#ifndef KVFERRY_TRIAL_RIG_SITE_H_
+#define KVFERRY_TRIAL_RIG_SITE_H_
+
+#include <optional>
+#include <string>
+
+#include "kvferry/agent.h"
+#include "trial/pools/memory.h"
+#include "trial/rig/socket.h"
+
+namespace kvferry::trial {
+
+struct Site {
+  // Of a `kvferry bench --listen`. Without it, they are children of this one.
+  std::optional<Address> address;
+  std::optional<Tls> tls;
+  bool insecure = false;
+  std::string sidecar;  // The socket that a prefill process attaches to.
+
+  // For a site that has an address.
+  absl::Status CheckSecurity() const {
+    if (address->loopback() || tls || insecure) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        "going beyond loopback needs --tls-cert, --tls-key and --tls-ca, or "
+        "--insecure on a network that you trust");
+  }
+};
+
+// How pages travel.
+struct Path {
+  std::string transport;                  // Empty leaves it to negotiation.
+  MemoryKind memory = MemoryKind::kHost;  // The source's; kCuda is both's.
+  int copy_threads = AgentOptions().copy_threads;
+  bool shared_destination = false;  // Its memory is of the source's kind.
+  bool sidecars = false;            // One for each side.
+
+  bool operator==(const Path&) const = default;
+  bool mapped() const {
+    return transport == "shm" && memory == MemoryKind::kShared;
+  }
+  bool networked() const {
+    return transport == "tcp" || transport == "grpc" || transport == "rdma";
+  }
+};
+
+inline AgentOptions OptionsFor(const Site& site, const Path& path) {
+  AgentOptions options{.tls = site.tls,
+                       .insecure = site.insecure,
+                       .copy_threads = path.copy_threads};
+  if (!path.transport.empty()) options.transports = {path.transport};
+  return options;
+}
+
+}  // namespace kvferry::trial
+
+#endif  // KVFERRY_TRIAL_RIG_SITE_H_
