@@ -11,15 +11,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The wait between two dials grows fourfold, to one of these three.
+// The wait between two dials grows fourfold, to one of these four.
 constexpr Duration kFirstBackoff = 16ms;
+constexpr Duration kBackoffWhilePullsWait = 200ms;
 constexpr Duration kBackoffWhileDown = 1s;
 constexpr Duration kBackoffWhileSilent = 4s;
 constexpr Duration kBackoffOnFallback = 8s;
 // So many dials make it a second.
 constexpr int kDialsToSlowDown = 4;
-// For longer, a pull does not wait to dial a peer that has just refused.
-constexpr Duration kWorthWaiting = 100ms;
 // How long a peer with no connection and no work is remembered.
 constexpr Duration kLinger = 30s;
 constexpr size_t kMaxHandshakes = 2;
@@ -44,10 +43,7 @@ Peer::Peer(Environment& environment, CreditTriage& triage, core::Origin origin,
 
 void Peer::Add(Subscription& subscription) {
   evicted_ = false;
-  if (current_ == nullptr && !dial_error_.ok() && !subscription.persistent() &&
-      Handshakes().empty() && NextDial() > environment_.Now() + kWorthWaiting) {
-    return subscription.OnLost(dial_error_);
-  }
+  pulls_wait_ |= current_ == nullptr && !subscription.persistent();
   subscription.peer_ = shared_from_this();
   subscription.number_ = ++last_number_;
   subscriptions_[last_number_] = &subscription;
@@ -114,7 +110,8 @@ Time Peer::NextDial() const {
   const Duration longest = well() ? kBackoffOnFallback
                            : current_ != nullptr || !Handshakes().empty()
                                ? kBackoffWhileSilent
-                               : kBackoffWhileDown;
+                           : pulls_wait_ ? kBackoffWhilePullsWait
+                                         : kBackoffWhileDown;
   return last_dial_ +
          std::min(kFirstBackoff * (1 << 2 * (std::min(dials_, 8) - 1)),
                   longest);
@@ -126,6 +123,7 @@ void Peer::ForgetOldDials() {
 
 void Peer::Dial() {
   ++dials_;
+  pulls_wait_ = false;
   last_dial_ = environment_.Now();
   auto channel = environment_.network.Dial(origin_.address);
   if (!channel.ok()) {
@@ -157,7 +155,6 @@ void Peer::OnReady(PullerSession& session) {
   if (current_ != nullptr) current_->Retire();
   current_ = session.shared_from_this();
   unreachable_ = false;
-  dial_error_ = route.unusable;
   on_fallback_.reset();
   if (route.link && !route.failures.empty()) {
     on_fallback_ = environment_.metrics.OnFallback(Name(*route.link));
@@ -203,7 +200,6 @@ void Peer::OnDialFailed(const absl::Status& why) {
   }
   unreachable_ = true;
   if (current_ != nullptr || !Handshakes().empty()) return;
-  dial_error_ = why;
   ForEach([&](Subscription& subscription) {
     if (!MayPass(why) ||
         (subscription.session_ == nullptr && !subscription.persistent()))

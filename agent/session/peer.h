@@ -76,7 +76,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
   std::shared_ptr<void> on_fallback_;
 
   bool unreachable_ = false;  // It was lost, and has not been heard since.
-  absl::Status dial_error_;   // Of the last dial.
+  bool pulls_wait_ = false;   // For the next dial.
   int dials_ = 0;             // In a row.
   Time last_dial_;
   bool evicted_ = false;

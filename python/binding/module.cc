@@ -158,7 +158,7 @@ template <typename Options>
 nb::class_<Options> BindCallOptions(nb::module_& module, const char* name) {
   return nb::class_<Options>(module, name)
       .def(nb::init<>())
-      .def_rw("tokens", &Options::tokens, nb::arg().none())
+      .def_rw("tokens", &Options::tokens)
       .def_rw("first_token", &Options::first_token)
       .def_rw("tag", &Options::tag)
       .def_rw("stream", &Options::stream, nb::arg().none());

@@ -92,38 +92,50 @@ class Offer:
     def wait_for(self, seconds: float, /) -> str | None: ...
     def mark_ready(self, layers: int, stream: int | None, /) -> None: ...
 
-_Report = tuple[tuple[str, str, str, int, float, int, int], tuple[float, ...]]
-
-class _CallOptions:
-    tokens: int | None
+class OfferOptions:
+    tokens: int
     first_token: int
-    tag: str
-    stream: int | None
-
-class OfferOptions(_CallOptions):
     lease: float
+    tag: str
     name: str | None
     ready_layers: int | None
+    stream: int | None
+    def __init__(self) -> None: ...
 
-class SaveOptions(_CallOptions): ...
-
-class LoadOptions(_CallOptions):
-    skip_tokens: int
-    lossy: bool
-
-class PullOptions(_CallOptions):
+class PullOptions:
+    tokens: int | None
+    first_token: int
     skip_tokens: int
     timeout: float
+    tag: str
     lossy: bool
     verify: bool
     keep: bool
+    stream: int | None
+    def __init__(self) -> None: ...
+
+class SaveOptions:
+    tokens: int
+    first_token: int
+    tag: str
+    stream: int | None
+    def __init__(self) -> None: ...
+
+class LoadOptions:
+    tokens: int | None
+    first_token: int
+    skip_tokens: int
+    tag: str
+    lossy: bool
+    stream: int | None
+    def __init__(self) -> None: ...
 
 class Transfer:
     @property
     def id(self) -> int: ...
     def done(self) -> bool: ...
     def cancel(self) -> None: ...
-    def wait_for(self, seconds: float, /) -> _Report | None: ...
+    def wait_for(self, seconds: float, /) -> tuple[Any, ...] | None: ...
     def wait_layer(self, layer: int, seconds: float, /) -> bool: ...
 
 class Pool:
@@ -132,7 +144,9 @@ class Pool:
     def offer(self, pages: object, options: OfferOptions, /) -> Offer: ...
     def pull(self, tickets: Sequence[str], pages: object, options: PullOptions, /) -> Transfer: ...
     def save(self, path: bytes, pages: object, options: SaveOptions, /) -> None: ...
-    def load(self, paths: Sequence[bytes], pages: object, options: LoadOptions, /) -> _Report: ...
+    def load(
+        self, paths: Sequence[bytes], pages: object, options: LoadOptions, /
+    ) -> tuple[Any, ...]: ...
     def release(self, tickets: Sequence[str], /) -> None: ...
     def close(self) -> None: ...
 

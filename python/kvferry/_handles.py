@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from kvferry import _arguments, _core
 from kvferry._errors import Error
@@ -38,8 +38,9 @@ class Report:
     waits: Waits = Waits()
 
 
-def report_of(fields: "_core._Report") -> Report:
-    return Report(*fields[0], Waits(*fields[1]))
+def report_of(fields: tuple[Any, ...]) -> Report:
+    figures, waits = fields
+    return Report(*(*figures, Waits(*waits)))
 
 
 class _Handle(Generic[Core]):

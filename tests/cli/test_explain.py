@@ -178,3 +178,17 @@ def test_files_as_people_type_them(tmp_path, text):
 def test_bad_files(tmp_path, text, message):
     (tmp_path / "pool.yaml").write_text(text)
     assert message in error_of("explain", "vllm", tmp_path / "pool.yaml")
+
+
+@pytest.mark.parametrize(
+    ("source", "destination", "ways"),
+    [
+        ("vllm", "vllm", {"shm": "stream", "rdma": "gets"}),
+        ("vllm:memory=shared", "sglang", {"shm": "mapping", "rdma": "stream"}),
+        ("sglang:memory=cuda", "sglang:memory=cuda", {"cuda-ipc": "mapping", "rdma": "stream"}),
+    ],
+)
+def test_each_transport_has_its_way(source, destination, ways):
+    told = explain(source, destination)["ways"]
+    assert {name: way["way"] for name, way in told.items()} == ways | {"tcp": "stream"}
+    assert bool(told["rdma"]["reason"]) == (ways["rdma"] == "stream")

@@ -74,6 +74,7 @@ def test_it_lists_pools_peers_plans_and_work(agents):
     (pull,) = told["pulls"]
     assert pick(pull, "state", "sources", "bytes") == ("moving", [prefill.address], 20 * 128)
     assert pull["bytes_done"] == pull["bytes"] / 2
+    assert pull["waits_for"] == "offer"
 
     text = run("status", decode.address).stdout
     for words in "draining", MODEL, "2-3 of 4", "convert", "dim differs", "Pulls: 1", "moving":

@@ -172,14 +172,14 @@ TEST_F(SourceTest, LimitsAPeersPlans) {
   EXPECT_TRUE(Fails(Ask(request), Code::kResourceExhausted, "1024"));
 }
 
-TEST_F(SourceTest, FetchesTakeTurnsAndCreditCannotBeBanked) {
+TEST_F(SourceTest, TheOldestFetchHasThreeTurnsInFourAndCreditCannotBeBanked) {
   rig_.source.SetPeer(0, {.chunk_bytes = 16, .window = 1});
   v1::Request credit;
   credit.set_credit(UINT64_MAX);
   EXPECT_TRUE(Ask(credit).ok() && Ask(Fetch()).ok() && Ask(Fetch(0, 1)).ok());
   EXPECT_EQ(chunks_.size(), 1);
   for (int i = 0; i < 5; ++i) EXPECT_TRUE(Ask(credit).ok());
-  EXPECT_EQ(chunks_, (std::vector<uint64_t>{1, 1, 2, 1, 2, 1}));
+  EXPECT_EQ(chunks_, (std::vector<uint64_t>{1, 1, 1, 2, 1, 1}));
 }
 
 TEST(OfferNames, ANameIsTakenUntilItsEndIsForgotten) {

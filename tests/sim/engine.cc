@@ -35,7 +35,7 @@ Engine::Engine(Fabric& fabric, const EngineSpec& spec)
             {[this](auto channel) {
                if (state_) state_->offers.Accept(std::move(channel));
              },
-             [this](auto chunk) { CheckChunk(chunk); }}),
+             [this](auto chunk) { CheckChunk(chunk); }, [this] { ClosePool(); }}),
       queue_(thread_, counters_, device_,
              {.slice = 64 << schedule_.Below(4),
               .small = schedule_.OneIn(2) ? 0 : 512,

@@ -215,6 +215,11 @@ void Node::Send(Port& from, std::string bytes, bool chunk, bool ordered) {
         Cat(host_, " to ", to->node.host_, ordered ? ": " : " (link): ",
             chunk ? "a chunk" : core::ParseFrame(bytes)->ShortDebugString()));
   }
+  // The worst moment for it.
+  if (!chunk && schedule_.Strikes(Fault::kClosePool, 4)) {
+    const v1::Frame frame = *core::ParseFrame(bytes);
+    if (frame.request().has_negotiate() || frame.reply().has_negotiated()) handlers_.close_pool();
+  }
   // Within a host, nothing damages bytes, and nothing checks them.
   if (!fabric_.one_host &&
       schedule_.Strikes(Fault::kCorrupt, chunk ? 10 : 60)) {

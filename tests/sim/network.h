@@ -41,6 +41,7 @@ class Node final : public transport::Network, public data::Mapper {
   struct Handlers {
     std::function<void(std::unique_ptr<transport::Channel>)> accept;
     std::function<void(std::span<const std::byte>)> sent;  // Each chunk.
+    std::function<void()> close_pool;
   };
 
   Node(Fabric& fabric, Thread& thread, std::string host, Handlers handlers);

@@ -23,6 +23,7 @@ def test_the_manual_lists_every_metric_and_label():
         assert f"`{label}`" in manual
     assert {key for key, number in series(text).items() if number} == {
         ("ready",),
+        ("certificate_expiry_timestamp_seconds",),
         ("build_info", kvferry.__version__),
     }
 

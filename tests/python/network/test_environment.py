@@ -1,7 +1,5 @@
 """Agents that an operator sets up, and the ports that a firewall must open for them."""
 
-import contextlib
-import os
 import socket
 
 import pytest
@@ -9,6 +7,7 @@ import pytest
 import kvferry
 from support import usage
 from support.ranks import error_of
+from support.relay import free_ports
 
 
 def test_settings_come_from_a_file_variables_and_arguments(monkeypatch, tmp_path):
@@ -42,16 +41,6 @@ def test_a_sidecar_is_used_where_one_is_named(cluster, monkeypatch):
         assert agent.address == address
     with kvferry.Agent.from_environment(sidecar=None) as agent:
         assert agent.address.startswith("127.0.0.2:")
-
-
-def free_ports(count):
-    """Below the ports that the kernel hands out."""
-    for first in range(20000 + os.getpid() % 5000, 32000, count):
-        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
-            for port in range(first, first + count):
-                held.enter_context(socket.socket()).bind(("127.0.0.1", port))
-            return range(first, first + count)
-    raise AssertionError("no ports are free")
 
 
 @pytest.mark.paths("tcp")

@@ -1,10 +1,21 @@
 """A TCP forwarder on loopback that can be slowed, cut and made to corrupt."""
 
 import contextlib
+import os
 import socket
 import struct
 import threading
 import time
+
+
+def free_ports(count):
+    """Below the ports that the kernel hands out."""
+    for first in range(20000 + os.getpid() % 5000, 32000, count):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
+            for port in range(first, first + count):
+                held.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return range(first, first + count)
+    raise AssertionError("no ports are free")
 
 
 def _reset(connection):
@@ -24,6 +35,7 @@ class Relay:
         self.connections = 0
         self.forwarded = 0
         self.bytes_per_second = None
+        self.delay = 0  # Seconds before a new connection carries anything.
         self.flip_at = None  # Flips a bit of the byte that finds `forwarded` at this count.
         self.recording = None  # A bytearray that collects the traffic.
         self._cut = None
@@ -73,6 +85,7 @@ class Relay:
             threading.Thread(target=self._pump, args=route, daemon=True).start()
 
     def _pump(self, source, sink, from_target):
+        time.sleep(self.delay)
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 18):
                 if source not in self._swallowed:

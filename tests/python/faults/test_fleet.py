@@ -1,0 +1,123 @@
+"""Slow peers, long tables, closed pools and passing failures, with real connections.
+
+The simulation has the cases that need a clock: overload, pauses and 64 peers.
+"""
+
+import socket
+
+import numpy as np
+import pytest
+
+import kvferry
+from support.memory import Spec, sized
+from support.ranks import error_of
+from support.relay import free_ports
+from support.workers import DEADLINE, eventually
+
+
+@pytest.mark.paths("grpc")
+def test_a_slow_handshake_is_used_once_it_ends(cluster):
+    agent, relay = cluster.relayed_agent()
+    source, destination = cluster.source(agent=agent), cluster.destination()
+    relay.delay = 1.2
+    for seed in range(5):
+        destination.pull(source.offer(seed=seed))
+    assert relay.connections <= 3
+    eventually(lambda: destination.agent.stats()["peers"] == 1)
+
+
+@pytest.mark.paths("tcp")
+def test_pulls_from_a_dead_peer_share_their_dials(cluster):
+    agent, relay = cluster.relayed_agent()
+    offered, destination = cluster.source(agent=agent).offer(), cluster.destination()
+    relay.cut("reset")
+    transfers = [destination.start(offered, keep=True) for _ in range(400)]
+    assert {error_of(transfer.wait).code for transfer in transfers} == {"UNAVAILABLE"}
+    assert relay.connections < 100
+
+
+@pytest.mark.paths("grpc")
+def test_the_oldest_pull_ends_first_and_a_short_one_does_not_wait_for_it(cluster):
+    agent, relay = cluster.relayed_agent()
+    source, destination = cluster.source(sized(16), agent=agent), cluster.destination(sized(16))
+    long, short = source.offer(480, table=range(30), write=False), source.offer(1, table=[31])
+    destination.pull(short, keep=True)
+    destination.agent.finished()
+    relay.bytes_per_second = 50e6
+    started = [destination.start(long, table=range(30), keep=True) for _ in range(3)]
+    started.append(destination.start(short, table=[31]))
+
+    ended = []
+    eventually(lambda: ended.extend(destination.agent.finished()) or len(ended) == 4)
+    assert [started.index(transfer) for transfer in ended] == [3, 0, 1, 2]
+    waits = started[2].wait().waits
+    assert waits.credit > waits.link > 0
+
+
+@pytest.mark.sidecars
+@pytest.mark.paths("mapped")
+def test_long_block_tables_travel_under_credit(cluster):
+    # Together they are more than a link may hold unread.
+    tokens, pulls = 1 << 18, 100
+    spec = Spec(parts=("latent",), pages=tokens, slots=1, total_layers=1, total_heads=1, dim=1)
+    source, destination = cluster.pair(spec)
+    offered, table = source.offer(tokens), np.arange(tokens)
+    expected = destination.expected(offered, table)
+    for transfer in [destination.start(offered, table=table, keep=True) for _ in range(pulls)]:
+        assert transfer.wait().transport in ("shm", "cuda-ipc")
+    destination.assert_equals(expected)
+
+
+@pytest.mark.paths("shm")
+def test_a_pool_that_closes_while_it_negotiates_leaves_no_plan(cluster):
+    source, agent = cluster.source(), cluster.agent()
+    offered = source.offer()
+    first = cluster.destination(agent=agent)
+    first.pull(offered, keep=True)
+    for _ in range(50):
+        destination = cluster.destination(agent=agent)
+        destination.start(offered, keep=True)
+        destination.pool.close()
+    first.pool.close()
+    eventually(lambda: source.agent.stats()["plans"] == agent.stats()["plans"] == 0)
+
+
+@pytest.mark.paths("tcp")
+def test_the_better_transport_comes_back(cluster):
+    (port,), both = free_ports(1), ["tcp", "grpc"]
+    source = cluster.source(agent=cluster.prefill_agent(transports=both, data_ports=str(port)))
+    destination = cluster.destination(agent=cluster.agent(transports=both))
+    with socket.create_server(("127.0.0.1", port)):
+        assert destination.pull(source.offer()).transport == "grpc"
+    eventually(lambda: destination.pull(source.offer()).transport == "tcp")
+
+
+@pytest.mark.paths("grpc")
+def test_the_reset_of_an_idle_connection_fails_no_pull(cluster):
+    agent, relay = cluster.relayed_agent()
+    source, destination = cluster.source(agent=agent), cluster.destination()
+    for seed in range(5):
+        destination.pull(offered := source.offer(seed=seed))
+        offered.end()
+        offered = source.offer(seed=seed)
+        relay.cut("reset")
+        relay.restore()
+        destination.pull(offered)
+
+
+@pytest.mark.sidecars
+@pytest.mark.paths("tcp")
+def test_a_stall_names_its_stage(cluster):
+    worker = cluster.worker()
+    source, destination = cluster.source(agent=cluster.agent(worker)), cluster.destination()
+    report = destination.pull(source.offer())
+    assert report.waits.connection > 0
+    assert 0 < sum(vars(report.waits).values()) <= report.seconds + 1e-6
+
+    unmade = kvferry.ticket(source.pool.issuer, "never made")
+    error = error_of(destination.pool.pull([unmade], pages=[0], timeout=0.5).wait, DEADLINE)
+    assert "s for the offer" in error.message
+
+    offered = source.offer()
+    worker.freeze()
+    assert "s for the connection" in destination.failure(offered, timeout=2).message
