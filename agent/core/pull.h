@@ -164,6 +164,7 @@ class Pull {
     int64_t confirmed = 0;
     int64_t checked = 0;
     uint64_t check = 0;
+    Task task;  // The latest, as in Reader.
   };
 
   // pull.cc: the states.
@@ -194,7 +195,8 @@ class Pull {
   void CheckLayers(Job& job);
   void Replace(int index);
   void ReadInPlace(int index);
-  Task NextTask(int index, const plan::Slice& slice);
+  // Valid until the next call.
+  const Task& NextTask(int index, const plan::Slice& slice);
   void Account(const Task& task, bool ended);
   void PublishLayers();
 

@@ -91,7 +91,7 @@ void Pull::OnChunk(int index, uint64_t id, const Chunk& chunk) {
       status = CheckDigest(chunk);
     }
     if (status.ok() && job->received.Add(slice)) {
-      const Task task = NextTask(id - 1, slice);
+      const Task& task = NextTask(id - 1, slice);
       Account(task, effects_.Unpack(index, task, chunk.payload));
     }
   }
@@ -99,21 +99,26 @@ void Pull::OnChunk(int index, uint64_t id, const Chunk& chunk) {
   Advance();
 }
 
-Task Pull::NextTask(int index, const plan::Slice& slice) {
+const Task& Pull::NextTask(int index, const plan::Slice& slice) {
   Job& job = jobs_[index];
   const Source& source = sources_[job.source];
   job.next = std::max(job.next, slice.to);
   const int64_t ready =
       std::max(job.next, job.walk->EndOfSourceLayers(source.ready_layers));
-  return {.pool = spec_.pool,
-          .table = table_,
-          .source_table = source.in_place ? source.in_place->whole() : nullptr,
-          .walk = job.walk,
-          .slice = slice,
-          .bytes = job.walk->Bytes(slice),
-          .urgency = {spec_.id, job.resumed, spec_.deadline,
-                      job.walk->Bytes({job.next, ready})},
-          .job = index};
+  Task& task = job.task;
+  if (task.pool == nullptr) {
+    task = {
+        .pool = spec_.pool,
+        .table = table_,
+        .source_table = source.in_place ? source.in_place->whole() : nullptr,
+        .walk = job.walk,
+        .job = index};
+  }
+  task.slice = slice;
+  task.bytes = job.walk->Bytes(slice);
+  task.urgency = {spec_.id, job.resumed, spec_.deadline,
+                  job.walk->Bytes({job.next, ready})};
+  return task;
 }
 
 void Pull::Account(const Task& task, bool ended) {
@@ -168,7 +173,7 @@ void Pull::ReadInPlace(int index) {
   const int64_t limit = job.walk->EndOfSourceLayers(source.ready_layers);
   if (job.writes == 0) job.resumed = clock_.Now();
   while (job.next < limit && job.writes < kReadsInFlight) {
-    const Task task =
+    const Task& task =
         NextTask(index, job.walk->Cut(job.next, limit, spec_.slice_bytes));
     Account(task, effects_.Read(job.source, task));
   }

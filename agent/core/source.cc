@@ -193,16 +193,21 @@ absl::Status Source::AddFetch(Reader reader, const Claim& claim,
   constexpr uint64_t kLongestWait = uint64_t{1} << 48;  // Years.
   KVFERRY_ASSIGN_OR_RETURN(const OfferSpec* offer,
                            FindSerial(claim, fetch.serial()));
+  reader.chunk = {reader.peer,
+                  reader.key,
+                  {reader.id},
+                  fetch.verify(),
+                  {offer->pool, offer->table}};
   if (!fetch.table()) {
     KVFERRY_ASSIGN_OR_RETURN(auto plan,
                              PlanOf(peers_.at(reader.peer), *offer, fetch));
-    reader.walk = std::make_shared<plan::Walk>(std::move(plan), fetch.begin(),
-                                               fetch.end());
+    reader.chunk.task.walk = std::make_shared<plan::Walk>(
+        std::move(plan), fetch.begin(), fetch.end());
+    reader.walk = reader.chunk.task.walk.get();
   } else if (FromFirstToken(*offer).empty()) {
     return Invalid("the fetch asks for nothing");
   }
   reader.fetch = true;
-  reader.verify = fetch.verify();
   reader.urgency.order = ++fetches_;
   if (const uint64_t left = fetch.microseconds_left();
       left > 0 && left < kLongestWait) {

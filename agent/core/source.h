@@ -26,6 +26,15 @@ using PeerId = uint64_t;
 inline constexpr size_t kMaxPlansPerPeer = 1024;
 inline constexpr size_t kMaxReadersPerPeer = 1 << 17;
 
+// One chunk to pack and send.
+struct OutgoingChunk {
+  PeerId peer = 0;
+  Key key = {};  // Of its offer.
+  ChunkHeader header;
+  bool verify = false;
+  Task task;
+};
+
 // An Open that waits for news of its offer, or a Fetch that is being sent.
 struct Reader {
   PeerId peer = 0;
@@ -39,21 +48,14 @@ struct Reader {
   bool granted = false;
 
   bool fetch = false;
-  std::shared_ptr<const plan::Walk> walk;  // Null for a Fetch of the table.
-  bool verify = false;
+  const plan::Walk* walk =
+      nullptr;  // The chunk's. Null for a Fetch of the table.
+  // The latest. Reusing it spares each chunk the counting of three references.
+  OutgoingChunk chunk;
   int64_t position = 0;
   int64_t limit = 0;  // The end of what is ready.
   Urgency urgency;
   std::optional<std::pair<uint64_t, uint64_t>> place;  // In its peer's queue.
-};
-
-// One chunk to pack and send.
-struct OutgoingChunk {
-  PeerId peer = 0;
-  Key key = {};  // Of its offer.
-  ChunkHeader header;
-  bool verify = false;
-  Task task;
 };
 
 // Not thread-safe, and does no I/O. Every index from a peer is checked here.
@@ -138,7 +140,7 @@ class Source : private OfferBook::Listener {
     Plans plans;
     std::set<uint32_t> known_pools;
     std::map<uint64_t, std::shared_ptr<Reader>> readers;
-    WorkQueue<std::shared_ptr<Reader>> queue;
+    WorkQueue<Reader*> queue;
     // Plans for a part of the heads, which fetches share while they last.
     std::vector<std::weak_ptr<const plan::Plan>> shares;
   };
@@ -170,7 +172,7 @@ class Source : private OfferBook::Listener {
   void Update(const std::shared_ptr<Reader>& reader);
   void UpdateOpen(Reader& reader, const OfferSpec& offer);
   void Close(std::shared_ptr<Reader> reader, const absl::Status& error = {});
-  void Queue(const std::shared_ptr<Reader>& reader);
+  void Queue(Reader* reader);
   bool SendOne(PeerId id, Peer& peer);
   void OnCredit(PeerId id, Peer& peer, uint64_t credit);
 

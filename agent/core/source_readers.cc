@@ -76,7 +76,7 @@ void Source::Update(const std::shared_ptr<Reader>& reader) {
     reader->limit = reader->walk != nullptr
                         ? reader->walk->EndOfSourceLayers(offer->ready_layers)
                         : std::ssize(FromFirstToken(*offer));
-    Queue(reader);
+    Queue(reader.get());
   } else {
     UpdateOpen(*reader, *offer);
     if (offer->ready_layers == offer->pool->geometry->layers.size()) {
@@ -130,7 +130,7 @@ void Source::Close(std::shared_ptr<Reader> reader, const absl::Status& error) {
   if (!error.ok()) effects_.Reply(reader->peer, ReplyOf(reader->id, error));
 }
 
-void Source::Queue(const std::shared_ptr<Reader>& reader) {
+void Source::Queue(Reader* reader) {
   auto& queue = peers_.at(reader->peer).queue;
   if (reader->place) queue.Remove(*std::exchange(reader->place, std::nullopt));
   reader->urgency.bytes = BytesOf(*reader, {reader->position, reader->limit});
@@ -156,12 +156,10 @@ bool Source::SendOne(PeerId id, Peer& peer) {
   const bool held = triage_.Holds(id);
   if ((held && peer.queue.shortest_bytes() > most) || !effects_.Writable(id))
     return false;
-  const std::shared_ptr<Reader> reader =
+  Reader* reader =
       held ? peer.queue.PopShortest() : peer.queue.Pop(clock_.Now());
   reader->place.reset();
 
-  // A reader is closed when its offer stops being live.
-  const OfferSpec& offer = *offers_.Find(reader->key);
   const int64_t from = reader->position;
   const plan::Slice slice =
       reader->walk != nullptr
@@ -169,17 +167,13 @@ bool Source::SendOne(PeerId id, Peer& peer) {
           : plan::Slice{from,
                         std::min(reader->limit, from + most / kEntryBytes)};
   reader->position = slice.to;
-  const OutgoingChunk chunk{.peer = id,
-                            .key = reader->key,
-                            .header = {reader->id, slice},
-                            .verify = reader->verify,
-                            .task = {.pool = offer.pool,
-                                     .table = offer.table,
-                                     .walk = reader->walk,
-                                     .slice = slice,
-                                     .bytes = BytesOf(*reader, slice)}};
+  OutgoingChunk& chunk = reader->chunk;
+  chunk.header.slice = chunk.task.slice = slice;
+  chunk.task.bytes = BytesOf(*reader, slice);
   peer.unpaid.push_back(chunk.task.bytes);
   if (reader->walk == nullptr) {
+    // A reader is closed when its offer stops being live.
+    const OfferSpec& offer = *offers_.Find(reader->key);
     effects_.SendTable(chunk,
                        FromFirstToken(offer).subspan(from, slice.to - from));
   } else if (!effects_.Send(chunk)) {
@@ -187,7 +181,7 @@ bool Source::SendOne(PeerId id, Peer& peer) {
   }
   if (slice.to ==
       (reader->walk != nullptr ? reader->walk->size() : reader->limit)) {
-    Close(reader);
+    Close(peer.readers.at(reader->id));
   } else {
     Queue(reader);
     triage_.Track(id, reader->urgency);

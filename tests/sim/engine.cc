@@ -31,11 +31,12 @@ Engine::Engine(Fabric& fabric, const EngineSpec& spec)
       pool_(PoolFor(fabric, spec)),
       thread_(schedule_, [this] { CheckInvariants(); }),
       device_(std::make_shared<Device>(schedule_, spec.on_host)),
-      node_(fabric, thread_, spec.host,
-            {[this](auto channel) {
-               if (state_) state_->offers.Accept(std::move(channel));
-             },
-             [this](auto chunk) { CheckChunk(chunk); }, [this] { ClosePool(); }}),
+      node_(
+          fabric, thread_, spec.host,
+          {[this](auto channel) {
+             if (state_) state_->offers.Accept(std::move(channel));
+           },
+           [this](auto chunk) { CheckChunk(chunk); }, [this] { ClosePool(); }}),
       queue_(thread_, counters_, device_,
              {.slice = 64 << schedule_.Below(4),
               .small = schedule_.OneIn(2) ? 0 : 512,

@@ -218,7 +218,8 @@ void Node::Send(Port& from, std::string bytes, bool chunk, bool ordered) {
   // The worst moment for it.
   if (!chunk && schedule_.Strikes(Fault::kClosePool, 4)) {
     const v1::Frame frame = *core::ParseFrame(bytes);
-    if (frame.request().has_negotiate() || frame.reply().has_negotiated()) handlers_.close_pool();
+    if (frame.request().has_negotiate() || frame.reply().has_negotiated())
+      handlers_.close_pool();
   }
   // Within a host, nothing damages bytes, and nothing checks them.
   if (!fabric_.one_host &&
