@@ -161,7 +161,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
 
   Printout printout(arguments.json,
                     tls && !options.transports && arguments.transports.empty());
-  const Equipment equipment = Equipment::PoolMemory();
+  const Equipment equipment = Equipment::Survey();
   equipment.Describe(printout);
   if (ports.first != 0) printout.Check("data_ports", ExaminePorts(ports));
   if (peer) {

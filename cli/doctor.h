@@ -48,7 +48,7 @@ class Chart {
 
 // What this process has, and may use.
 struct Equipment {
-  static Equipment PoolMemory();
+  static Equipment Survey();
 
   void Describe(Chart& chart) const;
   // Every reason that is known without trying. Nothing where there is none.

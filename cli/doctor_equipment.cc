@@ -52,13 +52,13 @@ void AddReason(std::optional<Finding>& finding, const std::string& why,
 
 }  // namespace
 
-Equipment Equipment::PoolMemory() {
+Equipment Equipment::Survey() {
   Equipment found{
       .ucx_library = transport::UcxLibrary(),
       .ucx_modules = transport::UcxModules(),
       .rdma_in_sysfs = HasEntries("/sys/class/infiniband"),
       .rdma_device = transport::HasRdmaDevice(),
-      .rdma_ports = transport::ChooseNics({}, Variable("UCX_NET_DEVICES"))};
+      .rdma_ports = transport::ChooseNics("", {}, Variable("UCX_NET_DEVICES"))};
   if (rlimit limit{}; getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
                       limit.rlim_cur != RLIM_INFINITY) {
     found.memlock_bytes = limit.rlim_cur;

@@ -11,17 +11,11 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
+from bundle_ucx import needed
 
 LIMIT_MIB = 58
 # They come with the machine or its driver.
 SYSTEM = re.compile(r"lib(stdc\+\+|gcc_s|cuda|nvidia-ml)\.")
-
-
-def needed(library: Path) -> list[str]:
-    with library.open("rb") as file:
-        sections = ELFFile(file).iter_sections("SHT_DYNAMIC")
-        return [tag.needed for section in sections for tag in section.iter_tags("DT_NEEDED")]
 
 
 def with_dependencies(roots: Iterable[Path], tree: Path) -> set[Path]:
@@ -42,14 +36,6 @@ def copy(files: Iterable[Path], tree: Path, to: Path) -> None:
         target = to / file.relative_to(tree)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, target, follow_symlinks=False)
-
-
-def add_ucx(prefix: Path, to: Path) -> None:
-    """A UCX with its CUDA and verbs modules."""
-    roots = [*prefix.glob("lib/libuc[mpst].so.0"), *prefix.glob("lib/ucx/*.so.0")]
-    if not any("cuda" in root.name for root in roots):
-        sys.exit(f"the UCX in {prefix} has no CUDA module")
-    copy(with_dependencies(roots, prefix / "lib"), prefix, to)
 
 
 def add_nixl(wheels: Iterable[Path], tree: Path, to: Path) -> None:
@@ -78,13 +64,9 @@ def main() -> None:
     parser.add_argument("--wheel", type=Path, required=True, help="kvferry's")
     parser.add_argument("--programs", type=Path, nargs="+", required=True)
     parser.add_argument("--requirements", type=Path, required=True)
-    parser.add_argument("--ucx", type=Path, required=True, help="a conda prefix")
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
 
-    with zipfile.ZipFile(arguments.wheel) as wheel:
-        if not any(name.endswith("/cuda-runtime.txt") for name in wheel.namelist()):
-            sys.exit("the wheel was built without CUDA; put nvcc on PATH, and build again")
     with tempfile.TemporaryDirectory() as name:
         work, kit, native = Path(name).resolve(), Path(name, "kit"), Path(name, "native")
         wheels = download(arguments.requirements, kit)
@@ -92,7 +74,6 @@ def main() -> None:
         add_nixl(nixl, work / "nixl", native / "nixl")
         for each in nixl:
             each.unlink()
-        add_ucx(arguments.ucx.resolve(), native / "ucx")
         (native / "bin").mkdir()
         for program in arguments.programs:
             subprocess.run(["strip", "-o", native / "bin" / program.name, program], check=True)

@@ -1,7 +1,7 @@
 """Turns a wheel that needs this machine's libraries into one that carries them.
 
-auditwheel copies the libraries in. This then keeps their variables private, makes the
-bundled UCX replaceable, as python/_kvferry_native/ucx.py describes, and adds the licences.
+auditwheel copies the libraries in. This then keeps their variables private, adds a UCX
+that can be replaced, as python/_kvferry_native/ucx.py describes, and adds the licences.
 """
 
 import argparse
@@ -16,12 +16,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import bundle_ucx
 from elftools.elf.elffile import ELFFile
 
-UCP = "libucp.kvferry.so"
-# UCX looks for modules whose names end as libucs's does. With this ending it finds
-# none of the system's, which belong to another copy.
-UCS = "libucs.kvferry.so"
+UCP = bundle_ucx.private_name("libucp")
 STB_WEAK, STB_GNU_UNIQUE = 2, 10
 COMMON_LICENCES = Path("/usr/share/common-licenses")
 
@@ -63,20 +61,12 @@ def keep_variables_private(library: Path) -> None:
 
 def make_ucx_replaceable(tree: Path) -> None:
     libraries, native = tree / "kvferry.libs", tree / "_kvferry_native"
-    renames = []
-    for pattern, name in ("libucp-*", UCP), ("libucs-*", UCS):
-        old = only(libraries, pattern)
-        run("patchelf", "--set-soname", name, old.rename(libraries / name))
-        renames += ["--replace-needed", old.name, name]
-    for library in libraries.glob("libuc[pt][-.]*"):
-        run("patchelf", *renames, library)
-
     for binary in native / "bin/kvferry", only(tree, "kvferry/_core.*.so"):
         # They reach the rest of UCX through libucp, whichever that is.
-        for needed in run("patchelf", "--print-needed", binary).split():
-            if re.match(r"libuc[mst]-", needed):
+        for needed in bundle_ucx.needed(binary):
+            if re.match(r"libuc[mst]\.", needed):
                 run("patchelf", "--remove-needed", needed, binary)
-        run("patchelf", *renames, binary)
+        run("patchelf", "--replace-needed", "libucp.so.0", UCP, binary)
         # This makes auditwheel's RPATH a RUNPATH, which LD_LIBRARY_PATH comes before.
         search = f"$ORIGIN/{os.path.relpath(libraries, binary.parent)}"
         run("patchelf", "--set-rpath", search, binary)
@@ -100,23 +90,6 @@ def debian_licence(package: str) -> Licence:
     return Licence(package, version, Path("/usr/share/doc", package, "copyright").read_bytes())
 
 
-def cuda_licence(build: Path) -> Iterator[Licence]:
-    cache = dict(re.findall(r"^(\w+):\w+=(.*)$", (build / "CMakeCache.txt").read_text(), re.M))
-    if cache["KVFERRY_CUDA"].upper() not in ("ON", "TRUE", "YES", "1"):
-        return
-    runtime = Path(cache["CUDA_cudart_static_LIBRARY"]).resolve()
-    if package := owner(str(runtime)):
-        yield debian_licence(package)
-        return
-    release = re.findall(r", V(\S+)", run(cache["CUDAToolkit_NVCC_EXECUTABLE"], "--version"))[0]
-    toolkit = Path(cache["CUDAToolkit_NVCC_EXECUTABLE"]).resolve().parents[1]
-    for pattern in "EULA.txt", "LICENSE*", "**/nvidia_cuda_runtime*/licenses/*":
-        for path in toolkit.glob(pattern):
-            yield Licence("cuda-runtime", release, path.read_bytes())
-            return
-    sys.exit(f"the CUDA runtime goes into the wheel, but {toolkit} has no EULA.txt")
-
-
 def nanobind_licences() -> Iterator[Licence]:
     nanobind = importlib.metadata.distribution("nanobind")
     files = {file.name: file for file in nanobind.files or []}
@@ -125,8 +98,8 @@ def nanobind_licences() -> Iterator[Licence]:
     yield Licence("nanobind-robin-map", nanobind.version, notice)
 
 
-def licences(tree: Path, build: Path, build_packages: list[str]) -> list[Licence]:
-    """Those of all that the wheel holds code of."""
+def licences(tree: Path, build_packages: list[str]) -> list[Licence]:
+    """Those of the code that the compiler and auditwheel have put in."""
     # Headers and static libraries leave code in the binaries too.
     packages = {name for name in build_packages if name.endswith("-dev")}
     for library in (tree / "kvferry.libs").iterdir():
@@ -138,7 +111,7 @@ def licences(tree: Path, build: Path, build_packages: list[str]) -> list[Licence
                 "Build the wheel from Debian's or Ubuntu's libraries, or use `pip install .`"
             )
         packages.add(package)
-    return [*map(debian_licence, sorted(packages)), *cuda_licence(build), *nanobind_licences()]
+    return [*map(debian_licence, sorted(packages)), *nanobind_licences()]
 
 
 def add_licences(folder: Path, entries: list[Licence]) -> None:
@@ -151,8 +124,8 @@ def add_licences(folder: Path, entries: list[Licence]) -> None:
                 shutil.copyfile(common, folder / "common-licenses" / common.name)
     system = re.findall(r'^PRETTY_NAME="(.*)"', Path("/etc/os-release").read_text(), re.M)[0]
     (folder / "README.txt").write_text(
-        f"This wheel was built on {system}, whose archive has the source of its\n"
-        "packages. It may hold code of the following. Each has its licence in this folder.\n\n"
+        f"This wheel was built from packages of {system} and conda-forge, which have\n"
+        "their source. It may hold code of the following. Each has its licence in this folder.\n\n"
         + "".join(f"{name} {version}\n" for name, version, _ in entries)
     )
 
@@ -160,23 +133,25 @@ def add_licences(folder: Path, entries: list[Licence]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
-    parser.add_argument("--build", type=Path, required=True, help="the wheel's CMake build")
+    parser.add_argument("--conda", type=Path, required=True, help="the prefix of UCX and CUDA")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the result")
     parser.add_argument("--build-packages", nargs="+", required=True, help="Debian's names")
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        run("auditwheel", "repair", "--wheel-dir", work, arguments.wheel)
+        ours = [f"--exclude={name}.so.0" for name in bundle_ucx.CORE]
+        run("auditwheel", "repair", *ours, "--wheel-dir", work, arguments.wheel)
         repaired = only(work, "*.whl")
         run("wheel", "unpack", "--dest", work / "unpacked", repaired)
         tree = only(work, "unpacked/*")
-        add_licences(
-            only(tree, "*.dist-info") / "licenses/third-party",
-            licences(tree, arguments.build, arguments.build_packages),
-        )
+        entries = licences(tree, arguments.build_packages)
         for library in *tree.glob("kvferry.libs/*"), only(tree, "kvferry/_core.*.so"):
             keep_variables_private(library)
+        conda = arguments.conda.resolve()
+        taken = bundle_ucx.add_ucx(conda, tree / "kvferry.libs")
+        entries += [Licence(*package) for package in bundle_ucx.packages_of(conda, taken)]
+        add_licences(only(tree, "*.dist-info") / "licenses/third-party", entries)
         make_ucx_replaceable(tree)
         repaired.unlink()
         run("wheel", "pack", "--dest-dir", work, tree)

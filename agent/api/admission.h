@@ -15,6 +15,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "agent/base/clock.h"
+#include "agent/core/ticket.h"
 #include "agent/telemetry/counters.h"
 #include "kvferry/agent.h"
 
@@ -52,7 +53,9 @@ class Admission {
     limits_[kPull] = limits.pulls;
   }
 
-  uint32_t NextPoolId() { return ++last_pool_; }
+  uint32_t NextPoolId() {
+    return last_pool_++ % ((1 << core::kPlaceShift) - 1) + 1;
+  }
   absl::Status AddPool(uint32_t id, Pool pool, absl::FunctionRef<void()> added);
 
   // Counts one more, unless a limit, the agent's state or `start` refuses.

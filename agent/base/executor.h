@@ -71,6 +71,20 @@ class Executor {
     std::multimap<Time, Timer*>::iterator entry_;
   };
 
+  // While one lives, megabytes are on the move, and nothing is gained by
+  // spinning for a quick reply.
+  class Bulk {
+   public:
+    explicit Bulk(Executor& executor) : executor_(executor) {
+      ++executor_.bulk_;
+    }
+    Bulk(const Bulk&) = delete;
+    ~Bulk() { --executor_.bulk_; }
+
+   private:
+    Executor& executor_;
+  };
+
   virtual ~Executor() = default;
 
   virtual const Clock& clock() const = 0;
@@ -83,6 +97,8 @@ class Executor {
   virtual void Remove(Poller* poller) = 0;
 
  protected:
+  bool in_bulk() const { return bulk_ > 0; }
+
   std::optional<Time> NextTimer() const {
     if (timers_.empty()) return std::nullopt;
     return timers_.begin()->first;
@@ -103,6 +119,7 @@ class Executor {
 
  private:
   std::multimap<Time, Timer*> timers_;
+  int bulk_ = 0;
 };
 
 }  // namespace kvferry

@@ -13,10 +13,16 @@ namespace kvferry {
 struct Host {
   static Host This();
 
+  bool SameAs(const Host& other) const {
+    return !boot_id.empty() && boot_id == other.boot_id;
+  }
+
   std::string boot_id;  // Empty where it cannot be read.
   // UCX wakes a shared-memory peer through a socket in this namespace.
   uint64_t network_namespace = 0;
-  bool has_rdma = false;  // Only a network knows this.
+  // Only a network knows these two.
+  bool has_rdma = false;
+  bool nvlink_fabric = false;
 };
 
 // The user whose socket is at the other end of a loopback connection.

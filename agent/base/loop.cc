@@ -30,7 +30,8 @@ constexpr Duration kLongestNap = 20ms;
 absl::StatusOr<std::unique_ptr<Loop>> Loop::Create() {
   File epoll(epoll_create1(EPOLL_CLOEXEC));
   File wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  epoll_event event{.events = EPOLLIN, .data = {.ptr = nullptr}};
+  // Each write is an edge, so it need not be read.
+  epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.ptr = nullptr}};
   if (epoll_ctl(epoll.fd(), EPOLL_CTL_ADD, wake.fd(), &event) != 0) {
     return Exhausted("cannot make an event loop: ", LastError(),
                      "; raise `ulimit -n`");
@@ -78,7 +79,11 @@ void Loop::Unwatch(int fd) {
   watched_ -= epoll_ctl(epoll_.fd(), EPOLL_CTL_DEL, fd, nullptr) == 0;
 }
 
-void Loop::Remove(Poller* poller) { std::erase(awake_, poller); }
+void Loop::Remove(Poller* poller) {
+  if (std::exchange(poller->awake_, false)) std::erase(awake_, poller);
+}
+
+Duration Loop::linger() const { return in_bulk() ? Duration() : kLinger; }
 
 void Loop::Wake(Poller* poller) {
   poller->last_work_ = Time::max();  // The next round sets the time.
@@ -97,7 +102,7 @@ void Loop::Run() {
     // A timer may wake a poller, but is no reason to linger.
     if (RunTimers(now)) continue;
     const Duration idle = now - last_work;
-    if (idle > kLinger && !stopped_) {
+    if (idle > linger() && !stopped_) {
       Sleep(awake_.empty() ? Duration::max() : std::min(idle, kLongestNap));
       continue;
     }
@@ -130,7 +135,7 @@ bool Loop::RunPollers(Time now) {
     if (poller->Poll() || poller->last_work_ > now) {
       poller->last_work_ = now;
       worked = true;
-    } else if (now - poller->last_work_ > kLinger && poller->Arm()) {
+    } else if (now - poller->last_work_ > linger() && poller->Arm()) {
       poller->awake_ = false;
       awake_[i] = awake_.back();
       awake_.pop_back();
@@ -166,12 +171,8 @@ void Loop::Collect(Duration timeout) {
   const int count = epoll_wait(epoll_.fd(), events.data(), events.size(),
                                std::min<Duration>(timeout, 1h) / 1ms);
   for (int i = 0; i < count; ++i) {
-    if (auto* poller = static_cast<Poller*>(events[i].data.ptr)) {
-      if (!poller->awake_) Wake(poller);
-    } else {
-      eventfd_t ignored;
-      eventfd_read(wake_.fd(), &ignored);
-    }
+    auto* poller = static_cast<Poller*>(events[i].data.ptr);
+    if (poller != nullptr && !poller->awake_) Wake(poller);
   }
 }
 

@@ -45,6 +45,7 @@ class Loop final : public Executor {
  private:
   Loop(File epoll, File wake);
 
+  Duration linger() const;
   void Run();
   bool RunTasks();
   bool RunPollers(Time now);

@@ -10,6 +10,8 @@ namespace kvferry::config {
 namespace {
 
 constexpr int kMaxCopyThreads = 64;
+constexpr int64_t kLeastStaging = 16 << 20;
+constexpr int64_t kMostStaging = int64_t{16} << 30;
 
 absl::StatusOr<std::set<Transport>> ParseTransports(
     const std::optional<std::vector<std::string>>& names) {
@@ -69,7 +71,9 @@ absl::StatusOr<Settings> Settings::From(const AgentOptions& options) {
   Settings settings{.tls = options.tls,
                     .insecure = options.insecure,
                     .copy_threads = options.copy_threads,
-                    .limits = options.limits};
+                    .limits = options.limits,
+                    .staging_bytes = options.staging_bytes,
+                    .gpu_sms = options.gpu_sms};
   const auto listen = AddressRange::Parse(options.listen);
   if (!listen.ok()) return Annotate("listen", listen.status());
   settings.listen = *listen;
@@ -111,6 +115,14 @@ absl::StatusOr<Settings> Settings::From(const AgentOptions& options) {
     return Invalid("copy_threads is ", options.copy_threads, ", outside 1 to ",
                    kMaxCopyThreads);
   }
+  if (options.staging_bytes != 0 && (options.staging_bytes < kLeastStaging ||
+                                     options.staging_bytes > kMostStaging)) {
+    return Invalid("staging_bytes is ", options.staging_bytes,
+                   "; pass 0, or from 16 MiB to 16 GiB");
+  }
+  if (options.gpu_sms < 0)
+    return Invalid("gpu_sms is ", options.gpu_sms,
+                   "; pass a number of SMs, or 0 for the default");
   const Limits& limits = options.limits;
   if (std::min({limits.offers, limits.pulls, limits.peers,
                 limits.early_arrivals, limits.names}) < 1) {

@@ -30,6 +30,8 @@ struct Settings {
   config::DialPolicy dial;
   int copy_threads = 1;
   Limits limits;
+  int64_t staging_bytes = 0;
+  int gpu_sms = 0;
 };
 
 }  // namespace kvferry::config

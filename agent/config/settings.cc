@@ -44,6 +44,18 @@ absl::Status SetCopyThreads(Config& config, const Values& values) {
   return absl::OkStatus();
 }
 
+absl::Status SetStagingBytes(Config& config, const Values& values) {
+  KVFERRY_ASSIGN_OR_RETURN(config.agent.staging_bytes,
+                           ParseNumber("it", values[0], 0, INT64_MAX));
+  return absl::OkStatus();
+}
+
+absl::Status SetGpuSms(Config& config, const Values& values) {
+  KVFERRY_ASSIGN_OR_RETURN(config.agent.gpu_sms,
+                           ParseNumber("it", values[0], 0, 1024));
+  return absl::OkStatus();
+}
+
 absl::Status SetInsecure(Config& config, const Values& values) {
   const std::string word = absl::AsciiStrToLower(values[0]);
   config.agent.insecure = word == "on";
@@ -117,8 +129,13 @@ const std::vector<Setting>& AllSettings() {
        SetAgent<&Options::transports>},
       {"allow_peers", "LIST", "Addresses, ranges and names to dial (any)",
        SetAgent<&Options::allow_peers>},
-      {"copy_threads", "N", "Threads that read mapped pools (2)",
+      {"copy_threads", "N", "Threads for large copies of host memory (2)",
        SetCopyThreads},
+      {"staging_bytes", "BYTES", "Slots for each GPU (256MiB)",
+       SetStagingBytes},
+      {"gpu_sms", "N",
+       "The most SMs that copies occupy (8, or a quarter for cuda-ipc)",
+       SetGpuSms},
       {"tls.cert", "FILE", "This host's certificate, for mutual TLS",
        SetTls<&Tls::cert>},
       {"tls.key", "FILE", "Its private key", SetTls<&Tls::key>},

@@ -43,7 +43,7 @@ void Pull::OnNegotiated(int index, Terms terms) {
 }
 
 void Pull::OnReply(int index, const v1::Reply& reply,
-                   std::optional<Transport> in_place) {
+                   std::optional<Reach> reach) {
   Source& source = sources_[index];
   if (state_ >= State::kStopping || !source.opened) return;
   Job* job = FindJob(index, reply.id());
@@ -64,7 +64,7 @@ void Pull::OnReply(int index, const v1::Reply& reply,
         source.ready_layers,
         std::min<size_t>(ready, source.plan->source->layers.size()));
     if (reply.has_grant() && source.state == Source::State::kOpening) {
-      const absl::Status status = Admit(source, reply.grant(), in_place);
+      const absl::Status status = Admit(source, reply.grant(), reach);
       if (!status.ok()) Lose(index, status);
     }
   }
@@ -88,16 +88,19 @@ absl::Status Pull::CheckTickets(int index) const {
 }
 
 absl::Status Pull::Admit(Source& source, const v1::Grant& grant,
-                         std::optional<Transport> in_place) {
+                         std::optional<Reach> reach) {
   KVFERRY_RETURN_IF_ERROR(plan::CheckSame("tag", grant.tag(), spec_.tag));
   KVFERRY_ASSIGN_OR_RETURN(GrantedTable table,
                            GrantedTable::From(grant, *source.plan->source));
+  if (source.serial != 0 && source.serial != grant.serial())
+    return absl::AbortedError("the offer has ended; ask for a new one");
   source.serial = grant.serial();
   source.first_token = grant.first_token();
   source.tokens = grant.tokens();
-  if (in_place && AllowsReadInPlace(grant)) {
-    source.in_place = std::move(table);
-    source.transport = *in_place;
+  if (reach && (reach->slots != 0 || AllowsReadInPlace(grant))) {
+    source.transport = reach->transport;
+    source.slots = reach->slots;
+    if (reach->slots == 0) source.in_place = std::move(table);
   }
   if (state_ == State::kMoving) KVFERRY_RETURN_IF_ERROR(CheckTokens(source));
   source.state = Source::State::kGranted;
@@ -127,10 +130,14 @@ void Pull::OnStalled(int source, bool stalled) {
 
 bool Pull::Restart(int index) {
   Source& source = sources_[index];
-  if (state_ >= State::kStopping || source.state >= Source::State::kGranted) {
+  if (state_ >= State::kStopping || source.state > Source::State::kGranted)
     return false;
-  }
-  source = {.stalled = source.stalled};
+  FailJobs(index);
+  source = {.stalled = source.stalled,
+            .plan = source.plan,
+            .transport = source.transport,
+            .serial = source.serial};
+  EnterStage();
   return true;
 }
 
@@ -232,6 +239,10 @@ void Pull::Lose(int index, const absl::Status& why) {
   if (state_ == State::kGathering && absl::IsFailedPrecondition(why)) {
     return Stop(source.error);
   }
+  FailJobs(index);
+}
+
+void Pull::FailJobs(int index) {
   for (int i = 0; i < jobs_.size(); ++i) {
     if (jobs_[i].source == index && jobs_[i].state < Job::State::kDone) {
       StopFetch(i);

@@ -59,6 +59,13 @@ struct Terms {
   v1::Open open;         // It asks for what the best way to move needs.
 };
 
+// How a puller can take what a grant offers, other than as chunks on the link.
+struct Reach {
+  Transport transport;
+  uint32_t slots =
+      0;  // The id of those that it can read. Zero to read the pool in place.
+};
+
 // Not thread-safe, and does no I/O. Events may come late, twice or never; after
 // the final state they do nothing. `source` counts the spec's tickets.
 class Pull {
@@ -69,10 +76,9 @@ class Pull {
     virtual ~Effects() = default;
     virtual void Send(int source, v1::Request request) = 0;
     // These three are true if the task has ended on return. Otherwise OnWritten
-    // follows. The payload is valid only during the call.
+    // follows.
     virtual bool Read(int source, const Task& task) = 0;
-    virtual bool Unpack(int source, const Task& task,
-                        std::span<const std::byte> payload) = 0;
+    virtual bool Unpack(int source, const Task& task, const Chunk& chunk) = 0;
     virtual bool Zero(const plan::Copies& copies, const Task& task) = 0;
     // The result is settled, so reads may end with their copies undone.
     virtual void OnStopping() {}
@@ -106,9 +112,9 @@ class Pull {
   const char* BrokenInvariant() const;
 
   void OnNegotiated(int source, Terms terms);
-  // `in_place` comes with a grant that this process can read by itself.
+  // `reach` comes only with a grant.
   void OnReply(int source, const v1::Reply& reply,
-               std::optional<Transport> in_place = {});
+               std::optional<Reach> reach = {});
   void OnChunk(int source, uint64_t id, const Chunk& chunk);
   // kUnavailable and kAborted are the source's failures, and others the pull's.
   void OnWritten(const Task& task, const absl::Status& status);
@@ -121,9 +127,12 @@ class Pull {
   void OnLost(int source, const absl::Status& why);
   // The source has fallen silent, or is heard again.
   void OnStalled(int source, bool stalled);
-  // Forgets all dealings with a source that has granted nothing yet, so that
-  // they can start again on another connection. False if it is too late.
+  // Starts again with a source, on another connection. What it had yet to send
+  // is fetched then, unless another source has it. False if that is too late.
   bool Restart(int source);
+  bool Granted(int source) const {
+    return sources_[source].state == Source::State::kGranted;
+  }
   // Call it by the deadline.
   void Tick();
   void Fail(const absl::Status& why);
@@ -131,7 +140,15 @@ class Pull {
  private:
   enum class State { kGathering, kMoving, kStopping, kFinal };
   struct Source {
-    enum class State { kNegotiating, kOpening, kGranted, kUnneeded, kLost };
+    // Its link is broken while it waits for Restart or OnLost.
+    enum class State {
+      kBroken,
+      kNegotiating,
+      kOpening,
+      kGranted,
+      kUnneeded,
+      kLost
+    };
     State state = State::kNegotiating;
     bool stalled = false;
     bool opened = false;
@@ -146,6 +163,7 @@ class Pull {
     int64_t tokens = 0;
     int ready_layers = 0;
     std::optional<GrantedTable> in_place;
+    uint32_t slots = 0;
   };
 
   struct Job {
@@ -159,7 +177,9 @@ class Pull {
     Progress written;
     int writes = 0;
 
-    // In place: the source has said that its offer held up to `confirmed`, and
+    // It reads memory of the source, in place or in slots, which may be reused.
+    bool reads = false;
+    // If so: the source has said that its offer held up to `confirmed`, and
     // the request with the id `check` asks about all up to `checked`.
     int64_t confirmed = 0;
     int64_t checked = 0;
@@ -174,8 +194,9 @@ class Pull {
   void Stop(const absl::Status& result);
   void Finish();
   void Lose(int source, const absl::Status& why);
+  void FailJobs(int source);
   absl::Status Admit(Source& source, const v1::Grant& grant,
-                     std::optional<Transport> in_place);
+                     std::optional<Reach> reach);
   absl::Status CheckTickets(int source) const;
   absl::Status ChooseTokens();
   absl::Status CheckTokens(const Source& source) const;

@@ -37,6 +37,7 @@ void Pull::StartJobs(const std::vector<plan::PlanPtr>& shares) {
     jobs_.push_back({i, std::make_shared<plan::Walk>(shares[i], begin_, end_),
                      clock_.Now()});
     const Source& source = sources_[i];
+    jobs_.back().reads = source.in_place.has_value();
     if (source.in_place) continue;
     v1::Fetch fetch;
     fetch.set_serial(source.serial);
@@ -44,6 +45,7 @@ void Pull::StartJobs(const std::vector<plan::PlanPtr>& shares) {
     fetch.set_begin(begin_);
     fetch.set_end(end_);
     fetch.set_verify(source.digests);
+    fetch.set_slots(source.slots);
     if (shares[i] != source.plan) {
       for (const plan::Heads& heads : shares[i]->selection) {
         v1::Fetch::Heads& added = *fetch.add_selection();
@@ -87,12 +89,13 @@ void Pull::OnChunk(int index, uint64_t id, const Chunk& chunk) {
       status = absl::DataLossError(
           Cat("a chunk of ", chunk.payload.size(),
               " bytes does not fit its place in the transfer"));
-    } else if (source.digests) {
+    } else if (source.digests && chunk.slot == nullptr) {
       status = CheckDigest(chunk);
     }
     if (status.ok() && job->received.Add(slice)) {
+      job->reads |= chunk.slot != nullptr;
       const Task& task = NextTask(id - 1, slice);
-      Account(task, effects_.Unpack(index, task, chunk.payload));
+      Account(task, effects_.Unpack(index, task, chunk));
     }
   }
   if (!status.ok()) Lose(index, status);
@@ -138,7 +141,14 @@ void Pull::OnWritten(const Task& task, const absl::Status& status) {
   }
   if (task.job >= 0 &&
       (absl::IsUnavailable(status) || absl::IsAborted(status))) {
-    if (!stopping()) Lose(jobs_[task.job].source, status);
+    const Job& job = jobs_[task.job];
+    if (stopping() || job.state >= Job::State::kDone) return Advance();
+    if (absl::IsAborted(status)) {
+      Lose(job.source, status);
+    } else {
+      FailJobs(job.source);
+      sources_[job.source].state = Source::State::kBroken;
+    }
   } else if (!status.ok()) {
     Stop(status);
   }
@@ -184,12 +194,13 @@ void Pull::Drive(int index) {
   const Source& source = sources_[job.source];
   if (source.in_place) ReadInPlace(index);
   if (job.written.prefix() < job.walk->size()) {
-    if (source.in_place && layers_wanted_) CheckLayers(job);
+    if (job.reads && layers_wanted_) CheckLayers(job);
     return;
   }
   // A source packs only while its offer holds. Of a read in place it knows
-  // nothing, so it has to be asked after the last byte.
-  if (!source.in_place) {
+  // nothing, and it reuses the slots of a session that has ended. So it has to
+  // be asked after the last byte.
+  if (!job.reads) {
     job.state = Job::State::kDone;
     return;
   }
@@ -197,7 +208,8 @@ void Pull::Drive(int index) {
   v1::Request request = RequestTo(job.source, index + 1);
   v1::Confirm& confirm = *request.mutable_confirm();
   confirm.set_serial(source.serial);
-  confirm.set_bytes(job.walk->Bytes({0, job.walk->size()}));
+  if (source.in_place)
+    confirm.set_bytes(job.walk->Bytes({0, job.walk->size()}));
   confirm.set_transport(std::string(Name(source.transport)));
   effects_.Send(job.source, std::move(request));
 }
@@ -232,7 +244,7 @@ void Pull::Replace(int index) {
   }
   const auto shares = Deal(rest, /*use_stalled=*/failed);
   if (!shares.ok()) {
-    if (failed) Stop(source.error);
+    if (failed && source.state == Source::State::kLost) Stop(source.error);
     return;
   }
   const auto next = std::ranges::lower_bound(plan.steps, layers_, {},
@@ -251,8 +263,7 @@ void Pull::PublishLayers() {
   for (const Job& job : jobs_) {
     if (job.state == Job::State::kFailed) return;
     if (job.state == Job::State::kReplaced) continue;
-    const bool unconfirmed =
-        sources_[job.source].in_place && job.state != Job::State::kDone;
+    const bool unconfirmed = job.reads && job.state != Job::State::kDone;
     layers = std::min(layers,
                       job.walk->DestinationLayersBefore(
                           unconfirmed ? job.confirmed : job.written.prefix()));

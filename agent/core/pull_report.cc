@@ -23,7 +23,9 @@ std::pair<Stage, int> Pull::WaitsFor() const {
   }
   const auto job = std::ranges::find_if(
       jobs_, [](const Job& one) { return one.state < Job::State::kDone; });
-  if (stopping() || job == jobs_.end()) return {Stage::kDevice, -1};
+  if (stopping()) return {Stage::kDevice, -1};
+  if (job == jobs_.end())
+    return {erasing_ ? Stage::kDevice : Stage::kConnection, -1};
   const Source& source = sources_[job->source];
   if (job->writes > 0) {
     // The NIC does a read over rdma.

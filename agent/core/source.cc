@@ -204,6 +204,7 @@ absl::Status Source::AddFetch(Reader reader, const Claim& claim,
     reader.chunk.task.walk = std::make_shared<plan::Walk>(
         std::move(plan), fetch.begin(), fetch.end());
     reader.walk = reader.chunk.task.walk.get();
+    reader.outlet = effects_.OutletFor(reader.peer, *offer->pool, fetch);
   } else if (FromFirstToken(*offer).empty()) {
     return Invalid("the fetch asks for nothing");
   }
@@ -252,7 +253,7 @@ const Source::Plans* Source::PlansOf(PeerId peer) const {
 bool Source::idle() const {
   return offers_.empty() && early_ == 0 && readers_by_key_.empty() &&
          std::all_of(peers_.begin(), peers_.end(), [](const auto& peer) {
-           return peer.second.readers.empty() && peer.second.queue.empty();
+           return peer.second.readers.empty() && !HasWork(peer.second);
          });
 }
 
@@ -265,7 +266,7 @@ const char* Source::BrokenInvariant() const {
     readers += peer.readers.size();
     if (peer.unpaid.size() > peer.flow.window)
       return "chunks stay in the window";
-    if (!peer.queue.empty() && !sending_.contains(id))
+    if (HasWork(peer) && !sending_.contains(id))
       return "queued work gets its turn";
     for (const auto& [number, reader] : peer.readers) {
       early += reader->early;

@@ -26,6 +26,8 @@ using PeerId = uint64_t;
 inline constexpr size_t kMaxPlansPerPeer = 1024;
 inline constexpr size_t kMaxReadersPerPeer = 1 << 17;
 
+class Outlet;
+
 // One chunk to pack and send.
 struct OutgoingChunk {
   PeerId peer = 0;
@@ -33,6 +35,21 @@ struct OutgoingChunk {
   ChunkHeader header;
   bool verify = false;
   Task task;
+  Outlet* outlet = nullptr;  // Null where it goes on the link.
+};
+
+// A way for one peer's chunks to leave beside its link, with flow control of
+// its own.
+class Outlet {
+ public:
+  static constexpr int64_t kWait = 0;
+  static constexpr int64_t kUseLink = -1;
+
+  virtual ~Outlet() = default;
+  // The most bytes of a chunk that it would take now, or one of the above.
+  virtual int64_t Room() = 0;
+  // Source::OnPacked follows.
+  virtual void Send(const OutgoingChunk& chunk) = 0;
 };
 
 // An Open that waits for news of its offer, or a Fetch that is being sent.
@@ -52,6 +69,7 @@ struct Reader {
       nullptr;  // The chunk's. Null for a Fetch of the table.
   // The latest. Reusing it spares each chunk the counting of three references.
   OutgoingChunk chunk;
+  Outlet* outlet = nullptr;
   int64_t position = 0;
   int64_t limit = 0;  // The end of what is ready.
   Urgency urgency;
@@ -76,10 +94,18 @@ class Source : private OfferBook::Listener {
     virtual void OnFinal(uint64_t serial, OfferEnd end) = 0;
     // A puller has read in place, and its offer held.
     virtual void OnConfirmed(const v1::Confirm& /*confirm*/) {}
-    // Whether the peer can read the pool by gets. It may add to the grant.
-    virtual bool GrantGets(PeerId /*peer*/, const Pool& /*pool*/,
-                           const v1::Open& /*open*/, v1::Grant& /*grant*/) {
+    virtual bool MayMap(PeerId /*peer*/, const Pool& /*pool*/) { return true; }
+    // Adds to a grant the other ways that the Open asks about. True if the peer
+    // can read the pool by gets.
+    virtual bool AddWays(PeerId /*peer*/, const Pool& /*pool*/,
+                         const v1::Open& /*open*/, bool /*mapped*/,
+                         v1::Grant& /*grant*/) {
       return false;
+    }
+    // Null for the link. It lives as long as the peer.
+    virtual Outlet* OutletFor(PeerId /*peer*/, const Pool& /*pool*/,
+                              const v1::Fetch& /*fetch*/) {
+      return nullptr;
     }
   };
 
@@ -117,8 +143,12 @@ class Source : private OfferBook::Listener {
   void OnRequest(PeerId peer, const v1::Request& request);
   void OnPacked(const OutgoingChunk& chunk, const absl::Status& status);
 
-  // Sends at most one chunk to each peer that is not held. Says whether it sent
-  // any.
+  // The peer has taken bytes from an outlet.
+  void OnDelivered(PeerId peer, int64_t bytes) {
+    triage_.OnArrived(peer, bytes);
+  }
+
+  // Sends at most one chunk on each link and outlet. Says whether it sent any.
   bool Pump();
 
   // Does what is due. Call it by NextDeadline.
@@ -140,7 +170,7 @@ class Source : private OfferBook::Listener {
     Plans plans;
     std::set<uint32_t> known_pools;
     std::map<uint64_t, std::shared_ptr<Reader>> readers;
-    WorkQueue<Reader*> queue;
+    std::map<Outlet*, WorkQueue<Reader*>> queues;
     // Plans for a part of the heads, which fetches share while they last.
     std::vector<std::weak_ptr<const plan::Plan>> shares;
   };
@@ -173,7 +203,9 @@ class Source : private OfferBook::Listener {
   void UpdateOpen(Reader& reader, const OfferSpec& offer);
   void Close(std::shared_ptr<Reader> reader, const absl::Status& error = {});
   void Queue(Reader* reader);
-  bool SendOne(PeerId id, Peer& peer);
+  bool SendOne(PeerId id, Peer& peer, Outlet* outlet,
+               WorkQueue<Reader*>& queue);
+  static bool HasWork(const Peer& peer);
   void OnCredit(PeerId id, Peer& peer, uint64_t credit);
 
   const Clock& clock_;

@@ -11,6 +11,7 @@ namespace kvferry::core {
 namespace {
 
 constexpr int64_t kEntryBytes = sizeof(int32_t);
+constexpr int64_t kLeastChunks = 8;
 
 int64_t BytesOf(const Reader& fetch, const plan::Slice& slice) {
   return fetch.walk != nullptr ? fetch.walk->Bytes(slice)
@@ -99,9 +100,11 @@ void Source::UpdateOpen(Reader& reader, const OfferSpec& offer) {
   grant.set_tag(offer.tag);
   grant.set_ready_layers(offer.ready_layers);
   const Pool& pool = *offer.pool;
-  const bool mapped = reader.open.in_place() && pool.memory.regions_size() > 0;
-  if (mapped || (reader.open.one_sided() &&
-                 effects_.GrantGets(reader.peer, pool, reader.open, grant))) {
+  const bool mapped = reader.open.in_place() &&
+                      pool.memory.regions_size() > 0 &&
+                      effects_.MayMap(reader.peer, pool);
+  if (effects_.AddWays(reader.peer, pool, reader.open, mapped, grant) ||
+      mapped) {
     const std::span<const int32_t> table = FromFirstToken(offer);
     if (std::ssize(table) > peers_.at(reader.peer).flow.granted_entries) {
       grant.set_table_on_request(true);
@@ -124,14 +127,15 @@ void Source::Close(std::shared_ptr<Reader> reader, const absl::Status& error) {
   Peer& peer = peers_.at(reader->peer);
   peer.readers.erase(reader->id);
   if (reader->place)
-    peer.queue.Remove(*std::exchange(reader->place, std::nullopt));
+    peer.queues[reader->outlet].Remove(
+        *std::exchange(reader->place, std::nullopt));
   if (reader->fetch)
     triage_.Track(reader->peer, {.order = reader->urgency.order});
   if (!error.ok()) effects_.Reply(reader->peer, ReplyOf(reader->id, error));
 }
 
 void Source::Queue(Reader* reader) {
-  auto& queue = peers_.at(reader->peer).queue;
+  auto& queue = peers_.at(reader->peer).queues[reader->outlet];
   if (reader->place) queue.Remove(*std::exchange(reader->place, std::nullopt));
   reader->urgency.bytes = BytesOf(*reader, {reader->position, reader->limit});
   if (reader->position >= reader->limit) return;
@@ -143,21 +147,39 @@ bool Source::Pump() {
   bool sent = false;
   for (auto next = sending_.begin(); next != sending_.end();) {
     Peer& peer = peers_.at(*next);
-    sent |= SendOne(*next, peer);
-    next = peer.queue.empty() ? sending_.erase(next) : std::next(next);
+    for (auto& [outlet, queue] : peer.queues)
+      sent |= !queue.empty() && SendOne(*next, peer, outlet, queue);
+    next = HasWork(peer) ? std::next(next) : sending_.erase(next);
   }
   return sent;
 }
 
-bool Source::SendOne(PeerId id, Peer& peer) {
-  const int64_t most = peer.flow.chunk_bytes;
-  if (peer.queue.empty() || peer.unpaid.size() >= peer.flow.window)
-    return false;
+bool Source::HasWork(const Peer& peer) {
+  return std::ranges::any_of(
+      peer.queues, [](const auto& lane) { return !lane.second.empty(); });
+}
+
+bool Source::SendOne(PeerId id, Peer& peer, Outlet* outlet,
+                     WorkQueue<Reader*>& queue) {
   const bool held = triage_.Holds(id);
-  if ((held && peer.queue.shortest_bytes() > most) || !effects_.Writable(id))
-    return false;
-  Reader* reader =
-      held ? peer.queue.PopShortest() : peer.queue.Pop(clock_.Now());
+  if (held && queue.shortest_bytes() > peer.flow.chunk_bytes) return false;
+  int64_t most = outlet != nullptr ? outlet->Room() : Outlet::kUseLink;
+  if (most == Outlet::kWait) return false;
+  if (most == Outlet::kUseLink) {
+    if (peer.unpaid.size() >= peer.flow.window || !effects_.Writable(id))
+      return false;
+    outlet = nullptr;
+    most = peer.flow.chunk_bytes;
+  }
+
+  Reader* reader = held ? queue.PopShortest() : queue.Pop(clock_.Now());
+  if (outlet != nullptr) {
+    // A short pull goes in smaller chunks, so that its two ends overlap.
+    const int64_t part =
+        std::max(most, BytesOf(*reader, {0, reader->walk->size()})) /
+        kLeastChunks;
+    most = std::min(most, std::max(part, peer.flow.chunk_bytes));
+  }
   reader->place.reset();
 
   const int64_t from = reader->position;
@@ -170,12 +192,16 @@ bool Source::SendOne(PeerId id, Peer& peer) {
   OutgoingChunk& chunk = reader->chunk;
   chunk.header.slice = chunk.task.slice = slice;
   chunk.task.bytes = BytesOf(*reader, slice);
-  peer.unpaid.push_back(chunk.task.bytes);
+  chunk.outlet = outlet;
+  if (outlet == nullptr) peer.unpaid.push_back(chunk.task.bytes);
   if (reader->walk == nullptr) {
     // A reader is closed when its offer stops being live.
     const OfferSpec& offer = *offers_.Find(reader->key);
     effects_.SendTable(chunk,
                        FromFirstToken(offer).subspan(from, slice.to - from));
+  } else if (outlet != nullptr) {
+    offers_.Pin(reader->key);
+    outlet->Send(chunk);
   } else if (!effects_.Send(chunk)) {
     offers_.Pin(reader->key);
   }
@@ -201,7 +227,7 @@ void Source::OnPacked(const OutgoingChunk& chunk, const absl::Status& status) {
   if (!status.ok() && found != peers_.end()) {
     Peer& peer = found->second;
     // The chunk never left, so no credit will come for it.
-    if (!peer.unpaid.empty()) peer.unpaid.pop_back();
+    if (chunk.outlet == nullptr && !peer.unpaid.empty()) peer.unpaid.pop_back();
     if (const auto reader = peer.readers.find(chunk.header.id);
         reader != peer.readers.end()) {
       Close(reader->second);

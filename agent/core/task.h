@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "agent/base/work_queue.h"
+#include "agent/base/order_of_work.h"
 #include "agent/core/pool.h"
 #include "agent/plan/walk.h"
 

@@ -23,6 +23,13 @@ struct Origin {
   uint32_t pool = 0;
 };
 
+// The top bits of a pool's number say which of its agent's GPUs it is on, so
+// that a link can use the NICs nearest to that. Host pools count as on the
+// first.
+inline constexpr int kPlaceShift = 28;
+inline constexpr int kPlaces = 16;
+inline int PlaceOf(uint32_t pool) { return pool >> kPlaceShift; }
+
 struct Ticket {
   static absl::StatusOr<Ticket> Parse(std::string_view text);
   std::string ToString() const;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kReviewEvery{100};
 // A pull's rate is measured over this part of the time that it has.
-constexpr int kSamplesPerPull = 16;
+constexpr int kSamplesPerPull = 32;
 // Holding peers costs nothing while this much of the total rate is left.
 constexpr double kRateKept = 0.7;
 
@@ -65,6 +65,11 @@ void Triage::Review() {
 }
 
 void Triage::Judge(Flow& flow, Time now) const {
+  // What arrives of a held flow was sent before, and says nothing of its rate.
+  if (flow.held) {
+    flow.sampled = now;
+    flow.arrived = 0;
+  }
   const Urgency& work = flow.work;
   if (now - flow.sampled < (work.deadline - work.started) / kSamplesPerPull)
     return;
@@ -80,7 +85,7 @@ void Triage::Choose(Time now) {
     if (flow.late) {
       late.push_back(&flow);
     } else {
-      flow.held = flow.served = false;
+      flow.held = false;
     }
   }
   // As in WorkQueue: those under way, then the oldest, but the overdue last.
@@ -90,7 +95,7 @@ void Triage::Choose(Time now) {
     return std::tuple(!flow->served, overdue, overdue ? -order : order);
   });
   for (int64_t i = 0; i < std::ssize(late); ++i) {
-    late[i]->served = i < served_;
+    late[i]->served |= i < served_;
     late[i]->held = i >= served_;
   }
   held_ = std::max<int64_t>(std::ssize(late) - served_, 0);

@@ -6,7 +6,7 @@
 #include <map>
 #include <optional>
 
-#include "agent/base/work_queue.h"
+#include "agent/base/order_of_work.h"
 
 namespace kvferry::core {
 
@@ -42,7 +42,7 @@ class Triage {
     int64_t arrived = 0;  // Bytes, since then.
     bool late = false;
     bool held = false;
-    bool served = false;  // Late, and not held.
+    bool served = false;  // It has been late, and not held.
   };
 
   void Judge(Flow& flow, Time now) const;

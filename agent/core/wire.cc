@@ -77,8 +77,14 @@ absl::StatusOr<v1::Frame> ParseFrame(std::string_view bytes) {
   if (!frame.ParseFromArray(bytes.data(), bytes.size())) {
     return absl::DataLossError("it sent a malformed message");
   }
-  if (bytes.starts_with(kDigestTag) &&
-      frame.digest() != kvferry::Digest(bytes.substr(kDigestFieldBytes), 0)) {
+  uint64_t digest = 0;
+  if (bytes.size() >= kDigestFieldBytes)
+    std::memcpy(&digest, &bytes[1], sizeof digest);
+  const bool matches =
+      digest == kvferry::Digest(
+                    bytes.substr(std::min(kDigestFieldBytes, bytes.size())), 0);
+  // A digest under another tag means that the tag was damaged.
+  if (matches != bytes.starts_with(kDigestTag)) {
     return absl::DataLossError("a message was damaged on the way; pull again");
   }
   return frame;

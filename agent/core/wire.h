@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <memory>
 #include "absl/status/statusor.h"
 #include "agent/core/ticket.h"
 #include "agent/plan/geometry.h"
@@ -36,6 +37,9 @@ struct Chunk {
 
   ChunkHeader header;
   std::span<const std::byte> payload;
+  // Set where the payload is in a slot, which only the device can address. It
+  // stays there for as long as this is kept.
+  std::shared_ptr<const void> slot;
 };
 
 // Writes the header in front of a payload that is already in `chunk`.

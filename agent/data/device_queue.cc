@@ -79,13 +79,32 @@ void DeviceQueue::UnpackStaged(const core::Task& task,
                                std::span<const std::byte> payload,
                                std::byte* staging, Done done) {
   std::ranges::copy(payload, staging);
+  counters_.Add(Counter::kCpuCopyBytes, payload.size());
   copies_.clear();
   task.Unpack(staging, copies_);
-  Submit(copies_, StoresFor(task),
+  Submit(copies_, {StoresFor(task), /*paced=*/true},
          [this, staging, done = std::move(done)](const absl::Status& status) {
            ReturnStaging(staging);
            done(status);
          });
+}
+
+void DeviceQueue::PackSlot(const core::Task& task, std::byte* payload,
+                           bool paced, Done done) {
+  copies_.clear();
+  task.Pack(payload, copies_);
+  counters_.Add(Counter::kStagedBytes, task.bytes);
+  // The last reader's core still caches these lines, so bypassing that is
+  // faster.
+  Submit(copies_, {kernels::Stores::kStreaming, paced}, std::move(done));
+}
+
+void DeviceQueue::UnpackSlot(const core::Task& task, const std::byte* payload,
+                             bool paced, Done done) {
+  copies_.clear();
+  task.Unpack(payload, copies_);
+  counters_.Add(Counter::kStagedBytes, task.bytes);
+  Submit(copies_, {StoresFor(task), paced}, std::move(done));
 }
 
 void DeviceQueue::PackNow(const core::Task& task, kernels::Stores stores,
@@ -98,10 +117,12 @@ void DeviceQueue::PackNow(const core::Task& task, kernels::Stores stores,
 void DeviceQueue::Pack(
     const core::Task& task,
     std::function<void(const absl::Status&, const std::byte*)> packed) {
+  counters_.Add(Counter::kCpuCopyBytes,
+                task.bytes);  // From staging to the link.
   Staged pack = [this, task, packed = std::move(packed)](std::byte* staging) {
     copies_.clear();
     task.Pack(staging, copies_);
-    Submit(copies_, kernels::Stores::kCached,
+    Submit(copies_, {kernels::Stores::kCached, /*paced=*/true},
            [this, packed, staging](const absl::Status& status) {
              packed(status, staging);
              ReturnStaging(staging);
@@ -117,10 +138,10 @@ void DeviceQueue::RunNow(const plan::Copies& copies, kernels::Stores stores) {
   kernels::RunOnCpu(copies, stores);
 }
 
-void DeviceQueue::Submit(const plan::Copies& copies, kernels::Stores stores,
+void DeviceQueue::Submit(const plan::Copies& copies, device::Hints hints,
                          Done done) {
   Count(copies);
-  device_->Submit(copies, stores, OnExecutor(std::move(done)));
+  device_->Submit(copies, hints, OnExecutor(std::move(done)));
 }
 
 void DeviceQueue::After(uintptr_t stream, Done done) {
@@ -163,7 +184,10 @@ void DeviceQueue::Count(const plan::Copies& copies) {
     bytes[static_cast<int>(copy.op->kind())] += plan::BytesOf(copy);
   }
   for (size_t i = 0; i < bytes.size(); ++i) {
-    if (bytes[i] > 0) counters_.Add(kCounters[i], bytes[i]);
+    if (bytes[i] == 0) continue;
+    counters_.Add(kCounters[i], bytes[i]);
+    if (host_accessible_ && kCounters[i] != Counter::kZeroBytes)
+      counters_.Add(Counter::kCpuCopyBytes, bytes[i]);
   }
 }
 

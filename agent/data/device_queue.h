@@ -22,7 +22,9 @@ class DeviceQueue {
  public:
   struct Sizes {
     static Sizes For(const device::Device& device) {
-      return {.slice = (device.host_accessible() ? 8 : 128) << 20};
+      if (device.host_accessible())
+        return {.slice = 8 << 20, .streamed = 1 << 20};
+      return {.slice = 128 << 20, .streamed = 128 << 10};
     }
 
     // Of one read in place: enough to hide the cost of a submission, and little
@@ -31,7 +33,10 @@ class DeviceQueue {
     // Up to here a task waits for no other, and on the host it runs at once,
     // which is quicker than waking a copy thread. No chunk is larger.
     int64_t small = 1 << 20;
-    size_t staging = 16 << 20;
+    size_t staging = 16 << 20;  // For chunks on a link.
+    size_t slot =
+        4 << 20;  // Equal everywhere, since a chunk goes from one to another.
+    int64_t streamed = 0;  // Up to here a pull is quicker without slots.
   };
 
   DeviceQueue(Executor& executor, telemetry::Counters& counters,
@@ -49,7 +54,7 @@ class DeviceQueue {
   absl::Status Reserve();
 
   bool host_accessible() const { return host_accessible_; }
-  int64_t slice_bytes() const { return sizes_.slice; }
+  const Sizes& sizes() const { return sizes_; }
 
   // For blocking work on another thread, while one of its pools is held open.
   device::Device& device() const { return *device_; }
@@ -60,6 +65,11 @@ class DeviceQueue {
   bool Write(const core::Task& task, plan::Copies copies, const Done& done);
   bool Unpack(const core::Task& task, std::span<const std::byte> payload,
               const Done& done);
+  // Slots wait for no other task, since their number bounds them.
+  void PackSlot(const core::Task& task, std::byte* payload, bool paced,
+                Done done);
+  void UnpackSlot(const core::Task& task, const std::byte* payload, bool paced,
+                  Done done);
   // Cancels one pull's writes that have not started.
   void Drop(uint64_t order) { large_->Drop(order); }
 
@@ -80,7 +90,7 @@ class DeviceQueue {
   using Staged = std::function<void(std::byte* staging)>;
 
   void RunNow(const plan::Copies& copies, kernels::Stores stores);
-  void Submit(const plan::Copies& copies, kernels::Stores stores, Done done);
+  void Submit(const plan::Copies& copies, device::Hints hints, Done done);
   void UnpackStaged(const core::Task& task, std::span<const std::byte> payload,
                     std::byte* staging, Done done);
   // Null where there is no room now.

@@ -15,7 +15,7 @@ namespace {
 constexpr uint64_t kMaxRemoteAddress = uint64_t{1} << 60;
 
 std::string WhyStreaming(const absl::Status& why) {
-  return Cat("streaming over rdma instead of using gets: ", why.message());
+  return Cat("gets cannot be used over rdma: ", why.message());
 }
 
 }  // namespace
@@ -24,8 +24,7 @@ struct Gets::SourcePool {
   std::shared_ptr<const transport::Getter::Keys> keys;
   std::vector<std::byte*> addresses;  // Of its regions, at the source.
   bool closed = false;
-  int reads = 0;
-  std::function<void()> stopped;
+  std::shared_ptr<void> stopped;  // It goes with the last reader.
 };
 
 class Gets::Reader final : public PoolReader {
@@ -55,15 +54,10 @@ class Gets::Reader final : public PoolReader {
 
  private:
   void Start(const core::Task& task, Done done) {
-    plan::Copies copies;
-    task.Read(from_->addresses, copies);
-    ++from_->reads;
     getter_->Read(
-        from_->keys, to_, GetsFor(copies),
+        from_->keys, to_, GetsFor(RemoteCopies(task, from_->addresses)),
         [this] { return !from_->closed && !stopped_; },
         [from = from_, done = std::move(done)](const absl::Status& status) {
-          if (--from->reads == 0 && from->stopped)
-            std::exchange(from->stopped, nullptr)();
           done(
               from->closed
                   ? absl::AbortedError(
@@ -83,13 +77,27 @@ class Gets::Reader final : public PoolReader {
 std::shared_ptr<transport::NicRegistration> RegistrationFor(
     const core::Pool& pool) {
   std::vector<std::span<std::byte>> spans;
-  for (const plan::Extent& used : memory::UsedExtents(*pool.geometry)) {
+  const auto footprint = memory::Footprint::Of(*pool.geometry);
+  for (const plan::Extent& used : footprint.used) {
     std::byte* region = pool.regions[spans.size()];
     spans.emplace_back(region + used.begin, region + used.end);
   }
-  return std::make_shared<transport::NicRegistration>(
-      Cat("a pool of ", Quoted(pool.geometry->model)), std::move(spans),
-      pool.geometry->memory != Location::Kind::kHost);
+  return RegistrationFor(Cat("a pool of ", Quoted(pool.geometry->model),
+                             " will be staged over rdma instead of using gets"),
+                         std::move(spans), pool.location);
+}
+
+std::shared_ptr<Slots> GrantSlots(const LocalPool& pool, Transport transport,
+                                  const transport::Link& link,
+                                  v1::Slots& described) {
+  if (transport != Transport::kRdma) return nullptr;
+  const auto& rdma = dynamic_cast<const transport::UcxLink&>(link);
+  auto slots = pool.staging->ForNics(rdma.context(), rdma.local_domains());
+  if (slots == nullptr) return nullptr;
+  const transport::SpanKey& key = (*slots->nics().For(rdma.context()))->keys[0];
+  described.mutable_key()->set_address(key.address);
+  described.mutable_key()->set_packed(key.packed);
+  return slots;
 }
 
 std::shared_ptr<const void> GrantGets(const LocalPool& pool,
@@ -97,9 +105,11 @@ std::shared_ptr<const void> GrantGets(const LocalPool& pool,
                                       const transport::Link& link,
                                       const v1::Open& open, v1::Grant& grant) {
   if (transport != Transport::kRdma) return nullptr;
-  const auto& context = dynamic_cast<const transport::UcxLink&>(link).context();
-  const auto* registered = pool.nics->For(context).value_or(nullptr);
-  if (registered == nullptr) return nullptr;
+  const auto& rdma = dynamic_cast<const transport::UcxLink&>(link);
+  const auto* registered = pool.nics->For(rdma.context()).value_or(nullptr);
+  if (registered == nullptr ||
+      !RegisteredWith(rdma.local_domains(), registered->keys))
+    return nullptr;
   if (open.describe_memory()) {
     for (const transport::SpanKey& key : registered->keys) {
       v1::RemoteKey& added = *grant.add_keys();
@@ -162,13 +172,30 @@ std::unique_ptr<PoolReader> Gets::ReaderOf(uint32_t pool,
   return nullptr;
 }
 
-void Gets::Forget(uint32_t pool, std::function<void()> stopped) {
+std::unique_ptr<SlotReader> Gets::SlotReaderOf(const LocalPool& destination,
+                                               const v1::Slots& slots) {
+  const auto own = destination.staging->ForNics(getter_->context(),
+                                                getter_->local_domains());
+  if (own == nullptr || own->slot_bytes() < slots.slot_bytes()) return nullptr;
+  const auto [entry, first] = landings_.try_emplace({slots.id(), own->id()});
+  if (first) {
+    auto keys =
+        getter_->Import({{slots.key().address(), slots.key().packed()}});
+    if (keys.ok()) {
+      entry->second = std::make_shared<Landing>(getter_, *std::move(keys),
+                                                slots.key().address(), own);
+    } else {
+      warn_(WhyStreaming(keys.status()));
+    }
+  }
+  return entry->second != nullptr ? entry->second->NewReader() : nullptr;
+}
+
+void Gets::Forget(uint32_t pool, std::shared_ptr<void> stopped) {
   const auto known = pools_.extract(pool);
-  if (!known || known.mapped().pool == nullptr) return stopped();
-  SourcePool& source = *known.mapped().pool;
-  source.closed = true;
-  if (source.reads == 0) return stopped();
-  source.stopped = std::move(stopped);
+  if (!known || known.mapped().pool == nullptr) return;
+  known.mapped().pool->closed = true;
+  known.mapped().pool->stopped = std::move(stopped);
 }
 
 absl::StatusOr<std::shared_ptr<Gets::SourcePool>> Gets::Import(
@@ -177,18 +204,16 @@ absl::StatusOr<std::shared_ptr<Gets::SourcePool>> Gets::Import(
   if (grant.keys_size() != geometry.region_bytes.size()) return misfit;
   auto source = std::make_shared<SourcePool>();
   std::vector<transport::SpanKey> keys;
-  uint64_t floor = 1;
-  for (const plan::Extent& used : memory::UsedExtents(geometry)) {
+  const auto footprint = memory::Footprint::Of(geometry);
+  for (const plan::Extent& used : footprint.used) {
     const v1::RemoteKey& key = grant.keys(keys.size());
-    if (key.address() < floor || key.address() > kMaxRemoteAddress)
-      return misfit;
-    floor = key.address() + (used.end - used.begin);
+    if (key.address() > kMaxRemoteAddress) return misfit;
     keys.push_back({key.address(), key.packed()});
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never dereferenced.
     source->addresses.push_back(
         reinterpret_cast<std::byte*>(key.address() - used.begin));
   }
-  KVFERRY_ASSIGN_OR_RETURN(source->keys, getter_->Import(std::move(keys)));
+  KVFERRY_ASSIGN_OR_RETURN(source->keys, getter_->Import(keys));
   return source;
 }
 

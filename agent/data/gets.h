@@ -7,13 +7,13 @@
 #include <memory>
 #include <optional>
 
+#include "agent/data/landing.h"
 #include "agent/data/local_pool.h"
 #include "agent/data/pool_reader.h"
 #include "agent/transport/ucx/getter.h"
 
 namespace kvferry::data {
 
-// Nothing is registered until a link asks.
 std::shared_ptr<transport::NicRegistration> RegistrationFor(
     const core::Pool& pool);
 
@@ -25,6 +25,11 @@ std::shared_ptr<const void> GrantGets(const LocalPool& pool,
                                       Transport transport,
                                       const transport::Link& link,
                                       const v1::Open& open, v1::Grant& grant);
+
+// The same for the slots of the pool's device, whose key goes into `described`.
+std::shared_ptr<Slots> GrantSlots(const LocalPool& pool, Transport transport,
+                                  const transport::Link& link,
+                                  v1::Slots& described);
 
 // The puller's half, for one session. Pulls stream until both pools are
 // registered, so that none waits for that.
@@ -55,8 +60,12 @@ class Gets {
                                        const LocalPool& destination,
                                        const v1::Grant& grant);
 
-  // Calls `stopped` once no get reads the pool any more.
-  void Forget(uint32_t pool, std::function<void()> stopped);
+  // The same for the grant's slots.
+  std::unique_ptr<SlotReader> SlotReaderOf(const LocalPool& destination,
+                                           const v1::Slots& slots);
+
+  // `stopped` is dropped once no get reads the pool any more.
+  void Forget(uint32_t pool, std::shared_ptr<void> stopped);
 
  private:
   struct SourcePool;
@@ -75,6 +84,8 @@ class Gets {
   const std::shared_ptr<TaskQueue> queue_;
   const Warn warn_;
   std::map<uint32_t, Imported> pools_;
+  // By the ids of both ends' slots. Null where their key is of no use.
+  std::map<std::pair<uint32_t, uint32_t>, std::shared_ptr<Landing>> landings_;
 };
 
 }  // namespace kvferry::data

@@ -6,6 +6,7 @@
 
 #include "agent/core/pool.h"
 #include "agent/data/device_queue.h"
+#include "agent/data/staging.h"
 #include "agent/transport/ucx/nic_registration.h"
 
 namespace kvferry::data {
@@ -14,6 +15,7 @@ struct LocalPool {
   core::PoolPtr pool;
   DeviceQueue* queue = nullptr;  // The agent's, for this pool's device.
   std::shared_ptr<transport::NicRegistration> nics;
+  Staging* staging = nullptr;  // Likewise. Null where it has none.
 };
 
 }  // namespace kvferry::data

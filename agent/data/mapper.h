@@ -5,11 +5,11 @@
 #include <functional>
 #include <memory>
 
+#include <mutex>
 #include "absl/status/statusor.h"
 #include "agent/base/background.h"
 #include "agent/base/executor.h"
 #include "agent/memory/mapping.h"
-#include "agent/plan/geometry.h"
 
 namespace kvferry::data {
 
@@ -20,28 +20,35 @@ class Mapper {
   virtual ~Mapper() = default;
 
   // As memory::MapMemory. `mapped` runs on the executor, perhaps before this
-  // returns.
-  virtual void Map(std::shared_ptr<const plan::Geometry> geometry,
-                   const v1::Memory& memory, int ordinal, Mapped mapped) = 0;
+  // returns. `kept` is dropped there once the memory is unmapped again.
+  virtual void Map(memory::Footprint footprint, const v1::Memory& memory,
+                   int ordinal, std::shared_ptr<void> kept, Mapped mapped) = 0;
 };
 
 // Mapping and unmapping a GPU's memory may wait for the whole GPU, so they run
 // on a thread of their own.
 class SystemMapper final : public Mapper {
  public:
-  explicit SystemMapper(Executor& executor) : executor_(executor) {}
+  explicit SystemMapper(Executor& executor)
+      : thread_(std::make_shared<Thread>(executor)) {}
 
-  void Map(std::shared_ptr<const plan::Geometry> geometry,
-           const v1::Memory& memory, int ordinal, Mapped mapped) override;
-
+  void Map(memory::Footprint footprint, const v1::Memory& memory, int ordinal,
+           std::shared_ptr<void> kept, Mapped mapped) override;
   // Blocks until what was dropped is unmapped.
-  void Stop() { background_->Stop(); }
+  void Stop();
 
  private:
-  Executor& executor_;
   // A borrow's mapping may outlive the agent.
-  const std::shared_ptr<Background> background_ =
-      std::make_shared<Background>("kvferry-map");
+  struct Thread {
+    explicit Thread(Executor& executor) : executor(&executor) {}
+    void Post(Executor::Task task);
+
+    std::mutex mutex;
+    Executor* executor;  // Null once it has stopped.
+    Background background{"kvferry-map"};
+  };
+
+  const std::shared_ptr<Thread> thread_;
 };
 
 }  // namespace kvferry::data

@@ -30,31 +30,21 @@ int64_t OffsetOf(const kernels::Tokens& tokens, const kernels::Layout& layout,
          position % layout.page_size * layout.slot;
 }
 
-void AppendGets(const kernels::Copy& copy, std::vector<transport::Get>& gets) {
-  // Another copy's bytes may lie right beside these, yet under another key.
-  const size_t first = gets.size();
-  const auto append = [&](int64_t from_offset, int64_t to_offset,
-                          size_t bytes) {
-    uint64_t from = reinterpret_cast<uintptr_t>(copy.source.base) + from_offset;
-    std::byte* to = copy.destination.base + to_offset;
-    if (gets.size() > first) {
-      transport::Get& last = gets.back();
-      if (last.from + last.bytes == from && last.to + last.bytes == to &&
-          last.bytes + bytes <= kMaxGetBytes) {
-        last.bytes += bytes;
-        return;
-      }
+// Joins it to the last where they are neighbours.
+void Append(const transport::Get& get, std::vector<transport::Get>& gets) {
+  if (!gets.empty()) {
+    transport::Get& last = gets.back();
+    if (last.from + last.bytes == get.from && last.to + last.bytes == get.to &&
+        last.from_span == get.from_span && last.to_span == get.to_span) {
+      last.bytes += get.bytes;
+      return;
     }
-    // In equal parts, so that none is short.
-    for (size_t parts = (bytes - 1) / kMaxGetBytes + 1; parts > 0; --parts) {
-      const size_t part = bytes / parts;
-      gets.push_back({from, to, part});
-      from += part;
-      to += part;
-      bytes -= part;
-    }
-  };
+  }
+  gets.push_back(get);
+}
 
+void AppendRuns(const RemoteCopy& remote, std::vector<transport::Get>& gets) {
+  const kernels::Copy& copy = remote.copy;
   const kernels::Layout& from = copy.op->source();
   const kernels::Layout& to = copy.op->destination();
   const PageRuns whole(*copy.op, to.page_size);
@@ -76,7 +66,11 @@ void AppendGets(const kernels::Copy& copy, std::vector<transport::Get>& gets) {
         to_offset += rest % axis.extent * axis.destination;
         rest /= axis.extent;
       }
-      append(from_offset, to_offset, runs.bytes);
+      Append(
+          {reinterpret_cast<uintptr_t>(copy.source.base) + from_offset,
+           copy.destination.base + to_offset, static_cast<size_t>(runs.bytes),
+           remote.from_region, remote.to_region},
+          gets);
     }
     token += slots;
   }
@@ -94,9 +88,37 @@ bool SuitsGets(const plan::Plan& plan) {
          });
 }
 
-std::vector<transport::Get> GetsFor(std::span<const kernels::Copy> copies) {
+std::vector<RemoteCopy> RemoteCopies(
+    const core::Task& task, std::span<std::byte* const> source_regions) {
+  plan::Copies copies;
+  task.Read(source_regions, copies);
+  // There is one for each step.
+  const plan::Step* step = &task.walk->StepAt(task.slice.from);
+  std::vector<RemoteCopy> remote;
+  for (const kernels::Copy& copy : copies) {
+    remote.push_back({copy, step->source.region, step->destination.region});
+    ++step;
+  }
+  return remote;
+}
+
+std::vector<transport::Get> GetsFor(std::span<const RemoteCopy> copies,
+                                    size_t max_bytes) {
+  std::vector<transport::Get> runs;
+  for (const RemoteCopy& copy : copies) AppendRuns(copy, runs);
+  std::ranges::sort(runs, {}, &transport::Get::from);
+  std::vector<transport::Get> joined;
+  for (const transport::Get& run : runs) Append(run, joined);
   std::vector<transport::Get> gets;
-  for (const kernels::Copy& copy : copies) AppendGets(copy, gets);
+  for (transport::Get rest : joined) {
+    // In equal parts, so that none is short.
+    for (size_t parts = (rest.bytes - 1) / max_bytes + 1; parts > 0; --parts) {
+      const size_t part = gets.emplace_back(rest).bytes /= parts;
+      rest.from += part;
+      rest.to += part;
+      rest.bytes -= part;
+    }
+  }
   return gets;
 }
 

@@ -6,13 +6,14 @@
 #include <span>
 #include <vector>
 
+#include "agent/core/task.h"
 #include "agent/plan/plan.h"
 #include "agent/transport/ucx/get_window.h"
 
 namespace kvferry::data {
 
-// With shorter pieces, the cost of each get outweighs that of packing.
-inline constexpr int64_t kMinGetPieceBytes = 8 << 10;
+// UCX spreads only longer gets over its rails. Shorter pieces are staged.
+inline constexpr int64_t kMinGetPieceBytes = 32 << 10;
 // Of a page that is partly wanted. UCX lands the shortest gets by memcpy, which
 // cannot write GPU memory.
 inline constexpr int64_t kMinGetBytes = 128;
@@ -22,9 +23,21 @@ inline constexpr int64_t kMaxGetBytes = 256 << 10;
 // Whether the plan only relocates, in long pieces.
 bool SuitsGets(const plan::Plan& plan);
 
-// The gets that move what these copies would, which must not cast and must have
-// the same split on both sides. Their sources are addresses at the peer.
-std::vector<transport::Get> GetsFor(std::span<const kernels::Copy> copies);
+// A copy that does not cast, and has the same split on both sides. Its source
+// is an address in another process.
+struct RemoteCopy {
+  kernels::Copy copy;
+  int from_region = 0;
+  int to_region = 0;
+};
+
+std::vector<RemoteCopy> RemoteCopies(
+    const core::Task& task, std::span<std::byte* const> source_regions);
+
+// The gets that move the same bytes, in no order. Neighbours within two regions
+// are joined, also across layers.
+std::vector<transport::Get> GetsFor(std::span<const RemoteCopy> copies,
+                                    size_t max_bytes = kMaxGetBytes);
 
 }  // namespace kvferry::data
 

@@ -6,9 +6,10 @@
 #include <memory>
 #include <utility>
 
+#include <optional>
 #include "absl/status/status.h"
 #include "agent/base/executor.h"
-#include "agent/base/work_queue.h"
+#include "agent/base/order_of_work.h"
 
 namespace kvferry::data {
 
@@ -44,13 +45,13 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
 
   void Pump() {
     while (running_ < kAtOnce && !waiting_.empty()) {
-      ++running_;
+      if (running_++ == 0) bulk_.emplace(executor_);
       Entry entry = waiting_.Pop(executor_.clock().Now());
       entry.start([self = shared_from_this(),
                    done = std::move(entry.done)](const absl::Status& status) {
         done(
             status);  // First, so that the pull's next task can have the place.
-        --self->running_;
+        if (--self->running_ == 0) self->bulk_.reset();
         self->Pump();
       });
     }
@@ -59,6 +60,7 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   Executor& executor_;
   WorkQueue<Entry> waiting_;
   int running_ = 0;
+  std::optional<Executor::Bulk> bulk_;
 };
 
 }  // namespace kvferry::data

@@ -28,6 +28,24 @@ absl::Status WhyNotGets(const Move& move) {
                                : Refused("the pieces are too short for gets");
 }
 
+absl::Status WhyNotStaged(const Move& move) {
+  return move.small && move.route.link
+             ? Refused("the pull is too small for slots")
+             : absl::OkStatus();
+}
+
+absl::Status WhyNotMappedSlots(const Move& move) {
+  KVFERRY_RETURN_IF_ERROR(WhyNotMapping(move));
+  return move.route.same_host
+             ? WhyNotStaged(move)
+             : Refused("slots can be mapped only on their host");
+}
+
+absl::Status WhyNotSlotsByGets(const Move& move) {
+  return move.route.link == Transport::kRdma ? WhyNotStaged(move)
+                                             : Refused("only rdma has gets");
+}
+
 absl::Status WhyNotStream(const Move& move) {
   return move.route.link ? absl::OkStatus() : Refused(kWhyNoStream);
 }
@@ -41,6 +59,8 @@ struct Row {
 constexpr std::array<Row, kWays.size()> kTable = {{
     {"mapping", WhyNotMapping, false},
     {"gets", WhyNotGets, false},
+    {"staged", WhyNotMappedSlots, false},
+    {"staged", WhyNotSlotsByGets, false},
     {"stream", WhyNotStream, true},
 }};
 

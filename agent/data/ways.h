@@ -13,10 +13,12 @@
 namespace kvferry::data {
 
 // The best first.
-enum class Way { kMapping, kGets, kStream };
-inline constexpr std::array kWays = {Way::kMapping, Way::kGets, Way::kStream};
+enum class Way { kMapping, kGets, kMappedSlots, kSlotsByGets, kStream };
+inline constexpr std::array kWays = {Way::kMapping, Way::kGets,
+                                     Way::kMappedSlots, Way::kSlotsByGets,
+                                     Way::kStream};
 
-// "mapping", "gets" or "stream".
+// "mapping", "gets", "staged" or "stream".
 std::string_view Name(Way way);
 
 struct Move {
@@ -25,6 +27,7 @@ struct Move {
   Location::Kind to = Location::Kind::kHost;
   const plan::Plan* plan = nullptr;  // Only gets need it.
   bool verify = false;
+  bool small = false;  // It is quicker as a few chunks on the link.
 };
 
 // OK where the way suits. It may still fail, as for memory that cannot be

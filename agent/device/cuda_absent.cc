@@ -23,8 +23,13 @@ CudaResult<std::string> CudaPciAddress(int /*ordinal*/) {
   return {.error = kAbsent};
 }
 
+void WithCudaContext(int /*ordinal*/, const std::function<void()>& work) {
+  work();
+}
+
 CudaResult<CudaExport> ExportCudaMemory(int /*ordinal*/,
-                                        const void* /*pointer*/) {
+                                        const void* /*pointer*/,
+                                        size_t /*bytes*/) {
   return {.error = kAbsent};
 }
 

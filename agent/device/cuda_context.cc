@@ -11,8 +11,22 @@
 namespace kvferry::device {
 namespace {
 
-constexpr char kNoCuda[] =
-    "cannot use CUDA, which needs an NVIDIA GPU and a recent driver";
+std::string NoCuda(cudaError_t status) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  const auto name = [](int version) {
+    return std::to_string(version / 1000) + "." +
+           std::to_string(version % 1000 / 10);
+  };
+  return CudaError("cannot use CUDA: this kvferry was built with CUDA " +
+                       name(CUDART_VERSION) +
+                       ", which needs an NVIDIA GPU and a driver for CUDA " +
+                       std::to_string(CUDART_VERSION / 1000) +
+                       " or later, and " +
+                       (driver == 0 ? "there is no driver"
+                                    : "the driver is for CUDA " + name(driver)),
+                   status);
+}
 
 template <typename Function>
 std::string LookUp(const char* name, Function& function) {
@@ -21,7 +35,7 @@ std::string LookUp(const char* name, Function& function) {
   void* address = nullptr;
   const cudaError_t status = cudaGetDriverEntryPointByVersion(
       name, &address, kVersion, cudaEnableDefault, nullptr);
-  if (status != cudaSuccess) return CudaError(kNoCuda, status);
+  if (status != cudaSuccess) return NoCuda(status);
   if (address == nullptr) return std::string("the CUDA driver lacks ") + name;
   function = reinterpret_cast<Function>(address);
   return "";
@@ -29,15 +43,23 @@ std::string LookUp(const char* name, Function& function) {
 
 CudaDriver LoadDriver() {
   CudaDriver driver;
-  std::string& error = driver.error;
-  error = LookUp("cuCtxGetCurrent", driver.get_context);
-  if (error.empty()) error = LookUp("cuCtxSetCurrent", driver.set_context);
-  if (error.empty()) {
-    error = LookUp("cuPointerGetAttribute", driver.get_pointer_attribute);
-  }
-  if (error.empty()) {
-    error = LookUp("cuMemGetAddressRange", driver.get_address_range);
-  }
+  const auto load = [&](const char* name, auto& function) {
+    if (driver.error.empty()) driver.error = LookUp(name, function);
+  };
+  load("cuCtxGetCurrent", driver.get_context);
+  load("cuCtxSetCurrent", driver.set_context);
+  load("cuPointerGetAttribute", driver.get_pointer_attribute);
+  load("cuMemGetAddressRange", driver.get_address_range);
+  load("cuMemRetainAllocationHandle", driver.retain_handle);
+  load("cuMemGetAllocationPropertiesFromHandle", driver.get_properties);
+  load("cuMemExportToShareableHandle", driver.export_handle);
+  load("cuMemImportFromShareableHandle", driver.import_handle);
+  load("cuMemRelease", driver.release_handle);
+  load("cuMemAddressReserve", driver.reserve_addresses);
+  load("cuMemAddressFree", driver.free_addresses);
+  load("cuMemMap", driver.map);
+  load("cuMemUnmap", driver.unmap);
+  load("cuMemSetAccess", driver.set_access);
   return driver;
 }
 
@@ -51,7 +73,7 @@ std::string CudaError(std::string_view what, cudaError_t status) {
 std::string CheckCudaOrdinal(int ordinal) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status != cudaSuccess) return CudaError(kNoCuda, status);
+  if (status != cudaSuccess) return NoCuda(status);
   if (ordinal >= 0 && ordinal < count) return "";
   return "there is no CUDA device " + std::to_string(ordinal) +
          ": this process sees " + std::to_string(count) +
@@ -81,6 +103,11 @@ CudaScope::~CudaScope() {
   if (error_.empty()) cudaThreadExchangeStreamCaptureMode(&mode_);
   // Not cudaSetDevice, which would create a context for a thread that had none.
   if (entered_) CudaDriver::Get().set_context(previous_context_);
+}
+
+void WithCudaContext(int ordinal, const std::function<void()>& work) {
+  const CudaScope scope(ordinal);
+  work();
 }
 
 static std::string ReadProperties(int ordinal, cudaDeviceProp& properties) {

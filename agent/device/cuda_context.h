@@ -24,6 +24,16 @@ struct CudaDriver {
   PFN_cuCtxSetCurrent_v4000 set_context = nullptr;
   PFN_cuMemGetAddressRange_v3020 get_address_range = nullptr;
   PFN_cuPointerGetAttribute_v4000 get_pointer_attribute = nullptr;
+  PFN_cuMemRetainAllocationHandle_v11000 retain_handle = nullptr;
+  PFN_cuMemGetAllocationPropertiesFromHandle_v10020 get_properties = nullptr;
+  PFN_cuMemExportToShareableHandle_v10020 export_handle = nullptr;
+  PFN_cuMemImportFromShareableHandle_v10020 import_handle = nullptr;
+  PFN_cuMemRelease_v10020 release_handle = nullptr;
+  PFN_cuMemAddressReserve_v10020 reserve_addresses = nullptr;
+  PFN_cuMemAddressFree_v10020 free_addresses = nullptr;
+  PFN_cuMemMap_v10020 map = nullptr;
+  PFN_cuMemUnmap_v10020 unmap = nullptr;
+  PFN_cuMemSetAccess_v10020 set_access = nullptr;
   std::string error;
 
   static const CudaDriver& Get();

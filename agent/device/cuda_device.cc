@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "agent/base/background.h"
+#include "agent/base/numa.h"
 #include "agent/device/cuda_context.h"
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/launch_writer.h"
@@ -29,9 +30,12 @@ using kernels::cuda::LaunchWriter;
 
 constexpr int kSlots = 4;                 // Launches in flight.
 constexpr size_t kSlotBytes = 2U << 20U;  // Enough for thousands of copies.
-// A launch costs more than a small chunk's bytes do, so submissions that wait
-// together share one. Up to here, the later ones hardly delay the first.
-constexpr int64_t kBatchBytes = 2 << 20;
+// A launch may wait milliseconds behind the engine's kernels, so submissions
+// that wait together share one.
+constexpr int64_t kBatchBytes = 128 << 20;
+// By Little's law, a block with 32 KiB in flight moves about 30 GB/s. This
+// leaves room above 400 Gbit/s for casts, and for the latency of PCIe.
+constexpr int kPacedSms = 8;
 constexpr int kWatchers = 4;
 // Made at the start. Only if more calls of After than this wait at once does
 // one of them make another.
@@ -44,6 +48,7 @@ constexpr unsigned kEventFlags =
 // With unified addressing, every GPU reaches this memory at the host's address.
 std::shared_ptr<std::byte> AllocatePinned(int ordinal, size_t bytes) {
   const CudaScope scope(ordinal);
+  const OnCpus near(CpusNear(CudaPciAddress(ordinal).value));
   void* memory = nullptr;
   if (!scope.error().empty() ||
       cudaHostAlloc(&memory, std::max<size_t>(bytes, 1),
@@ -70,6 +75,7 @@ struct Batch {
   std::vector<Copy> copies;
   std::vector<Done> dones;
   int64_t bytes = 0;
+  bool paced = true;
   std::string error;  // The first one. Only the finisher touches it.
 };
 
@@ -116,9 +122,15 @@ class CudaDevice final : public Device {
       return e;
     max_blocks_ =
         std::clamp(options.max_sms > 0 ? options.max_sms : sms / 4, 1, sms);
+    paced_blocks_ = options.max_sms > 0
+                        ? max_blocks_
+                        : std::min<uint32_t>(kPacedSms, max_blocks_);
     // CUDA loads a kernel on first use, which may wait for the whole GPU.
-    if (auto e = cudaFuncGetAttributes(&attributes, kernels::cuda::Kernel()))
-      return e;
+    for (const auto repertoire : kernels::cuda::kRepertoires) {
+      if (auto e = cudaFuncGetAttributes(&attributes,
+                                         kernels::cuda::Kernel(repertoire)))
+        return e;
+    }
     // The few blocks go first, or a busy engine would hold up every transfer.
     if (auto e = cudaDeviceGetStreamPriorityRange(&lowest, &highest)) return e;
     for (cudaStream_t* stream : {&uploads_, &kernels_}) {
@@ -144,8 +156,19 @@ class CudaDevice final : public Device {
     return AllocatePinned(ordinal_, bytes);
   }
 
-  void Submit(std::span<const Copy> copies, kernels::Stores /*stores*/,
-              Done done) override {
+  std::shared_ptr<std::byte> AllocateOwn(size_t bytes) override {
+    const CudaScope scope(ordinal_);
+    void* memory = nullptr;
+    if (!scope.error().empty() || cudaMalloc(&memory, bytes) != cudaSuccess)
+      return nullptr;
+    return {static_cast<std::byte*>(memory),
+            [ordinal = ordinal_](std::byte* own) {
+              const CudaScope scope(ordinal);
+              if (scope.error().empty()) cudaFree(own);
+            }};
+  }
+
+  void Submit(std::span<const Copy> copies, Hints hints, Done done) override {
     done = Track(std::move(done));
     if (!LaunchWriter::Fits(copies, kSlotBytes)) {
       return finisher_->Run([done = std::move(done)] {
@@ -163,6 +186,7 @@ class CudaDevice final : public Device {
     open_->copies.insert(open_->copies.end(), copies.begin(), copies.end());
     open_->dones.push_back(std::move(done));
     open_->bytes += bytes;
+    open_->paced &= hints.paced;
   }
 
   // An event costs the engine's stream nothing, where a callback would stall
@@ -229,6 +253,7 @@ class CudaDevice final : public Device {
     thread.emplace("kvferry-cuda", [ordinal = ordinal_](const auto& work) {
       // Should this fail, so do the tasks' own calls, and they report it.
       const CudaScope scope(ordinal);
+      const OnCpus near(CpusNear(CudaPciAddress(ordinal).value));
       work();
     });
     thread->Start();
@@ -273,7 +298,9 @@ class CudaDevice final : public Device {
     for (LaunchWriter writer(batch->copies); error.empty() && !writer.done();) {
       const Slot slot = TakeSlot();
       const Launch launch = writer.Next({slot.host, kSlotBytes});
-      error = CudaError("cannot start a copy on the GPU", Queue(slot, launch));
+      error = CudaError(
+          "cannot start a copy on the GPU",
+          Queue(slot, launch, batch->paced ? paced_blocks_ : max_blocks_));
       finisher_->Run([this, batch, slot, queued = error.empty()] {
         Finish(slot, queued, batch->error);
       });
@@ -295,7 +322,7 @@ class CudaDevice final : public Device {
 
   // The upload overlaps the kernels before it. Those share one stream, so that
   // the cap on SMs holds for all of them together.
-  cudaError_t Queue(const Slot& slot, const Launch& launch) {
+  cudaError_t Queue(const Slot& slot, const Launch& launch, uint32_t blocks) {
     const auto upload = [&](size_t begin, size_t end) {
       if (begin == end) return cudaSuccess;
       return cudaMemcpyAsync(slot.device + begin, slot.host + begin,
@@ -305,8 +332,8 @@ class CudaDevice final : public Device {
     if (auto e = upload(launch.tables_begin, kSlotBytes)) return e;
     if (auto e = cudaEventRecord(slot.uploaded, uploads_)) return e;
     if (auto e = cudaStreamWaitEvent(kernels_, slot.uploaded, 0)) return e;
-    if (auto e = kernels::cuda::StartKernel(slot.device, launch, max_blocks_,
-                                            kernels_))
+    if (auto e =
+            kernels::cuda::StartKernel(slot.device, launch, blocks, kernels_))
       return e;
     return cudaEventRecord(slot.ended, kernels_);
   }
@@ -328,6 +355,7 @@ class CudaDevice final : public Device {
 
   const int ordinal_;
   uint32_t max_blocks_ = 1;
+  uint32_t paced_blocks_ = 1;
   cudaStream_t uploads_ = nullptr;
   cudaStream_t kernels_ = nullptr;
   std::shared_ptr<std::byte> host_buffers_;

@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 
+#include <functional>
 #include "agent/device/device.h"
 
 namespace kvferry::device {
@@ -27,7 +28,7 @@ struct CudaResult {
 
 struct CudaOptions {
   // The most SMs that copies occupy, so that the engine's kernels keep the
-  // rest. Zero stands for a quarter of them.
+  // rest. Zero stands for a quarter of them, and 8 for copies that are paced.
   int max_sms = 0;
 };
 
@@ -47,17 +48,30 @@ CudaResult<std::string> CudaDeviceUuid(int ordinal);
 // Such as "0000:1b:00.0", as sysfs names the GPU.
 CudaResult<std::string> CudaPciAddress(int ordinal);
 
-// A whole allocation, of which a PyTorch tensor is often only a part.
+// Runs `work` with the GPU's context current, as UCX needs to register memory.
+void WithCudaContext(int ordinal, const std::function<void()>& work);
+
+// Whole allocations, of which a PyTorch tensor is often only a part.
 struct CudaExport {
-  std::string handle;  // For ImportCudaMemory, in another process on this host.
+  enum class Kind {
+    kIpc,     // From cudaMalloc.
+    kFiles,   // From cuMemCreate. An importer needs the right to trace this
+              // process.
+    kFabric,  // The same, for any host of one NVLink domain.
+  };
+
+  std::string handle;  // For ImportCudaMemory, in another process.
   const std::byte* base = nullptr;
   uint64_t size = 0;
+  Kind kind = Kind::kIpc;
+  std::shared_ptr<const void> owner;  // The handle is valid while it lives.
 };
 
-// Exports the allocation that holds `pointer`, or says why it cannot be. The
-// caller checks that the rest of its pool lies within it. CUDA leaves it
-// undefined what an importer reads once the allocation has been freed.
-CudaResult<CudaExport> ExportCudaMemory(int ordinal, const void* pointer);
+// Exports the allocations that hold these bytes, or says why it cannot. With
+// kIpc that is the one that holds the first, and the caller checks the rest.
+// CUDA leaves it undefined what an importer reads once that has been freed.
+CudaResult<CudaExport> ExportCudaMemory(int ordinal, const void* pointer,
+                                        size_t bytes);
 
 // Maps an allocation for the copies of GPU `ordinal`, and returns its base.
 // Fails where it has fewer than `size` bytes. The last copy of the pointer

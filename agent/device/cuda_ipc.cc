@@ -8,6 +8,7 @@
 
 #include "agent/device/cuda_context.h"
 #include "agent/device/cuda_device.h"
+#include "agent/device/cuda_virtual.h"
 
 namespace kvferry::device {
 namespace {
@@ -46,21 +47,19 @@ std::string WhyNotExportable(int ordinal, const void* pointer) {
     return "the memory is on CUDA device " + std::to_string(owner) +
            ", not on device " + std::to_string(ordinal);
   }
-  if (!Attribute(pointer, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)) {
-    return "CUDA IPC can share only memory from cudaMalloc, which rules out "
-           "managed memory, cudaMallocAsync and PyTorch's expandable segments; "
-           "check PYTORCH_CUDA_ALLOC_CONF";
-  }
   return "";
 }
 
 }  // namespace
 
-CudaResult<CudaExport> ExportCudaMemory(int ordinal, const void* pointer) {
+CudaResult<CudaExport> ExportCudaMemory(int ordinal, const void* pointer,
+                                        size_t bytes) {
   const CudaScope scope(ordinal);
   std::string error = scope.error();
   if (error.empty()) error = WhyNotExportable(ordinal, pointer);
   if (!error.empty()) return {.error = error};
+  if (!Attribute(pointer, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE))
+    return ExportVirtualMemory(pointer, bytes);
   const std::span<std::byte> allocation = AllocationOf(pointer);
   cudaIpcMemHandle_t handle{};
   error = CudaError("cannot export the memory for CUDA IPC",
@@ -77,10 +76,8 @@ CudaResult<std::shared_ptr<std::byte>> ImportCudaMemory(int ordinal,
   const CudaScope scope(ordinal);
   if (!scope.error().empty()) return {.error = scope.error()};
   cudaIpcMemHandle_t raw{};
-  if (handle.size() != sizeof raw) {
-    return {.error = "a CUDA IPC handle has " + std::to_string(sizeof raw) +
-                     " bytes, not " + std::to_string(handle.size())};
-  }
+  if (handle.size() != sizeof raw)
+    return ImportVirtualMemory(ordinal, handle, size);
   memcpy(&raw, handle.data(), sizeof raw);
   void* base = nullptr;
   const std::string error = CudaError(

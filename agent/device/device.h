@@ -17,6 +17,15 @@ namespace kvferry::device {
 // no memory again. `error` is empty on success. It must not block.
 using Done = std::function<void(std::string error)>;
 
+struct Hints {
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Hints(kernels::Stores stores, bool paced = false)
+      : stores(stores), paced(paced) {}
+
+  kernels::Stores stores;
+  bool paced;  // By a NIC or PCIe, so that a small part of a GPU keeps up.
+};
+
 // Thread-safe. The destructor waits for submitted work.
 class Device {
  public:
@@ -31,11 +40,16 @@ class Device {
   // keep and reuse it.
   virtual std::shared_ptr<std::byte> AllocateStaging(size_t bytes) = 0;
 
+  // The same, in the memory where pools lie.
+  virtual std::shared_ptr<std::byte> AllocateOwn(size_t bytes) {
+    return AllocateStaging(bytes);
+  }
+
   // Starts the copies without blocking. Submissions may run in any order, or
   // at once. What `copies` point to (operations, tables and scales, all in
   // host memory) stays valid until `done`.
-  virtual void Submit(std::span<const kernels::Copy> copies,
-                      kernels::Stores stores, Done done) = 0;
+  virtual void Submit(std::span<const kernels::Copy> copies, Hints hints,
+                      Done done) = 0;
 
   // Calls `done` once the work now queued on the engine's `stream` has ended.
   virtual void After(uintptr_t stream, Done done) = 0;

@@ -71,10 +71,10 @@ class HostDevice final : public Device {
     return {static_cast<std::byte*>(memory), std::free};
   }
 
-  void Submit(std::span<const kernels::Copy> copies, kernels::Stores stores,
+  void Submit(std::span<const kernels::Copy> copies, Hints hints,
               Done done) override {
     auto job = std::make_shared<Job>(
-        Job{{copies.begin(), copies.end()}, stores, std::move(done)});
+        Job{{copies.begin(), copies.end()}, hints.stores, std::move(done)});
     {
       const std::lock_guard lock(mutex_);
       jobs_.push_back(std::move(job));
@@ -94,12 +94,11 @@ class HostDevice final : public Device {
     while (true) {
       wake_.wait(lock, [&] { return stopping_ || !jobs_.empty(); });
       if (jobs_.empty()) return;
-      std::shared_ptr<Job> job = std::move(jobs_.front());
-      jobs_.pop_front();
+      std::shared_ptr<Job> job = jobs_.front();
       turn.clear();
       job->Take(turn);
       ++job->running;
-      if (job->next < job->copies.size()) jobs_.push_back(job);
+      if (job->next == job->copies.size()) jobs_.pop_front();
       const bool more = !jobs_.empty();
       lock.unlock();
       if (more) wake_.notify_one();

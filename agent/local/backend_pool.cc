@@ -6,6 +6,8 @@
 #include "agent/memory/gpus.h"
 #include "agent/memory/sharing.h"
 #include "agent/telemetry/log.h"
+#include "agent/transport/ucx/build.h"
+#include "agent/transport/ucx/nics.h"
 
 namespace kvferry::local {
 namespace {
@@ -21,26 +23,36 @@ void Share(const config::Settings& settings, core::Pool& pool,
   if (shared.ok()) {
     if (allowed) pool.memory = *std::move(shared);
   } else if (!host) {
-    telemetry::Log(
-        telemetry::Level::kWarning, "a pool of ", Quoted(pool.geometry->model),
-        " will stream instead of using cuda-ipc: ", shared.status().message());
+    telemetry::Log(telemetry::Level::kWarning, "a pool of ",
+                   Quoted(pool.geometry->model),
+                   " will be staged, since cuda-ipc cannot map it: ",
+                   shared.status().message());
   }
 }
 
 std::shared_ptr<transport::NicRegistration> PrepareForRdma(
-    LocalAgent& local, const core::Pool& pool, api::Owners& owners) {
+    const core::Pool& pool, api::Owners& owners) {
   auto nics = data::RegistrationFor(pool);
   // The NICs let go of the memory before its owners do.
   std::shared_ptr<const void> owner(
       nullptr,
       [nics, kept = std::move(owners)](const void*) { nics->Close(); });
   owners = {std::move(owner)};
-  if (pool.location.kind != Location::Kind::kHost) {
-    local.Post(
-        [&local, gpu = memory::Gpus::Get().pci(pool.location.ordinal).value](
-            LoopState&) { local.network().ucx().AddGpu(gpu); });
-  }
   return nics;
+}
+
+// Only where a peer could need them, since they take the engine's GPU memory.
+void ReserveSlots(const config::Settings& settings, const core::Pool& pool,
+                  data::Staging& staging) {
+  const auto& segments = pool.memory.segments();
+  const bool surely_mapped = !segments.empty() && !segments[0].cuda_files() &&
+                             !segments[0].cuda_fabric();
+  if (settings.Allows(Transport::kCudaIpc) && !surely_mapped)
+    staging.Reserve(data::Staging::kOwn);
+  if (!settings.Allows(Transport::kRdma) || !transport::HasRdmaDevice()) return;
+  staging.Reserve(transport::UcxModules().contains("cuda")
+                      ? data::Staging::kOwn
+                      : data::Staging::kPinned);
 }
 
 class LocalControls final : public api::Controls {
@@ -196,11 +208,16 @@ absl::StatusOr<std::shared_ptr<api::PoolState>> LocalBackend::Register(
     api::PoolSpec spec) {
   LocalAgent& local = *local_;
   const config::Settings& settings = local.settings();
-  const uint32_t id = local.admission().NextPoolId();
+  KVFERRY_ASSIGN_OR_RETURN(auto* equipment,
+                           local.EquipmentFor(spec.memory.location));
+  const uint32_t id = local.admission().NextPoolId() | equipment->place
+                                                           << core::kPlaceShift;
   const auto pool = spec.Register({{local.address(), local.incarnation(), id},
                                    Random<decltype(core::Issuer::secret)>()});
-  data::LocalPool usable{pool};
-  KVFERRY_ASSIGN_OR_RETURN(usable.queue, local.QueueFor(pool->location));
+  data::LocalPool usable{
+      .pool = pool,
+      .queue = &*equipment->queue,
+      .staging = equipment->staging ? &*equipment->staging : nullptr};
   api::Admission::Pool entry{
       .owners = std::move(spec.owners), .stop = [&local, id] {
         local.Post([id](LoopState& state) { state.ClosePool(id); });
@@ -210,7 +227,9 @@ absl::StatusOr<std::shared_ptr<api::PoolState>> LocalBackend::Register(
   } else if (settings.Allows(memory::MappingTransport(pool->location.kind))) {
     pool->memory = *std::move(spec.exported);
   }
-  usable.nics = PrepareForRdma(local, *pool, entry.owners);
+  if (usable.staging != nullptr && !usable.queue->host_accessible())
+    ReserveSlots(settings, *pool, *usable.staging);
+  usable.nics = PrepareForRdma(*pool, entry.owners);
   KVFERRY_RETURN_IF_ERROR(local.admission().AddPool(id, std::move(entry), [&] {
     local.Post([usable](LoopState& state) { state.offers.AddPool(usable); });
   }));

@@ -1,6 +1,7 @@
 #include "agent/local/local_agent.h"
 
 #include "agent/api/tickets.h"
+#include "agent/base/numa.h"
 #include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/local/probes.h"
@@ -14,6 +15,8 @@ namespace {
 using telemetry::Log;
 
 constexpr int kFilesToStart = 16;
+// The host has no launches to wait for, so a few slots keep it busy.
+constexpr int64_t kHostStaging = 32 << 20;
 constexpr std::chrono::milliseconds kCatchUpTime{250};
 // For queued releases to be answered when the agent closes.
 constexpr std::chrono::seconds kFlushTime{1};
@@ -103,18 +106,22 @@ void LocalAgent::Close() {
       state.requests.Flush([flushed] { flushed->Set(true); });
     });
     flushed->WaitFor(kFlushTime);
-    RunOnLoop([this] {
-      state_.reset();
-      network_.CloseLinks();
-    });
+    RunOnLoop([this] { state_.reset(); });
+    const std::lock_guard lock(equipment_mutex_);
+    equipment_closed_ = true;
+    for (auto& [location, equipment] : equipment_) {
+      if (equipment.staging) equipment.staging->Deregister();
+    }
+    RunOnLoop([this] { network_.CloseLinks(); });
     http_.reset();
     // Calls end through the loop, so it stops after them.
     network_.CloseControl();
     loop_->Stop();
     mapper_.Stop();
-    const std::lock_guard lock(queues_mutex_);
-    queues_closed_ = true;
-    for (auto& [location, queue] : queues_) queue.Close();
+    for (auto& [location, equipment] : equipment_) {
+      equipment.queue->Close();
+      if (equipment.staging) equipment.staging->Close();
+    }
   });
 }
 
@@ -178,21 +185,45 @@ std::string LocalAgent::MetricsNow() {
   return metrics_.Text(counters_.Snapshot(), admission_.ready());
 }
 
-absl::StatusOr<data::DeviceQueue*> LocalAgent::QueueFor(
+absl::StatusOr<LocalAgent::Equipment*> LocalAgent::EquipmentFor(
     const Location& location) {
-  const std::lock_guard lock(queues_mutex_);
-  if (queues_closed_) return api::AgentClosed();
+  const std::lock_guard lock(equipment_mutex_);
+  if (equipment_closed_) return api::AgentClosed();
   const std::pair key(location.kind, location.ordinal);
-  if (!queues_.contains(key)) {
+  if (!equipment_.contains(key)) {
     KVFERRY_ASSIGN_OR_RETURN(
-        const auto device,
-        memory::OpenDevice(location, settings_.copy_threads));
-    queues_.try_emplace(key, *loop_, counters_, device,
-                        data::DeviceQueue::Sizes::For(*device));
+        const auto device, memory::OpenDevice(location, settings_.copy_threads,
+                                              settings_.gpu_sms));
+    Equipment& added = equipment_[key];
+    const auto& queue = added.queue.emplace(
+        *loop_, counters_, device, data::DeviceQueue::Sizes::For(*device));
+    const bool host = device->host_accessible();
+    if (!host) AddGpu(added.place = gpus_++ % core::kPlaces, location.ordinal);
+    if (const int64_t bytes =
+            host ? std::min(settings_.staging_bytes, kHostStaging)
+                 : settings_.staging_bytes;
+        bytes > 0) {
+      added.staging.emplace(*loop_, counters_, equipment_.size(), host,
+                            queue.sizes().slot,
+                            [&queue, location, bytes](auto home) {
+                              return memory::AllocateBuffer(
+                                  queue.device(), location,
+                                  home == data::Staging::kPinned, bytes);
+                            });
+    }
   }
-  data::DeviceQueue& queue = queues_.at(key);
-  KVFERRY_RETURN_IF_ERROR(queue.Reserve());
-  return &queue;
+  Equipment& equipment = equipment_.at(key);
+  KVFERRY_RETURN_IF_ERROR(equipment.queue->Reserve());
+  return &equipment;
+}
+
+void LocalAgent::AddGpu(int place, int ordinal) {
+  const std::string address = memory::Gpus::Get().pci(ordinal).value;
+  Post([this, place, address, near = CpusNear(address)](LoopState&) {
+    network_.ucx().AddGpu(place, address);
+    CPU_OR(&near_gpus_, &near_gpus_, &near);
+    sched_setaffinity(0, sizeof near_gpus_, &near_gpus_);
+  });
 }
 
 }  // namespace kvferry::local

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include <sched.h>
 #include "agent/api/admission.h"
 #include "agent/api/handles.h"
 #include "agent/base/random.h"
@@ -41,7 +42,13 @@ class LocalAgent {
   void PostOr(Task task,
               const std::function<void(const absl::Status&)>& otherwise);
 
-  absl::StatusOr<data::DeviceQueue*> QueueFor(const Location& location);
+  // What the agent has for one device.
+  struct Equipment {
+    int place = 0;
+    std::optional<data::DeviceQueue> queue;
+    std::optional<data::Staging> staging;
+  };
+  absl::StatusOr<Equipment*> EquipmentFor(const Location& location);
 
   // Those of a pull or a borrow. A refusal is counted.
   absl::StatusOr<std::vector<core::Ticket>> ParseTickets(
@@ -74,6 +81,7 @@ class LocalAgent {
  private:
   absl::Status Listen();
   transport::Handlers ControlHandlers();
+  void AddGpu(int place, int ordinal);
   void RunOnLoop(const std::function<void()>& task);
 
   const api::ForkGuard fork_guard_;
@@ -100,9 +108,11 @@ class LocalAgent {
   std::optional<LoopState> state_;
   std::once_flag closed_;
 
-  std::mutex queues_mutex_;
-  bool queues_closed_ = false;
-  std::map<std::pair<Location::Kind, int>, data::DeviceQueue> queues_;
+  std::mutex equipment_mutex_;
+  bool equipment_closed_ = false;
+  std::map<std::pair<Location::Kind, int>, Equipment> equipment_;
+  int gpus_ = 0;
+  cpu_set_t near_gpus_ = {};  // For the loop's thread.
 };
 
 }  // namespace kvferry::local

@@ -18,7 +18,7 @@ class Probe final : public session::Subscription {
   }
   void OnReply(const v1::Reply& /*reply*/) override {}
   void OnLost(const absl::Status& why) override { verdict.Set(why); }
-  bool Restart() override { return true; }
+  bool Restart(bool /*closed*/) override { return true; }
 };
 
 }  // namespace

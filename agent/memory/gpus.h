@@ -21,14 +21,15 @@ struct Gpus {
   decltype(&device::CudaDeviceUuid) uuid = device::CudaDeviceUuid;
   decltype(&device::ExportCudaMemory) share = device::ExportCudaMemory;
   decltype(&device::ImportCudaMemory) map = device::ImportCudaMemory;
+  decltype(&device::WithCudaContext) with_context = device::WithCudaContext;
   decltype(&device::CudaPciAddress) pci = device::CudaPciAddress;
 };
 
 inline absl::StatusOr<std::shared_ptr<device::Device>> OpenDevice(
-    const Location& location, int copy_threads) {
+    const Location& location, int copy_threads, int gpu_sms = 0) {
   if (location.kind == Location::Kind::kHost)
     return std::shared_ptr(device::CreateHostDevice(copy_threads));
-  auto gpu = Gpus::Get().create(location.ordinal, {});
+  auto gpu = Gpus::Get().create(location.ordinal, {gpu_sms});
   if (!gpu.ok()) return Refused("cannot use GPU memory: ", gpu.error);
   return std::shared_ptr<device::Device>(std::move(gpu.value));
 }

@@ -6,10 +6,20 @@
 #include <memory>
 #include <vector>
 
+#include "agent/plan/geometry.h"
 #include "kvferry/v1/agent.pb.h"
 #include "kvferry/view.h"
 
 namespace kvferry::memory {
+
+// The bytes of each region that are used. A pool's region starts on a page,
+// which may be before its allocation does.
+struct Footprint {
+  static Footprint Of(const plan::Geometry& geometry);
+
+  Location::Kind kind = Location::Kind::kHost;
+  std::vector<plan::Extent> used;
+};
 
 struct Mapping {
   std::vector<std::byte*> regions;

@@ -41,7 +41,7 @@ absl::StatusOr<Segment> ShareOnHost(std::span<std::byte> bytes,
 
 absl::StatusOr<Segment> ShareOnGpu(int ordinal, std::span<std::byte> bytes,
                                    v1::Memory::Segment& message) {
-  const auto shared = Gpus::Get().share(ordinal, bytes.data());
+  const auto shared = Gpus::Get().share(ordinal, bytes.data(), bytes.size());
   const auto uuid = Gpus::Get().uuid(ordinal);
   if (!shared.ok() || !uuid.ok()) return Refused(shared.error, uuid.error);
   const device::CudaExport& whole = shared.value;
@@ -51,7 +51,9 @@ absl::StatusOr<Segment> ShareOnGpu(int ordinal, std::span<std::byte> bytes,
   message.set_cuda_handle(whole.handle);
   message.set_cuda_bytes(whole.size);
   message.set_gpu(uuid.value);
-  return Segment{{const_cast<std::byte*>(whole.base), whole.size}};
+  message.set_cuda_files(whole.kind == device::CudaExport::Kind::kFiles);
+  message.set_cuda_fabric(whole.kind == device::CudaExport::Kind::kFabric);
+  return Segment{{const_cast<std::byte*>(whole.base), whole.size}, whole.owner};
 }
 
 absl::StatusOr<File> OpenOnHost(const v1::Memory::Segment& message,
@@ -92,20 +94,20 @@ absl::StatusOr<int> FindGpu(const std::string& wanted) {
 }
 
 absl::StatusOr<MappingPtr> MapSegments(
-    const plan::Geometry& geometry, const v1::Memory& memory, int ordinal,
+    const Footprint& footprint, const v1::Memory& memory, int ordinal,
     absl::FunctionRef<absl::StatusOr<Segment>(int)> on_host) {
   absl::Status misfit = Refused("its memory does not fit its geometry");
-  if (memory.regions_size() != geometry.region_bytes.size() ||
+  if (memory.regions_size() != footprint.used.size() ||
       memory.segments_size() > memory.regions_size() ||
       memory.segments().empty()) {
     return misfit;
   }
-  const bool host = geometry.memory == Location::Kind::kHost;
+  const bool host = footprint.kind == Location::Kind::kHost;
   if (!host && ordinal == kSameGpu) {
     KVFERRY_ASSIGN_OR_RETURN(ordinal, FindGpu(memory.segments(0).gpu()));
   }
   auto mapping = std::make_shared<Mapping>();
-  mapping->location = {geometry.memory, host ? 0 : ordinal};
+  mapping->location = {footprint.kind, host ? 0 : ordinal};
   mapping->memory = memory;
   std::vector<std::span<std::byte>> segments;
   for (const v1::Memory::Segment& message : memory.segments()) {
@@ -115,7 +117,7 @@ absl::StatusOr<MappingPtr> MapSegments(
     segments.push_back(segment.bytes);
     mapping->owners.push_back(std::move(segment.owner));
   }
-  for (const plan::Extent& used : UsedExtents(geometry)) {
+  for (const plan::Extent& used : footprint.used) {
     const v1::Memory::Region& region = memory.regions(mapping->regions.size());
     if (region.segment() >= segments.size()) return misfit;
     const std::span<std::byte> segment = segments[region.segment()];
@@ -130,7 +132,7 @@ absl::StatusOr<MappingPtr> MapSegments(
 
 }  // namespace
 
-std::vector<plan::Extent> UsedExtents(const plan::Geometry& geometry) {
+Footprint Footprint::Of(const plan::Geometry& geometry) {
   std::vector<plan::Extent> used;
   used.reserve(geometry.region_bytes.size());
   for (const int64_t bytes : geometry.region_bytes)
@@ -139,7 +141,7 @@ std::vector<plan::Extent> UsedExtents(const plan::Geometry& geometry) {
     int64_t& begin = used[plane.region].begin;
     begin = std::min(begin, plane.offset + plane.Reach().begin);
   }
-  return used;
+  return {geometry.memory, std::move(used)};
 }
 
 Transport MappingTransport(Location::Kind memory) {
@@ -152,7 +154,7 @@ absl::StatusOr<v1::Memory> ShareMemory(
   const Location& location = pool.location;
   v1::Memory message;
   Segment segment;
-  const std::vector<plan::Extent> used = UsedExtents(*pool.geometry);
+  const std::vector<plan::Extent> used = Footprint::Of(*pool.geometry).used;
   for (size_t i = 0; i < used.size(); ++i) {
     const std::span bytes(pool.regions[i] + used[i].begin,
                           pool.regions[i] + used[i].end);
@@ -175,10 +177,40 @@ absl::StatusOr<v1::Memory> ShareMemory(
   return message;
 }
 
-absl::StatusOr<MappingPtr> MapMemory(const plan::Geometry& geometry,
+absl::StatusOr<Buffer> AllocateBuffer(device::Device& device,
+                                      const Location& location, bool pinned,
+                                      size_t bytes) {
+  Buffer buffer{.location = pinned ? Location() : location};
+  const bool host = location.kind == Location::Kind::kHost;
+  if (host) {
+    KVFERRY_ASSIGN_OR_RETURN(const Memory memory, Allocate(bytes));
+    buffer.bytes = memory.bytes;
+    buffer.owner = memory.owner;
+  } else {
+    const std::shared_ptr<std::byte> memory =
+        pinned ? device.AllocateStaging(bytes) : device.AllocateOwn(bytes);
+    if (memory == nullptr)
+      return Exhausted("cannot allocate ", bytes >> 20, " MiB of ",
+                       pinned ? "pinned" : "GPU", " memory");
+    buffer.bytes = {memory.get(), bytes};
+    buffer.owner = memory;
+  }
+  if (pinned) return buffer;
+  v1::Memory shared;
+  v1::Memory::Segment& message = *shared.add_segments();
+  const auto segment =
+      host ? ShareOnHost(buffer.bytes, message)
+           : ShareOnGpu(location.ordinal, buffer.bytes, message);
+  if (!segment.ok()) return buffer;
+  shared.add_regions()->set_offset(buffer.bytes.data() - segment->bytes.data());
+  buffer.shared = std::move(shared);
+  return buffer;
+}
+
+absl::StatusOr<MappingPtr> MapMemory(const Footprint& footprint,
                                      const v1::Memory& memory, int ordinal) {
   return MapSegments(
-      geometry, memory, ordinal, [&](int index) -> absl::StatusOr<Segment> {
+      footprint, memory, ordinal, [&](int index) -> absl::StatusOr<Segment> {
         const v1::Memory::Segment& segment = memory.segments(index);
         KVFERRY_ASSIGN_OR_RETURN(File file,
                                  OpenOnHost(segment, Access::kReader));
@@ -199,7 +231,7 @@ absl::StatusOr<std::vector<File>> OpenMemory(const v1::Memory& memory,
 absl::StatusOr<MappingPtr> AdoptMemory(const plan::Geometry& geometry,
                                        const v1::Memory& memory,
                                        std::vector<File> files, Access access) {
-  return MapSegments(geometry, memory, kSameGpu,
+  return MapSegments(Footprint::Of(geometry), memory, kSameGpu,
                      [&](int index) -> absl::StatusOr<Segment> {
                        if (files.size() != memory.segments_size()) {
                          return Exhausted("only ", files.size(), " of its ",

@@ -6,9 +6,11 @@
 #include <memory>
 #include <vector>
 
+#include <optional>
 #include "absl/status/statusor.h"
 #include "agent/base/transports.h"
 #include "agent/core/pool.h"
+#include "agent/device/device.h"
 #include "agent/memory/mapping.h"
 #include "agent/memory/shared_memory.h"
 
@@ -16,10 +18,6 @@ namespace kvferry::memory {
 
 // For a reader's ordinal: the GPU that holds the memory.
 inline constexpr int kSameGpu = -1;
-
-// The bytes of each region that views reach. A region itself starts on a page,
-// which may be before its allocation does.
-std::vector<plan::Extent> UsedExtents(const plan::Geometry& geometry);
 
 // The transport that maps this kind of memory.
 Transport MappingTransport(Location::Kind memory);
@@ -29,9 +27,23 @@ Transport MappingTransport(Location::Kind memory);
 absl::StatusOr<v1::Memory> ShareMemory(
     const core::Pool& pool, std::vector<std::shared_ptr<const void>>& owners);
 
-// Checks that every view of the geometry lies inside what was mapped. GPU
+// Memory of this agent's own.
+struct Buffer {
+  std::span<std::byte> bytes;
+  Location location;
+  std::optional<v1::Memory> shared;  // Where a peer can map it.
+  std::shared_ptr<const void> owner;
+};
+
+// Where the device's pools lie, or with `pinned` in host memory that it
+// reaches.
+absl::StatusOr<Buffer> AllocateBuffer(device::Device& device,
+                                      const Location& location, bool pinned,
+                                      size_t bytes);
+
+// Checks that the footprint lies inside what was mapped. GPU
 // memory is mapped for the GPU with this ordinal.
-absl::StatusOr<MappingPtr> MapMemory(const plan::Geometry& geometry,
+absl::StatusOr<MappingPtr> MapMemory(const Footprint& footprint,
                                      const v1::Memory& memory, int ordinal);
 
 // The same in two steps, between an engine and its sidecar, which need share no

@@ -45,6 +45,9 @@ class Walk {
 
   const Plan& plan() const { return *plan_; }
   int64_t size() const { return plan_->steps.size() * tokens_; }
+  const Step& StepAt(int64_t position) const {
+    return plan_->steps[position / tokens_];
+  }
   int64_t Bytes(const Slice& slice) const;  // On the wire.
 
   // The longest slice from `from` that ends by `limit` and takes at most

@@ -107,7 +107,7 @@ class BorrowDriver::Attempt final
               .first_token = grant.first_token(),
               .tokens = grant.tokens()};
     session()->pools().mappings().Map(
-        pool(), ordinal(), pages_.geometry, grant,
+        pool(), ordinal(), *pages_.geometry, grant,
         InThisSession([this](const auto& mapping) { OnMapped(mapping); }));
   }
 
@@ -135,7 +135,7 @@ class BorrowDriver::Attempt final
 
   void OnLost(const absl::Status& why) override { Fail(why); }
 
-  bool Restart() override {
+  bool Restart(bool /*closed*/) override {
     ++restarts_;
     opened_ = false;
     ready_ = 0;

@@ -43,6 +43,7 @@ v1::Hello HelloOf(const Environment& environment, uint64_t incarnation) {
   const Host host = environment.network.host();
   hello.set_boot_id(host.boot_id);
   hello.set_network_namespace(host.network_namespace);
+  hello.set_nvlink_fabric(host.nvlink_fabric);
   for (const Transport kind : environment.settings.transports) {
     hello.add_transports(std::string(Name(kind)));
   }
@@ -58,7 +59,14 @@ v1::Attach AttachOf(std::optional<Transport> kind,
   attach.set_endpoint(endpoint.address);
   attach.set_secret(endpoint.secret);
   attach.set_segment_bytes(endpoint.segment_bytes);
+  attach.set_nics(endpoint.nics);
   return attach;
+}
+
+Host HostOf(const v1::Hello& hello) {
+  return {.boot_id = hello.boot_id(),
+          .network_namespace = hello.network_namespace(),
+          .nvlink_fabric = hello.nvlink_fabric()};
 }
 
 transport::Endpoint EndpointOf(const v1::Attach& attach) {

@@ -50,6 +50,7 @@ v1::Hello HelloOf(const Environment& environment, uint64_t incarnation);
 
 v1::Attach AttachOf(std::optional<Transport> kind,
                     const transport::DataLink* link);
+Host HostOf(const v1::Hello& hello);
 transport::Endpoint EndpointOf(const v1::Attach& attach);
 
 }  // namespace kvferry::session

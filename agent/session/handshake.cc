@@ -12,26 +12,31 @@ constexpr uint64_t kControlPingId = Handshake::kHandshakeIds - 1;
 constexpr uint64_t kOpeningPingId = Handshake::kHandshakeIds - 2;
 // A link has failed when the source answers this many pings on the control
 // connection and none on it. A clock alone would blame it for a busy source.
-constexpr int kControlPongsToGiveUp = 6;
+// There are five a second. More are allowed where no other way would be
+// waiting.
+constexpr int kPongs = 6;
+constexpr int kPongsOfLastNics = 25;
+constexpr int kPongsIfPatient = 50;
 constexpr int64_t kMaxWindow = 256;
 
 }  // namespace
 
 Handshake::Handshake(Environment& environment, transport::Channel& channel,
-                     uint64_t incarnation, FrameReader::Handlers handlers,
+                     const Target& target, FrameReader::Handlers handlers,
                      std::function<void(absl::StatusOr<Outcome>)> done)
     : environment_(environment),
       channel_(channel),
+      target_(target),
       handlers_(std::move(handlers)),
       done_(std::move(done)) {
   v1::Request request;
-  *request.mutable_hello() = HelloOf(environment_, incarnation);
+  *request.mutable_hello() = HelloOf(environment_, target.incarnation);
   Send(channel_, std::move(request));
 }
 
 void Handshake::OnReply(const v1::Reply& reply) {
   if (state_ == State::kProbing && reply.id() == kControlPingId &&
-      ++control_pongs_ == kControlPongsToGiveUp) {
+      ++control_pongs_ == PongsToGiveUp()) {
     return OnLinkBroken(
         Unavailable("nothing gets through; check the firewall"));
   }
@@ -47,7 +52,7 @@ void Handshake::OnHello(const v1::Reply& reply) {
   status.Update(core::CheckHello(hello, "the source"));
   if (!status.ok()) return Finish(status);
   search_.emplace(environment_.settings, environment_.network.host(),
-                  Host{hello.boot_id(), hello.network_namespace()},
+                  HostOf(hello),
                   std::vector<std::string>(hello.transports().begin(),
                                            hello.transports().end()));
   TryNext();
@@ -62,8 +67,9 @@ void Handshake::TryNext() {
   outcome_.reader =
       std::make_shared<FrameReader>(environment_.executor, handlers_);
   environment_.network.OpenLink(*kind, transport::Side::kPuller,
-                                channel_.peer().value_or(Ip()), outcome_.reader,
-                                [this](auto link) {
+                                channel_.peer().value_or(Ip()),
+                                {target_.place_here, search_->turn()},
+                                outcome_.reader, [this](auto link) {
                                   if (!link.ok())
                                     return OnLinkBroken(link.status());
                                   outcome_.link = *std::move(link);
@@ -76,6 +82,8 @@ void Handshake::SendAttach() {
   v1::Request request;
   *request.mutable_attach() =
       AttachOf(search_->candidate(), outcome_.link.get());
+  request.mutable_attach()->set_place(target_.place_there);
+  request.mutable_attach()->set_turn(search_->turn());
   Send(channel_, std::move(request));
 }
 
@@ -87,10 +95,23 @@ void Handshake::OnAttach(const v1::Reply& reply) {
         Invalid("the peer wants a window of ", outcome_.window, " chunks"));
   }
   if (!search_->candidate()) return Finish(absl::OkStatus());
-  if (status.ok() && outcome_.link != nullptr)
-    status = outcome_.link->Connect(EndpointOf(reply.attach()));
   if (!status.ok()) return OnLinkBroken(status);
   if (outcome_.link == nullptr) return Finish(status);
+  state_ = State::kOpening;
+  outcome_.link->Join(EndpointOf(reply.attach()),
+                      [this](const absl::Status& joined) {
+                        joined.ok() ? Probe() : OnLinkBroken(joined);
+                      });
+}
+
+int Handshake::PongsToGiveUp() const {
+  if (!SlowToOpen(*search_->candidate())) return kPongs;
+  return target_.patient   ? kPongsIfPatient
+         : search_->last() ? kPongsOfLastNics
+                           : kPongs;
+}
+
+void Handshake::Probe() {
   state_ = State::kProbing;
   control_pongs_ = 0;
   v1::Request request;

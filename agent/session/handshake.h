@@ -11,6 +11,14 @@
 
 namespace kvferry::session {
 
+// Whom a handshake is with, and for which GPUs.
+struct Target {
+  uint64_t incarnation = 0;
+  int place_there = 0;
+  int place_here = 0;
+  bool patient = false;  // Pulls have another session meanwhile.
+};
+
 // Greets the source, then tries each transport that both sides allow: attaches
 // it, and sends a ping through it. Its request ids are below kHandshakeIds.
 class Handshake {
@@ -27,7 +35,7 @@ class Handshake {
 
   // `handlers` are for the links that it opens.
   Handshake(Environment& environment, transport::Channel& channel,
-            uint64_t incarnation, FrameReader::Handlers handlers,
+            const Target& target, FrameReader::Handlers handlers,
             std::function<void(absl::StatusOr<Outcome>)> done);
 
   void OnReply(const v1::Reply& reply);
@@ -42,11 +50,14 @@ class Handshake {
   void OnAttach(const v1::Reply& reply);
   void TryNext();
   void SendAttach();
+  void Probe();
+  int PongsToGiveUp() const;
   void Finish(const absl::Status& status);
   void Send(transport::Link& link, v1::Request request);
 
   Environment& environment_;
   transport::Channel& channel_;
+  const Target target_;
   const FrameReader::Handlers handlers_;
   const std::function<void(absl::StatusOr<Outcome>)> done_;
   State state_ = State::kGreeting;

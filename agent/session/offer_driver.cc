@@ -48,6 +48,11 @@ void OfferDriver::Accept(std::unique_ptr<transport::Channel> channel) {
             Count();
           },
       .writable = [this] { environment_.executor.Wake(this); },
+      .delivered = [this,
+                    id](int64_t bytes) { source().OnDelivered(id, bytes); },
+      .packed = [this](
+                    const auto& chunk,
+                    const auto& status) { source().OnPacked(chunk, status); },
       .ended =
           [this, id] {
             source().RemovePeer(id);
@@ -125,8 +130,9 @@ transport::Link* OfferDriver::LinkFor(const core::OutgoingChunk& chunk) {
   const auto found = sessions_.find(chunk.peer);
   if (found == sessions_.end()) return nullptr;
   environment_.counters.Add(telemetry::Counter::kChunksSent);
-  environment_.metrics.OnServed(Name(*found->second->transport()),
-                                chunk.task.bytes);
+  environment_.metrics.OnServed(
+      Name(found->second->transport().value_or(Transport::kGrpc)),
+      chunk.task.bytes);
   return &found->second->link();
 }
 
@@ -144,9 +150,14 @@ void OfferDriver::SendTable(const core::OutgoingChunk& chunk,
   data::SendBytes(chunk, entries.data(), sessions_.at(chunk.peer)->link());
 }
 
-bool OfferDriver::GrantGets(core::PeerId peer, const core::Pool& pool,
-                            const v1::Open& open, v1::Grant& grant) {
-  return sessions_.at(peer)->GrantGets(pools_.at(pool.id()), open, grant);
+bool OfferDriver::AddWays(core::PeerId peer, const core::Pool& pool,
+                          const v1::Open& open, bool mapped, v1::Grant& grant) {
+  return sessions_.at(peer)->AddWays(pools_.at(pool.id()), open, mapped, grant);
+}
+
+core::Outlet* OfferDriver::OutletFor(core::PeerId peer, const core::Pool& pool,
+                                     const v1::Fetch& fetch) {
+  return sessions_.at(peer)->OutletFor(pools_.at(pool.id()), fetch);
 }
 
 void OfferDriver::OnConfirmed(const v1::Confirm& confirm) {

@@ -50,8 +50,13 @@ class OfferDriver final : private core::Source::Effects,
   void SendTable(const core::OutgoingChunk& chunk,
                  std::span<const int32_t> entries) override;
   void OnFinal(uint64_t serial, OfferEnd end) override;
-  bool GrantGets(core::PeerId peer, const core::Pool& pool,
-                 const v1::Open& open, v1::Grant& grant) override;
+  bool MayMap(core::PeerId peer, const core::Pool& pool) override {
+    return sessions_.at(peer)->MayMap(pool);
+  }
+  bool AddWays(core::PeerId peer, const core::Pool& pool, const v1::Open& open,
+               bool mapped, v1::Grant& grant) override;
+  core::Outlet* OutletFor(core::PeerId peer, const core::Pool& pool,
+                          const v1::Fetch& fetch) override;
   void OnConfirmed(const v1::Confirm& confirm) override;
   bool Poll() override;
   bool Arm() override { return true; }

@@ -31,10 +31,11 @@ bool MayPass(const absl::Status& why) {
 }  // namespace
 
 Peer::Peer(Environment& environment, CreditTriage& triage, core::Origin origin,
-           std::function<void()> forget)
+           int place, std::function<void()> forget)
     : environment_(environment),
       triage_(triage),
       origin_(std::move(origin)),
+      place_(place),
       forget_(std::move(forget)),
       timer_(environment.executor, [this] {
         const auto self = shared_from_this();
@@ -65,7 +66,8 @@ void Peer::Update() {
 void Peer::Update(Subscription& subscription) {
   const std::shared_ptr<PullerSession>& own = subscription.session_;
   // Its connection may have died without a sign.
-  if (own != nullptr && own->silent() && well() && subscription.Restart())
+  if (own != nullptr && own->silent() && well() &&
+      subscription.Restart(/*closed=*/false))
     Unbind(subscription);
   const bool connects = own == nullptr && current_ != nullptr;
   if (connects) (subscription.session_ = current_)->Add(subscription);
@@ -142,7 +144,8 @@ void Peer::Dial() {
                        const auto& why) { OnClosed(session, why); },
       .warn = [this](const std::string& message) { Warn(message); }};
   sessions_.push_back(std::make_shared<PullerSession>(
-      environment_, triage_, *std::move(channel), origin_.incarnation,
+      environment_, triage_, *std::move(channel),
+      Target{origin_.incarnation, core::PlaceOf(origin_.pool), place_, well()},
       std::move(handlers)));
 }
 
@@ -183,8 +186,9 @@ void Peer::OnClosed(PullerSession& session, const absl::Status& why) {
     if (subscription.session_.get() != &session) return;
     const bool again = subscription.persistent() ||
                        !std::exchange(subscription.redialled_, true);
-    again&& MayPass(why) && subscription.Restart() ? Unbind(subscription)
-                                                   : Lose(subscription, why);
+    again&& MayPass(why) && subscription.Restart(/*closed=*/true)
+        ? Unbind(subscription)
+        : Lose(subscription, why);
   });
   if (!session.ready() && !session.retired()) OnDialFailed(why);
   Update();

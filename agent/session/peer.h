@@ -25,7 +25,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
  public:
   // `forget` runs once nothing of it has been needed for a while.
   Peer(Environment& environment, CreditTriage& triage, core::Origin origin,
-       std::function<void()> forget);
+       int place, std::function<void()> forget);
 
   void Add(Subscription& subscription);
   void Remove(Subscription& subscription);
@@ -66,6 +66,7 @@ class Peer : public std::enable_shared_from_this<Peer> {
   Environment& environment_;
   CreditTriage& triage_;
   const core::Origin origin_;
+  const int place_;  // Of the pools here that it serves.
   const std::function<void()> forget_;
 
   std::map<uint64_t, Subscription*> subscriptions_;

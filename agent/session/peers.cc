@@ -10,10 +10,14 @@ Peers::~Peers() {
     peer->Close(absl::CancelledError("this agent was closed"));
 }
 
-void Peers::Subscribe(const core::Origin& origin, Subscription& subscription) {
-  const std::pair id(origin.address.ToString(), origin.incarnation);
-  auto found = peers_.find(id);
-  if (found == peers_.end()) {
+void Peers::Subscribe(const core::Origin& origin, Subscription& subscription,
+                      std::optional<int> place) {
+  const std::pair id(std::tuple(origin.address.ToString(), origin.incarnation,
+                                core::PlaceOf(origin.pool)),
+                     place.value_or(0));
+  auto found = peers_.lower_bound(id);
+  if (found == peers_.end() ||
+      (place ? found->first != id : found->first.first != id.first)) {
     const int64_t limit = environment_.settings.limits.peers;
     const auto evict = [](const auto& entry) {
       return entry.second->idle() && entry.second->Evict();
@@ -25,7 +29,7 @@ void Peers::Subscribe(const core::Origin& origin, Subscription& subscription) {
     }
     found = peers_
                 .emplace(id, std::make_shared<Peer>(
-                                 environment_, triage_, origin,
+                                 environment_, triage_, origin, id.second,
                                  [this, id] { peers_.erase(id); }))
                 .first;
   }
@@ -42,7 +46,8 @@ void Peers::ForgetDestination(uint32_t pool) {
 
 void Peers::ForEach(
     absl::FunctionRef<void(const std::string&, const Peer&)> visit) const {
-  for (const auto& [id, peer] : peers_) visit(id.first, *peer);
+  for (const auto& [id, peer] : peers_)
+    visit(std::get<std::string>(id.first), *peer);
 }
 
 }  // namespace kvferry::session

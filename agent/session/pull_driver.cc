@@ -24,7 +24,8 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     deadline_.Set(spec.deadline);
     for (int i = 0; i < spec.tickets.size() && !pull_.final(); ++i) {
       owner_.peers_.Subscribe(spec.tickets[i].origin,
-                              sources_.emplace_back(*this, i));
+                              sources_.emplace_back(*this, i),
+                              core::PlaceOf(spec.pool->id()));
     }
   }
 
@@ -33,8 +34,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
    public:
     Source(Run& run, int index) : run_(run), pull_(run.pull_), index_(index) {}
 
-    std::unique_ptr<data::PoolReader>
-        reader;  // Null unless it is read in place.
+    RemotePools::Readers readers;
 
    private:
     const core::Ticket& ticket() const { return pull_.spec().tickets[index_]; }
@@ -57,9 +57,9 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
           ticket(), pull_.spec().pool,
           InThisSession([this](const auto& agreed) {
             if (!agreed.ok()) return pull_.OnLost(index_, agreed.status());
-            core::Terms terms = session()->pools().TermsFor(
-                ticket().origin.pool, agreed->plan, run_.destination_,
-                pull_.spec().verify);
+            core::Terms terms =
+                session()->pools().TermsFor(ticket().origin.pool, agreed->plan,
+                                            run_.destination_, pull_.spec());
             open_ = terms.open;
             pull_.OnNegotiated(index_, std::move(terms));
           }));
@@ -70,14 +70,42 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
       // The pull keeps to its first grant. Once it stops, its pool may close.
       const std::optional<v1::Open> open = std::exchange(open_, std::nullopt);
       if (!open || pull_.stopping()) return;
-      session()->pools().ReaderFor(
+      session()->pools().ReadersFor(
           ticket().origin.pool, run_.destination_, *open, reply.grant(),
-          InThisSession([this, reply](std::unique_ptr<data::PoolReader> made) {
-            reader = std::move(made);
-            pull_.OnReply(index_, reply,
-                          reader != nullptr ? std::optional(reader->transport())
-                                            : std::nullopt);
+          InThisSession([this, reply](RemotePools::Readers made) {
+            readers = std::move(made);
+            std::optional<core::Reach> reach;
+            if (readers.pool != nullptr) reach = {readers.pool->transport()};
+            if (readers.slots != nullptr) {
+              slots_ = reply.grant().slots();
+              reach = {readers.slots->transport(), slots_.id()};
+            }
+            pull_.OnReply(index_, reply, reach);
           }));
+    }
+
+    void OnStaged(uint64_t id, const v1::Staged& staged,
+                  data::SlotReader::Lease lease) override {
+      if (pull_.stopping()) return;
+      const auto reader = readers.slots;
+      if (reader == nullptr || staged.slot().slots() != slots_.id() ||
+          staged.slot().index() >= slots_.count() ||
+          staged.bytes() > slots_.slot_bytes()) {
+        return pull_.OnLost(
+            index_,
+            absl::DataLossError(
+                "a chunk is said to be in a slot that it does not have"));
+      }
+      // The reader goes with the pull, and when that starts again.
+      reader->Read(size_t{staged.slot().index()} * slots_.slot_bytes(),
+                   staged.bytes(), std::move(lease),
+                   [this, id, staged](const std::byte* payload,
+                                      std::shared_ptr<const void> kept) {
+                     pull_.OnChunk(index_, id,
+                                   {{id, {staged.from(), staged.to()}},
+                                    {payload, staged.bytes()},
+                                    std::move(kept)});
+                   });
     }
 
     void OnChunk(uint64_t id, const core::Chunk& chunk) override {
@@ -86,10 +114,12 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     void OnSilence() override { pull_.OnStalled(index_, silent()); }
     void OnLost(const absl::Status& why) override { pull_.OnLost(index_, why); }
 
-    bool Restart() override {
-      if (!pull_.Restart(index_)) return false;
+    bool Restart(bool closed) override {
+      if ((!closed && pull_.Granted(index_)) || !pull_.Restart(index_))
+        return false;
       ++restarts_;
       open_.reset();
+      readers = {};
       return true;
     }
 
@@ -98,10 +128,11 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     const int index_;
     int restarts_ = 0;
     std::optional<v1::Open> open_;  // Until it is granted.
+    v1::Slots slots_;
   };
 
   data::Done WhenWritten(const core::Task& task,
-                         std::shared_ptr<void> held = nullptr) {
+                         std::shared_ptr<const void> held = nullptr) {
     return [self = shared_from_this(), task,
             held = std::move(held)](const absl::Status& status) {
       self->pull_.OnWritten(task, status);
@@ -113,15 +144,23 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
   }
 
   bool Read(int source, const core::Task& task) override {
-    return sources_[source].reader->Read(task, WhenWritten(task));
+    const auto& reader = sources_[source].readers.pool;
+    return reader->Read(task, WhenWritten(task, reader));
   }
 
   bool Unpack(int source, const core::Task& task,
-              std::span<const std::byte> payload) override {
+              const core::Chunk& chunk) override {
     PullerSession& session = *sources_[source].session();
     session.Track(task.urgency);
     data::DeviceQueue& queue = *destination_.queue;
-    return queue.Unpack(task, payload,
+    if (chunk.slot != nullptr) {
+      const bool by_nic =
+          sources_[source].readers.slots->transport() == Transport::kRdma;
+      queue.UnpackSlot(task, chunk.payload.data(), by_nic,
+                       WhenWritten(task, chunk.slot));
+      return false;
+    }
+    return queue.Unpack(task, chunk.payload,
                         queue.host_accessible()
                             ? nullptr
                             : WhenWritten(task, session.HoldCredit()));
@@ -134,7 +173,8 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
   void OnStopping() override {
     destination_.queue->Drop(pull_.spec().id);
     for (const Source& source : sources_) {
-      if (source.reader != nullptr) source.reader->Stop(pull_.spec().id);
+      if (source.readers.pool != nullptr)
+        source.readers.pool->Stop(pull_.spec().id);
     }
   }
 
@@ -155,6 +195,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
       if (source.session() != nullptr)
         source.session()->Track({.order = pull_.spec().id});
       source.Leave();
+      source.readers.slots.reset();
     }
   }
 
@@ -175,7 +216,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
 void PullDriver::Start(core::PullSpec spec, data::LocalPool destination,
                        Observer observer) {
   const uint64_t id = spec.id;
-  spec.slice_bytes = destination.queue->slice_bytes();
+  spec.slice_bytes = destination.queue->sizes().slice;
   const auto run = std::make_shared<Run>(
       *this, std::move(spec), std::move(destination), std::move(observer));
   runs_[id] = run;

@@ -22,11 +22,13 @@ constexpr int kTicksToGiveUpHandshake = 150;
 constexpr uint64_t kNoticeId = 0;
 constexpr uint64_t kPingId = 1;
 
+constexpr size_t kMaxLeases = 1 << 14;  // More than any source has slots.
+
 }  // namespace
 
 PullerSession::PullerSession(Environment& environment, CreditTriage& triage,
                              std::unique_ptr<transport::Channel> channel,
-                             uint64_t incarnation, Handlers handlers)
+                             const Target& target, Handlers handlers)
     : environment_(environment),
       triage_(triage),
       handlers_(std::move(handlers)),
@@ -41,7 +43,7 @@ PullerSession::PullerSession(Environment& environment, CreditTriage& triage,
   reading.broken = [this](const absl::Status& why) {
     ready_ ? Close(why) : handshake_->OnLinkBroken(why);
   };
-  handshake_.emplace(environment, *channel_, incarnation, std::move(reading),
+  handshake_.emplace(environment, *channel_, target, std::move(reading),
                      [this](auto outcome) { OnHandshake(std::move(outcome)); });
   ticker_.SetAfter(kTick);
 }
@@ -89,6 +91,7 @@ void PullerSession::OnFrame(const v1::Frame& frame) {
   Heard();
   const v1::Reply& reply = frame.reply();
   if (!ready_) return handshake_->OnReply(reply);
+  if (reply.has_staged()) return OnStaged(reply);
   if (reply.id() < kPullIds) {
     if (reply.id() == kNoticeId || reply.id() >= Handshake::kHandshakeIds)
       pools_->OnReply(reply);
@@ -115,6 +118,25 @@ void PullerSession::OnChunk(std::span<const std::byte> bytes) {
   GiveCredit(/*even_if_late=*/false);
 }
 
+void PullerSession::OnStaged(const v1::Reply& reply) {
+  if (++leases_ > kMaxLeases)
+    return CloseSoon(absl::DataLossError("it lends slots that it cannot have"));
+  ++staged_;
+  const v1::Staged& staged = reply.staged();
+  triage_.OnArrived(id_, staged.bytes());
+  const auto bulk = std::make_shared<Executor::Bulk>(environment_.executor);
+  data::SlotReader::Lease lease(
+      this, [weak = weak_from_this(), slot = staged.slot(), bulk](const void*) {
+        const auto self = weak.lock();
+        if (self == nullptr) return;
+        self->slots_read_.push_back(slot);
+        self->GiveCredit(/*even_if_late=*/false);
+      });
+  const auto found = subscriptions_.find(reply.id() / kPullIds);
+  if (found != subscriptions_.end())
+    found->second->OnStaged(reply.id() % kPullIds, staged, std::move(lease));
+}
+
 std::shared_ptr<void> PullerSession::HoldCredit() {
   ++held_;
   return {this, [self = shared_from_this()](void*) {
@@ -129,11 +151,22 @@ void PullerSession::Track(const Urgency& work) {
 
 void PullerSession::GiveCredit(bool even_if_late) {
   const int64_t due = received_ - held_ - credited_;
-  if (closed_ || 4 * due < link_.window ||
+  const bool enough = 4 * due >= link_.window;
+  // Several at once wake the source less often.
+  const bool slots = !slots_read_.empty() &&
+                     slots_read_.size() >= std::min<size_t>(leases_ / 2, 4);
+  if (closed_ || (!enough && !slots) ||
       (!even_if_late &&
        triage_.Withholds(id_, [this] { GiveCredit(/*even_if_late=*/true); }))) {
     return;
   }
+  for (v1::Slot& slot : std::exchange(slots_read_, {})) {
+    --leases_;
+    v1::Request request;
+    *request.mutable_slot_read() = std::move(slot);
+    Send(std::move(request));
+  }
+  if (!enough) return;
   v1::Request request;
   request.set_credit(credited_ += due);
   Send(std::move(request));

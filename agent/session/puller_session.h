@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 
+#include <vector>
 #include "agent/session/credit_triage.h"
 #include "agent/session/handshake.h"
 #include "agent/session/remote_pools.h"
@@ -27,7 +28,7 @@ class PullerSession : public std::enable_shared_from_this<PullerSession> {
 
   PullerSession(Environment& environment, CreditTriage& triage,
                 std::unique_ptr<transport::Channel> channel,
-                uint64_t incarnation, Handlers handlers);
+                const Target& target, Handlers handlers);
 
   bool ready() const { return ready_; }  // The handshake is over.
   // It has been silent for most of a second, with something asked of it.
@@ -42,7 +43,7 @@ class PullerSession : public std::enable_shared_from_this<PullerSession> {
   void Remove(const Subscription& subscription);
   void Send(v1::Request request);
 
-  uint64_t chunks_received() const { return received_; }
+  uint64_t chunks_received() const { return received_ + staged_; }
   // No credit is given for the chunk at hand until the result is dropped.
   std::shared_ptr<void> HoldCredit();
   // Its chunks are for this work, which has ended if it has no bytes.
@@ -56,6 +57,7 @@ class PullerSession : public std::enable_shared_from_this<PullerSession> {
  private:
   void OnFrame(const v1::Frame& frame);
   void OnChunk(std::span<const std::byte> bytes);
+  void OnStaged(const v1::Reply& reply);
   void OnHandshake(absl::StatusOr<Handshake::Outcome> outcome);
   void GiveCredit(bool even_if_late);
   void Heard();
@@ -79,6 +81,9 @@ class PullerSession : public std::enable_shared_from_this<PullerSession> {
   uint64_t received_ = 0;  // Chunks.
   uint64_t held_ = 0;
   uint64_t credited_ = 0;
+  uint64_t staged_ = 0;
+  size_t leases_ = 0;
+  std::vector<v1::Slot> slots_read_;  // And not yet given back.
 
   std::optional<FrameReader> reader_;
   std::unique_ptr<transport::Channel> channel_;

@@ -14,6 +14,7 @@ namespace {
 using telemetry::Counter;
 
 constexpr uint32_t kNoPool = 0;  // Pools count from 1.
+constexpr uint32_t kMaxSlots = 1 << 14;
 
 }  // namespace
 
@@ -112,36 +113,69 @@ absl::StatusOr<RemotePools::Agreed> RemotePools::Settle(
 
 core::Terms RemotePools::TermsFor(uint32_t pool, plan::PlanPtr plan,
                                   const data::LocalPool& destination,
-                                  bool verify) {
+                                  const core::PullSpec& spec) {
+  using data::Way;
   const Location& reader = destination.pool->location;
-  const data::Move move{route_, plan->source->memory, reader.kind, plan.get(),
-                        verify};
-  std::optional<v1::Open> open;
-  if (WhyNot(data::Way::kMapping, move).ok()) {
+  const int64_t tokens =
+      spec.tokens.value_or(spec.pages.size() * plan->destination->page_size) -
+      std::max(spec.first_token, spec.skip_tokens);
+  const bool small = static_cast<double>(tokens) * plan->token_bytes <=
+                     destination.queue->sizes().streamed;
+  const data::Move move{route_,     plan->source->memory, reader.kind,
+                        plan.get(), spec.verify,          small};
+  const auto suits = [&](Way way) { return WhyNot(way, move).ok(); };
+  std::optional<v1::Open> in_place;
+  if (!mappings_.Declined(pool) && suits(Way::kMapping)) {
     if (auto mapping = mappings_.OpenFor(pool, reader.ordinal); mapping.ok())
-      open = *std::move(mapping);
+      in_place = *std::move(mapping);
   }
-  if (!open && gets_ != nullptr && WhyNot(data::Way::kGets, move).ok())
-    open = gets_->OpenFor(pool, destination);
+  if (!in_place && gets_ != nullptr && suits(Way::kGets))
+    in_place = gets_->OpenFor(pool, destination);
+  v1::Open open = in_place.value_or(v1::Open());
+  open.set_mapped_slots(suits(Way::kMappedSlots) &&
+                        mappings_.MayMapSlots(reader.kind, reader.ordinal));
+  open.set_slots_by_gets(gets_ != nullptr && destination.staging != nullptr &&
+                         suits(Way::kSlotsByGets));
   return {std::move(plan),
           route_.link.value_or(memory::MappingTransport(reader.kind)),
-          route_.digests, open.value_or(v1::Open())};
+          route_.digests, std::move(open)};
 }
 
-void RemotePools::ReaderFor(
-    uint32_t pool, const data::LocalPool& destination, const v1::Open& open,
-    const v1::Grant& grant,
-    std::function<void(std::unique_ptr<data::PoolReader>)> done) {
+void RemotePools::ReadersFor(uint32_t pool, const data::LocalPool& destination,
+                             const v1::Open& open, const v1::Grant& grant,
+                             std::function<void(Readers)> done) {
   const auto geometry = geometries_.find(pool);
-  if (geometry == geometries_.end()) return done(nullptr);
-  if (open.one_sided())
-    return done(gets_->ReaderOf(pool, *geometry->second, destination, grant));
-  if (!open.in_place()) return done(nullptr);
+  if (geometry == geometries_.end()) return done({});
+  v1::Slots slots;
+  if (grant.slots().has_memory() ? open.mapped_slots() : open.slots_by_gets())
+    slots = grant.slots();
+  if (open.one_sided()) {
+    if (auto reader =
+            gets_->ReaderOf(pool, *geometry->second, destination, grant))
+      return done({std::move(reader)});
+  }
+  if (!open.in_place()) return SlotReaderFor(destination, slots, done);
   mappings_.Map(
-      pool, destination.pool->location.ordinal, geometry->second, grant,
-      [queue = destination.queue,
+      pool, destination.pool->location.ordinal, *geometry->second, grant,
+      [this, destination, slots = std::move(slots),
        done = std::move(done)](const memory::MappingPtr& mapping) {
-        done(mapping != nullptr ? data::ReaderOf(mapping, *queue) : nullptr);
+        mapping != nullptr ? done({data::ReaderOf(mapping, *destination.queue)})
+                           : SlotReaderFor(destination, slots, done);
+      });
+}
+
+void RemotePools::SlotReaderFor(const data::LocalPool& destination,
+                                const v1::Slots& slots,
+                                const std::function<void(Readers)>& done) {
+  if (slots.id() == 0 || slots.count() > kMaxSlots) return done({});
+  if (slots.has_key())
+    return done({nullptr, gets_->SlotReaderOf(destination, slots)});
+  const Location& reader = destination.pool->location;
+  mappings_.MapSlots(
+      reader.kind, reader.ordinal, slots,
+      [done](const memory::MappingPtr& mapping) {
+        done({nullptr,
+              mapping != nullptr ? data::SlotReaderOf(mapping) : nullptr});
       });
 }
 
@@ -166,18 +200,17 @@ void RemotePools::ForgetDestination(uint32_t destination) {
 }
 
 void RemotePools::ForgetSource(uint32_t pool) {
-  if (gets_ != nullptr) {
-    gets_->Forget(pool, [send = send_, pool] {
-      v1::Request request;
-      request.set_gets_ended(pool);
-      send(std::move(request));
-    });
-  }
+  const std::shared_ptr<void> ended(nullptr, [send = send_, pool](void*) {
+    v1::Request request;
+    request.set_reads_ended(pool);
+    send(std::move(request));
+  });
+  if (gets_ != nullptr) gets_->Forget(pool, ended);
   std::erase_if(negotiations_, [&](const auto& entry) {
     return entry.first.first == pool && entry.second.result;
   });
   geometries_.erase(pool);
-  mappings_.Forget(pool);
+  mappings_.Forget(pool, ended);
 }
 
 }  // namespace kvferry::session

@@ -39,11 +39,18 @@ class RemotePools {
 
   // For a pull, by the best way that suits the plan and has not failed.
   core::Terms TermsFor(uint32_t pool, plan::PlanPtr plan,
-                       const data::LocalPool& destination, bool verify);
-  // For the grant of those terms' Open. It gives null where pages must stream.
-  void ReaderFor(uint32_t pool, const data::LocalPool& destination,
-                 const v1::Open& open, const v1::Grant& grant,
-                 std::function<void(std::unique_ptr<data::PoolReader>)> done);
+                       const data::LocalPool& destination,
+                       const core::PullSpec& spec);
+
+  // At most one is set. With neither, pages stream.
+  struct Readers {
+    std::shared_ptr<data::PoolReader> pool;
+    std::shared_ptr<data::SlotReader> slots;
+  };
+  // For the grant of those terms' Open.
+  void ReadersFor(uint32_t pool, const data::LocalPool& destination,
+                  const v1::Open& open, const v1::Grant& grant,
+                  std::function<void(Readers)> done);
 
   data::Mappings& mappings() { return mappings_; }
 
@@ -72,6 +79,8 @@ class RemotePools {
   void Ask(const Pair& pair);
   absl::StatusOr<Agreed> Settle(uint32_t pool, const core::PoolPtr& destination,
                                 const v1::Negotiated& answer);
+  void SlotReaderFor(const data::LocalPool& destination, const v1::Slots& slots,
+                     const std::function<void(Readers)>& done);
   void ForgetSource(uint32_t pool);
 
   telemetry::Counters& counters_;

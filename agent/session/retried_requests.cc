@@ -60,7 +60,7 @@ class RetriedRequests::Request final : public Subscription {
   void OnReply(const v1::Reply& reply) override {
     Finish(core::StatusOf(reply));
   }
-  bool Restart() override { return true; }
+  bool Restart(bool /*closed*/) override { return true; }
   bool persistent() const override { return !done_ && !owner_.flushing_; }
 
   void OnSilence() override {

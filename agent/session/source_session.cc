@@ -3,6 +3,7 @@
 #include "agent/base/status.h"
 #include "agent/core/wire.h"
 #include "agent/data/gets.h"
+#include "agent/telemetry/log.h"
 
 namespace kvferry::session {
 namespace {
@@ -37,14 +38,66 @@ transport::Link& SourceSession::link() const {
   return *channel_;
 }
 
-bool SourceSession::GrantGets(const data::LocalPool& pool, const v1::Open& open,
-                              v1::Grant& grant) {
-  auto reader = transport_
-                    ? data::GrantGets(pool, *transport_, link(), open, grant)
-                    : nullptr;
-  if (reader == nullptr) return false;
-  read_pools_[pool.pool->id()] = std::move(reader);
-  return true;
+bool SourceSession::MayMap(const core::Pool& pool) const {
+  return same_host_ || (same_fabric_ &&
+                        std::ranges::all_of(pool.memory.segments(),
+                                            &v1::Memory::Segment::cuda_fabric));
+}
+
+bool SourceSession::AddWays(const data::LocalPool& pool, const v1::Open& open,
+                            bool mapped, v1::Grant& grant) {
+  if (pool.staging != nullptr) AddSlots(pool, open, mapped, grant);
+  std::shared_ptr<const void> reader;
+  if (mapped && pool.pool->location.kind != Location::Kind::kHost) {
+    // CUDA wants importers to unmap memory before it is freed.
+    reader = pool.nics->AddReader();
+  } else if (!mapped && open.one_sided() && transport_) {
+    reader = data::GrantGets(pool, *transport_, link(), open, grant);
+  }
+  if (reader != nullptr) read_pools_[pool.pool->id()] = reader;
+  return reader != nullptr;
+}
+
+void SourceSession::AddSlots(const data::LocalPool& pool, const v1::Open& open,
+                             bool mapped, v1::Grant& grant) {
+  const Location::Kind kind = pool.pool->location.kind;
+  v1::Slots described;
+  std::shared_ptr<data::Slots> slots;
+  // A puller that cannot map a host's pool cannot map its slots either.
+  if (open.mapped_slots() && same_host_ &&
+      environment_.settings.Allows(memory::MappingTransport(kind)) &&
+      !(mapped && kind == Location::Kind::kHost)) {
+    slots = pool.staging->Mappable();
+    if (slots != nullptr) *described.mutable_memory() = *slots->buffer().shared;
+  }
+  if (slots == nullptr && open.slots_by_gets() && transport_)
+    slots = data::GrantSlots(pool, *transport_, link(), described);
+  if (slots == nullptr) return;
+  described.set_id(slots->id());
+  described.set_count(slots->count());
+  described.set_slot_bytes(slots->slot_bytes());
+  if (auto& outlet = outlets_[slots->id()]; outlet == nullptr) {
+    const auto silent = [this] {
+      telemetry::Log(LogLevel::kWarning, "closing the session of a puller at ",
+                     peer().value_or(Ip()).ToString(),
+                     ", which holds slots and is silent");
+      End();
+    };
+    outlet = std::make_shared<data::SlotOutlet>(
+        slots, *pool.queue, described.has_key(), transport_.has_value(),
+        data::SlotOutlet::Handlers{
+            [this](v1::Reply reply) { Reply(std::move(reply)); },
+            handlers_.writable, silent, handlers_.packed});
+  }
+  *grant.mutable_slots() = std::move(described);
+}
+
+core::Outlet* SourceSession::OutletFor(const data::LocalPool& pool,
+                                       const v1::Fetch& fetch) {
+  const auto found = outlets_.find(fetch.slots());
+  return found != outlets_.end() && &found->second->queue() == pool.queue
+             ? found->second.get()
+             : nullptr;
 }
 
 void SourceSession::Reply(v1::Reply reply) {
@@ -52,6 +105,11 @@ void SourceSession::Reply(v1::Reply reply) {
   // the other.
   transport::Link& to =
       reply.has_negotiated() || reply.has_pool_closed() ? *channel_ : link();
+  if (reply.has_staged()) {
+    environment_.counters.Add(telemetry::Counter::kChunksSent);
+    environment_.metrics.OnServed(
+        Name(transport_.value_or(Transport::kCudaIpc)), reply.staged().bytes());
+  }
   if (reply.has_negotiated()) {
     environment_.counters.Add(telemetry::Counter::kNegotiations);
     environment_.counters.Add(telemetry::Counter::kNegotiationBytes,
@@ -73,11 +131,16 @@ void SourceSession::OnFrame(const v1::Frame& frame, transport::Link& from) {
     Send(from, std::move(reply));
   } else if (request.has_attach() && control && greeted_ && !in_use_) {
     Attach(request);
-  } else if (request.has_gets_ended()) {
-    read_pools_.erase(request.gets_ended());
+  } else if (request.has_reads_ended()) {
+    read_pools_.erase(request.reads_ended());
+  } else if (request.has_slot_read()) {
+    const auto outlet = outlets_.find(request.slot_read().slots());
+    if (outlet != outlets_.end())
+      handlers_.delivered(outlet->second->OnRead(request.slot_read().index()));
   } else if (request.has_ping()) {
     Send(from, core::ReplyOf(request.id(), absl::OkStatus()));
-  } else if (request.has_fetch() && !request.fetch().table() && !transport_) {
+  } else if (request.has_fetch() && !request.fetch().table() && !transport_ &&
+             !outlets_.contains(request.fetch().slots())) {
     Send(from, core::ReplyOf(request.id(), Refused(kWhyNoStream)));
   } else if (greeted_) {
     in_use_ = true;
@@ -102,6 +165,9 @@ absl::Status SourceSession::Greet(const v1::Hello& hello) {
         "restart; ask for a new offer"));
   }
   greeted_ = status.ok();
+  const Host here = environment_.network.host();
+  same_host_ = here.SameAs(HostOf(hello));
+  same_fabric_ = here.nvlink_fabric && hello.nvlink_fabric();
   if (greeted_) channel_reader_.LimitFrames(transport::kMaxFrameBytes);
   if (greeted_ && !transport_) handlers_.attached(channel_->flow());
   if (!greeted_ && !transport_) handshake_deadline_.SetAfter(kPartingTime);
@@ -129,19 +195,28 @@ void SourceSession::Attach(const v1::Request& request) {
           .broken =
               [this](const absl::Status&) { in_use_ ? End() : DropLink(); },
           .writable = handlers_.writable});
+  const v1::Attach& attach = request.attach();
+  const transport::NicChoice nics{
+      static_cast<int>(attach.place() % core::kPlaces),
+      static_cast<int>(attach.turn() % transport::NicChoice::kTurns),
+      attach.nics()};
   environment_.network.OpenLink(
-      *kind, transport::Side::kSource, channel_->peer().value_or(Ip()),
-      data_reader_, [this, request, kind = *kind](const auto& link) {
-        data_link_ = link.value_or(nullptr);
-        AnswerAttach(request, kind, link.status());
+      *kind, transport::Side::kSource, channel_->peer().value_or(Ip()), nics,
+      data_reader_, [this, request, kind](const auto& link) {
+        if (!link.ok()) return AnswerAttach(request, kind, link.status());
+        joining_link_ = *link;
+        joining_link_->Join(EndpointOf(request.attach()),
+                            [this, request, kind](const absl::Status& status) {
+                              data_link_ =
+                                  std::exchange(joining_link_, nullptr);
+                              AnswerAttach(request, kind, status);
+                            });
       });
 }
 
 void SourceSession::AnswerAttach(const v1::Request& request,
                                  std::optional<Transport> kind,
-                                 absl::Status status) {
-  if (data_link_ != nullptr)
-    status = data_link_->Connect(EndpointOf(request.attach()));
+                                 const absl::Status& status) {
   v1::Reply reply = core::ReplyOf(request.id(), status);
   if (status.ok()) {
     transport_ = kind;
@@ -162,6 +237,7 @@ void SourceSession::Send(transport::Link& link, v1::Reply reply) {
 
 void SourceSession::DropLink() {
   transport_.reset();
+  joining_link_.reset();
   data_link_.reset();
   data_reader_.reset();
 }

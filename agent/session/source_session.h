@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "agent/data/local_pool.h"
+#include "agent/data/slot_outlet.h"
 #include "agent/session/frame_reader.h"
 
 namespace kvferry::session {
@@ -20,6 +21,8 @@ class SourceSession {
     std::function<void(const transport::Link::Flow&)> attached;
     std::function<void(const v1::Request&)> request;
     std::function<void()> writable;
+    std::function<void(int64_t)> delivered;  // Bytes, from an outlet.
+    std::function<void(const core::OutgoingChunk&, const absl::Status&)> packed;
     std::function<void()> ended;  // It destroys the session.
   };
 
@@ -33,9 +36,12 @@ class SourceSession {
   // Empty while pages cannot stream.
   std::optional<Transport> transport() const { return transport_; }
   std::optional<Ip> peer() const { return channel_->peer(); }
-  // Whether the puller can read the pool by gets. It may add to the grant.
-  bool GrantGets(const data::LocalPool& pool, const v1::Open& open,
-                 v1::Grant& grant);
+  // These three are as in core::Source::Effects.
+  bool MayMap(const core::Pool& pool) const;
+  bool AddWays(const data::LocalPool& pool, const v1::Open& open, bool mapped,
+               v1::Grant& grant);
+  core::Outlet* OutletFor(const data::LocalPool& pool, const v1::Fetch& fetch);
+
   void Reply(v1::Reply reply);
 
  private:
@@ -44,8 +50,10 @@ class SourceSession {
   void Attach(const v1::Request& request);
   // `status` is that of opening the link, if the transport has one.
   void AnswerAttach(const v1::Request& request, std::optional<Transport> kind,
-                    absl::Status status);
+                    const absl::Status& status);
   void Send(transport::Link& link, v1::Reply reply);
+  void AddSlots(const data::LocalPool& pool, const v1::Open& open, bool mapped,
+                v1::Grant& grant);
   void DropLink();
   void End() const;
 
@@ -55,14 +63,19 @@ class SourceSession {
   telemetry::Held counted_;
   Executor::Timer handshake_deadline_;
   bool greeted_ = false;
+  bool same_host_ = false;
+  bool same_fabric_ = false;  // Both sides allow fabric handles.
   std::optional<Transport> transport_;
   bool in_use_ = false;  // A request has come that is not part of setting up.
   FrameReader channel_reader_;
   std::unique_ptr<transport::Channel> channel_;
   std::shared_ptr<FrameReader> data_reader_;  // Also while the link opens.
+  std::shared_ptr<transport::DataLink> joining_link_;
   std::shared_ptr<transport::DataLink> data_link_;
-  // The pools that the puller may be reading by gets.
+  // The pools that the puller may be reading by gets, or have mapped on a GPU.
   std::map<uint32_t, std::shared_ptr<const void>> read_pools_;
+  std::map<uint32_t, std::shared_ptr<data::SlotOutlet>>
+      outlets_;  // By their slots' id.
 };
 
 }  // namespace kvferry::session

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "agent/core/wire.h"
+#include "agent/data/pool_reader.h"
 
 namespace kvferry::session {
 
@@ -43,11 +44,14 @@ class Subscription {
   virtual void OnSilence() {}  // silent() has changed.
   virtual void OnLost(const absl::Status& why) = 0;
 
+  virtual void OnStaged(uint64_t /*id*/, const v1::Staged& /*staged*/,
+                        data::SlotReader::Lease /*lease*/) {}
   virtual void OnChunk(uint64_t /*id*/, const core::Chunk& /*chunk*/) {}
 
   // Forgets what it has sent, so that it can start again in another session.
-  // False if it is too late for that.
-  virtual bool Restart() = 0;
+  // False if it is too late for that. One that is only silent may be congested,
+  // and is not worth giving up what is under way.
+  virtual bool Restart(bool closed) = 0;
 
   // Whether it goes on waiting while the peer cannot be reached.
   virtual bool persistent() const { return false; }

@@ -228,7 +228,8 @@ class SidecarPoolState final : public api::PoolState {
 absl::Status Populate(const core::Pool& pool, const Interrupted& interrupted) {
   constexpr int64_t kPagesBetweenPolls = 1 << 14;
   const int64_t page = sysconf(_SC_PAGESIZE);
-  const std::vector<plan::Extent> used = memory::UsedExtents(*pool.geometry);
+  const std::vector<plan::Extent> used =
+      memory::Footprint::Of(*pool.geometry).used;
   int64_t touched = 0;
   for (size_t i = 0; i < used.size(); ++i) {
     const volatile std::byte* region = pool.regions[i];

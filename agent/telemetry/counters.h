@@ -19,6 +19,8 @@ enum class Counter {
   kRelayoutBytes,
   kCastBytes,
   kZeroBytes,
+  kStagedBytes,
+  kCpuCopyBytes,
   kOffersReleased,
   kOffersExpired,
   kOffersRevoked,

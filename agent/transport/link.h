@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <functional>
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
@@ -62,11 +63,22 @@ class Link {
   virtual void SendChunk(size_t bytes, Fill fill) = 0;
 };
 
+// Which NICs one end of an rdma link should use.
+struct NicChoice {
+  // The tries, in order.
+  enum Turn { kNearest, kSameRails, kOthers, kTurns };
+
+  int place = 0;  // Stands for a GPU of this agent.
+  int turn = kNearest;
+  std::string rails;  // At the source: the puller's NICs.
+};
+
 // What the two ends of a link tell each other over the control connection.
 struct Endpoint {
   std::string address;
   std::string secret;  // Only a peer that shows it is heard.
   uint32_t segment_bytes = 0;
+  std::string nics;  // Of rdma, as in "mlx5_0:1,mlx5_1:1".
 };
 
 // A link beside the control connection. Each end opens one, and connects it to
@@ -75,7 +87,15 @@ class DataLink : public Link {
  public:
   virtual const Endpoint& local() const = 0;
 
-  // Once, before anything is sent.
+  // Once. Nothing is sent before `done`, which may run before this returns, and
+  // never once the link is gone.
+  virtual void Join(const Endpoint& remote,
+                    const std::function<void(const absl::Status&)>& done) {
+    done(Connect(remote));
+  }
+
+ protected:
+  // May be slow.
   virtual absl::Status Connect(const Endpoint& remote) = 0;
 };
 

@@ -42,6 +42,7 @@ class Network {
   // connection. `opened` may run before this returns, or later, and never once
   // the receiver is gone.
   virtual void OpenLink(Transport transport, Side side, const Ip& peer,
+                        const NicChoice& nics,
                         const std::shared_ptr<Link::Receiver>& receiver,
                         Opened opened) = 0;
 };

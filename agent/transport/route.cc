@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "agent/base/refusal.h"
 #include "agent/base/status.h"
+#include "agent/transport/link.h"
 #include "agent/transport/ucx/nics.h"
 
 namespace kvferry::transport {
@@ -27,12 +28,14 @@ RouteSearch::RouteSearch(const config::Settings& settings, const Host& here,
                          std::vector<std::string> allowed_there)
     : settings_(settings),
       allowed_there_(std::move(allowed_there)),
-      same_host_(!there.boot_id.empty() && there.boot_id == here.boot_id) {
+      same_host_(here.SameAs(there)) {
+  route_.same_host = same_host_;
   for (const Transport kind : settings.transports) {
     if (std::ranges::find(allowed_there_, Name(kind)) == allowed_there_.end())
       continue;
     if (kind == Transport::kCudaIpc) {
-      route_.cuda_ipc = same_host_;
+      route_.cuda_ipc =
+          same_host_ || (here.nvlink_fabric && there.nvlink_fabric);
     } else if (kind == Transport::kRdma && !here.has_rdma) {
       lacks_rdma_ = true;
     } else if (kind != Transport::kShm ||
@@ -47,8 +50,12 @@ RouteSearch::RouteSearch(const config::Settings& settings, const Host& here,
 }
 
 void RouteSearch::GiveUp(const absl::Status& why) {
-  route_.failures.emplace_back(candidates_.front(), why.message());
+  if (turn_ == 0)
+    route_.failures.emplace_back(candidates_.front(), why.message());
   route_.may_improve = true;
+  if (candidates_.front() == Transport::kRdma && ++turn_ < NicChoice::kTurns)
+    return;
+  turn_ = 0;
   candidates_.pop_front();
 }
 

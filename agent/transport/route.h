@@ -24,7 +24,8 @@ struct Route {
   }
 
   std::optional<Transport> link;  // For chunks of pages.
-  bool cuda_ipc = false;          // Both allow it, on one host.
+  bool cuda_ipc = false;  // Both allow it, on one host or by fabric handles.
+  bool same_host = false;
   // Plain TCP that leaves the host, whose own checksum misses much damage.
   bool digests = false;
   std::vector<std::pair<Transport, std::string>> failures;
@@ -45,6 +46,9 @@ class RouteSearch {
                                : std::optional(candidates_.front());
   }
 
+  // How often it has failed, with other NICs.
+  int turn() const { return turn_; }
+  bool last() const { return candidates_.size() == 1; }
   void GiveUp(const absl::Status& why);
 
   // With the candidate, which has worked, or with none.
@@ -56,6 +60,7 @@ class RouteSearch {
   const bool same_host_;
   std::deque<Transport> candidates_;
   bool lacks_rdma_ = false;  // It was allowed, but this host has no device.
+  int turn_ = 0;
   Route route_;
 };
 

@@ -39,6 +39,7 @@ class SystemNetwork final : public Network {
     return control_->Dial(address);
   }
   void OpenLink(Transport transport, Side side, const Ip& peer,
+                const NicChoice& nics,
                 const std::shared_ptr<Link::Receiver>& receiver,
                 Opened opened) override;
 

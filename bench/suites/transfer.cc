@@ -20,10 +20,11 @@ double Target(const Path& path, int64_t piece) {
 }
 
 std::string WayOf(const Series& series) {
-  const size_t streamed =
-      std::ranges::count_if(series.rounds, &Round::streamed);
-  if (streamed == 0) return "gets";
-  return streamed == series.rounds.size() ? "stream" : "mixed";
+  const std::string& first = series.rounds.front().way;
+  return std::ranges::count(series.rounds, first, &Round::way) ==
+                 series.rounds.size()
+             ? first
+             : "mixed";
 }
 
 absl::Status Measure(const Settings& settings, const Point& point,
@@ -78,6 +79,10 @@ absl::Status Measure(const Settings& settings, const Point& point,
       .Add("pull_seconds", "submit", Median(series.Each(&Round::pull_seconds)),
            kSeconds)
       .Add("cpu_seconds_per_gb", "CPU s/GB", series.CpuSecondsPerGb(), kNumber)
+      .Add(
+          "loop_seconds_per_gb", "loop/GB",
+          Median(series.Each(&Round::loop_seconds)) / series.last().bytes * 1e9,
+          kSeconds)
       .Add("extra_bytes", "memory", std::max(decode, prefill), kBytes)
       .Add("decode_extra_bytes", "", decode, kBytes)
       .Add("prefill_extra_bytes", "", prefill, kBytes);

@@ -27,6 +27,9 @@ agent:
   # "[::]" where pods' first address is IPv6.
   listenHost: 0.0.0.0
   copyThreads: 2
+  # For each GPU. See docs/hardware.md.
+  stagingMiB: 256
+  gpuSms: 0
   # offers, pulls, peers, names and earlyArrivals.
   limits: {}
   log: info

@@ -3,8 +3,8 @@
 #   helm install llm deploy/chart -f deploy/examples/vllm.yaml \
 #     --set image.repository=REGISTRY/kvferry --set engine.image=REGISTRY/kvferry:0.1.0-vllm
 #
-# It takes GPUs from the device plugin, so the agents are embedded. On a cluster with NVIDIA's DRA
-# driver, add --set mode=sidecar. For several GPUs, see vllm-tp.yaml.
+# The agents are embedded, so that their kernels run beside the engine's. Without MPS, each kernel of
+# a sidecar would suspend the engine. For several GPUs, see vllm-tp.yaml.
 mode: embedded
 
 engine:

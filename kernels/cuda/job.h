@@ -13,8 +13,8 @@ namespace kvferry::kernels::cuda {
 inline constexpr int kWarpShift = 5;
 inline constexpr int kWarpThreads = 32;
 
-// The most that leave each thread enough registers.
-inline constexpr int kBlockThreads = 384;
+// A block has to find room on an SM beside the engine's.
+inline constexpr int kBlockThreads = 256;
 
 // A thread copies one unit of this many tokens at a time. It loads them all
 // before it stores any, which is what hides the latency of memory.
@@ -101,11 +101,30 @@ struct Job {
   UnitAxis axes[kMaxAxes];  // From the innermost out.
 };
 
+// What a kernel can do. Each includes the one before, and takes more registers.
+enum class Repertoire : uint8_t {
+  kMoves,
+  kCasts,  // Between types of up to 16 bits, with no transposition.
+  kAll,
+};
+inline constexpr Repertoire kRepertoires[] = {
+    Repertoire::kMoves, Repertoire::kCasts, Repertoire::kAll};
+
+inline Repertoire RepertoireFor(const Job& job) {
+  if (job.method == Method::kMove) return Repertoire::kMoves;
+  const auto plain = [](const Side& side) {
+    return side.column == 0 && side.element_bytes <= 2;
+  };
+  return plain(job.source) && plain(job.destination) ? Repertoire::kCasts
+                                                     : Repertoire::kAll;
+}
+
 // A launch's buffer starts with its jobs, and ends with their tables.
 struct Launch {
   uint32_t jobs = 0;
   uint32_t tasks = 0;
   uint32_t tables_begin = 0;
+  Repertoire repertoire = Repertoire::kMoves;
 };
 
 }  // namespace kvferry::kernels::cuda

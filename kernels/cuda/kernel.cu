@@ -7,14 +7,23 @@
 namespace kvferry::kernels::cuda {
 namespace {
 
-__global__ void __launch_bounds__(kBlockThreads, 1)
+// The second bound caps the registers: at a third of an SM's, half, and all.
+template <Repertoire kRepertoire, int kBlocksPerSm>
+__global__ void __launch_bounds__(kBlockThreads, kBlocksPerSm)
     PagedCopyKernel(const std::byte* __restrict__ buffer, Launch launch) {
-  RunThread(buffer, launch, blockIdx.x * kBlockThreads + threadIdx.x,
-            gridDim.x * kBlockThreads);
+  RunThread<kRepertoire>(buffer, launch,
+                         blockIdx.x * kBlockThreads + threadIdx.x,
+                         gridDim.x * kBlockThreads);
 }
 
 }  // namespace
 
-const void* Kernel() { return reinterpret_cast<const void*>(PagedCopyKernel); }
+const void* Kernel(Repertoire repertoire) {
+  using enum Repertoire;
+  return reinterpret_cast<const void*>(
+      repertoire == kMoves   ? PagedCopyKernel<kMoves, 3>
+      : repertoire == kCasts ? PagedCopyKernel<kCasts, 2>
+                             : PagedCopyKernel<kAll, 1>);
+}
 
 }  // namespace kvferry::kernels::cuda

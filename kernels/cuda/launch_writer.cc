@@ -134,6 +134,7 @@ Launch LaunchWriter::Next(std::span<std::byte> buffer) {
     job.scales = tables.Add(scales);
     tables.Remember(from, job.source.table);
     tables.Remember(to, job.destination.table);
+    launch.repertoire = std::max(launch.repertoire, RepertoireFor(job));
     job.end_task = launch.tasks += job.tasks;
     memcpy(&buffer[launch.jobs++ * sizeof job], &job, sizeof job);
     Advance(tokens, axes.phases);

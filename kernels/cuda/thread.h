@@ -89,13 +89,14 @@ KVFERRY_HOST_DEVICE void Move(const Share& share, bool zero) {
 }
 
 // Returns false where a cast met an infinity or a NaN, and so stored nonsense.
-template <int kIn, int kOut>
+template <int kIn, int kOut, bool kTransposes = true>
 KVFERRY_HOST_DEVICE bool Patch(const Share& share, bool casts) {
   const Side& in = share.from.side();
   const Side& out = share.to.side();
   Elements<kIn> lines[kTokensPerThread] = {};
   LoadLines(share, lines);
-  if ((in.column != 0) != (out.column != 0)) Transpose<kIn>(lines);
+  if (kTransposes && (in.column != 0) != (out.column != 0))
+    Transpose<kIn>(lines);
   if constexpr (kIn == kOut) {
     if (!casts) {
       StoreLines(share, lines);
@@ -166,7 +167,17 @@ KVFERRY_HOST_DEVICE bool PatchAnyWidth(const Share& share, bool casts) {
   return PatchToAnyWidth<4>(share, casts);
 }
 
+KVFERRY_HOST_DEVICE bool PatchNarrow(const Share& share, bool casts) {
+  const bool to_bytes = share.to.side().element_bytes == 1;
+  if (share.from.side().element_bytes == 1)
+    return to_bytes ? Patch<1, 1, false>(share, casts)
+                    : Patch<1, 2, false>(share, casts);
+  return to_bytes ? Patch<2, 1, false>(share, casts)
+                  : Patch<2, 2, false>(share, casts);
+}
+
 // `task` counts from the start of the job, and `lane` within the warp.
+template <Repertoire kRepertoire>
 KVFERRY_HOST_DEVICE void RunTask(const std::byte* buffer, const Job& job,
                                  uint32_t task, uint32_t lane) {
   const uint32_t token_lanes = kWarpThreads >> job.unit_shift;
@@ -205,15 +216,18 @@ KVFERRY_HOST_DEVICE void RunTask(const std::byte* buffer, const Job& job,
       job.scales == 0
           ? Scale{}
           : reinterpret_cast<const Scale*>(buffer + job.scales)[scale]};
-  if (job.method == Method::kMove) {
+  if (kRepertoire == Repertoire::kMoves || job.method == Method::kMove) {
     MoveAnyWidth(share, job.unit_bytes, zero);
   } else if (job.method == Method::kElement ||
-             !PatchAnyWidth(share, job.casts)) {
+             !(kRepertoire == Repertoire::kCasts
+                   ? PatchNarrow(share, job.casts)
+                   : PatchAnyWidth(share, job.casts))) {
     CastElements(share, job.method == Method::kElement ? 1 : kLineElements);
   }
 }
 
 // Warps take the tasks in turn, so a grid of any size covers them all.
+template <Repertoire kRepertoire>
 KVFERRY_HOST_DEVICE void RunThread(const std::byte* buffer, Launch launch,
                                    uint32_t thread, uint32_t threads) {
   const Job* const jobs = reinterpret_cast<const Job*>(buffer);
@@ -230,8 +244,9 @@ KVFERRY_HOST_DEVICE void RunThread(const std::byte* buffer, Launch launch,
         leap /= 2;
       }
     }
-    RunTask(buffer, jobs[job], task - (jobs[job].end_task - jobs[job].tasks),
-            thread % kWarpThreads);
+    RunTask<kRepertoire>(buffer, jobs[job],
+                         task - (jobs[job].end_task - jobs[job].tasks),
+                         thread % kWarpThreads);
   }
 }
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SYSTEM_ADAPTER = HERE / "system" / "libucp.kvferry.so"
-BUNDLED_VERSION = HERE / "ucx-version.txt"
+LEAST_VERSION = HERE / "ucx-version.txt"
 
 _HOOK_MODE = "UCX_MEM_MMAP_HOOK_MODE"
 
@@ -79,12 +79,12 @@ def _open_folder(setting: str) -> ctypes.CDLL:
 
 def _check_version(library: ctypes.CDLL) -> None:
     """Refuses a UCX that is older than the one that the wheel was compiled against."""
-    if not BUNDLED_VERSION.exists():
+    if not LEAST_VERSION.exists():
         return
     numbers = [ctypes.c_uint() for _ in range(3)]
     library.ucp_get_version(*map(ctypes.byref, numbers))
     found = [number.value for number in numbers[:2]]
-    least = [int(number) for number in BUNDLED_VERSION.read_text().split(".")[:2]]
+    least = [int(number) for number in LEAST_VERSION.read_text().split(".")[:2]]
     if found < least:
         raise UnusableError(
             f"{_home(library) or 'libucp.so.0'} is UCX {found[0]}.{found[1]}, and kvferry needs "
@@ -96,6 +96,8 @@ def _open_wanted() -> ctypes.CDLL | None:
     setting = os.environ.get("KVFERRY_UCX", "").strip() or "auto"
     word = setting.lower()
     if word in ("auto", "system") and not SYSTEM_ADAPTER.exists():
+        return None
+    if word == "auto" and not _loaded():
         return None
     if word == "bundled":
         if not SYSTEM_ADAPTER.exists():
@@ -155,6 +157,6 @@ def chosen(mapped: bytes) -> Iterator[None]:
     wheel = SYSTEM_ADAPTER.exists()
     if folder and wheel:
         _open(str(SYSTEM_ADAPTER))
-    # The bundled copy registers no memory, so it never needs the patches.
+    # The bundled copy keeps no cache of registrations, so it never needs the patches.
     with _without_hooks(second or wheel):
         yield

@@ -77,6 +77,8 @@ void BindOptions(nb::module_& module) {
       .def_rw("transports", &AgentOptions::transports)
       .def_rw("allow_peers", &AgentOptions::allow_peers)
       .def_rw("copy_threads", &AgentOptions::copy_threads)
+      .def_rw("staging_bytes", &AgentOptions::staging_bytes)
+      .def_rw("gpu_sms", &AgentOptions::gpu_sms)
       .def_rw("data_ports", &AgentOptions::data_ports)
       .def_rw("sidecar", &AgentOptions::sidecar)
       .def_rw("sidecar_user", &AgentOptions::sidecar_user)

@@ -75,6 +75,7 @@ def _arguments_of(options: _core.AgentOptions) -> dict[str, Any]:
         return kind(**{field.name: getattr(core, field.name) for field in dataclasses.fields(kind)})
 
     plain = "listen advertise insecure transports allow_peers copy_threads http data_ports"
+    plain += " staging_bytes gpu_sms"
     return {name: getattr(options, name) for name in plain.split()} | {
         "tls": options.tls and fields(Tls, options.tls),
         "limits": fields(Limits, options.limits),
@@ -91,7 +92,9 @@ class Agent:
         transports: Those allowed, of "shm", "cuda-ipc", "rdma", "tcp" and "grpc". The
             default is all, but with `tls` it leaves out rdma and tcp, which do not encrypt.
         allow_peers: Where tickets may point: addresses, ranges and names.
-        copy_threads: How many threads read mapped pools.
+        copy_threads: How many threads do large copies of host memory.
+        staging_bytes: For each GPU, the slots through which pages go that cannot be read in place.
+        gpu_sms: The most SMs that copies occupy. 0 leaves that to kvferry.
         http: Where to serve /metrics, /healthz and /readyz, written like `listen`.
         data_ports: The ports on which a source accepts tcp links, such as "7500-7999".
         sidecar: The socket of a `kvferry serve`, which then does this agent's work. It goes
@@ -111,6 +114,8 @@ class Agent:
         transports: Iterable[str] | None = None,
         allow_peers: Iterable[str] | None = None,
         copy_threads: int = _DEFAULTS.copy_threads,
+        staging_bytes: int = _DEFAULTS.staging_bytes,
+        gpu_sms: int = _DEFAULTS.gpu_sms,
         limits: Limits | None = None,
         http: str | None = None,
         data_ports: str | None = None,
@@ -125,6 +130,8 @@ class Agent:
         options.transports = optional(texts, "transports", transports)
         options.allow_peers = optional(texts, "allow_peers", allow_peers)
         options.copy_threads = int32("copy_threads", copy_threads)
+        options.staging_bytes = int64("staging_bytes", staging_bytes)
+        options.gpu_sms = int32("gpu_sms", gpu_sms)
         options.limits = optional(_core_limits, "limits", limits) or _core.Limits()
         options.http = optional(text, "http", http) or ""
         options.data_ports = optional(text, "data_ports", data_ports) or ""

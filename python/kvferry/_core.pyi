@@ -76,6 +76,8 @@ class AgentOptions:
     transports: list[str] | None
     allow_peers: list[str] | None
     copy_threads: int
+    staging_bytes: int
+    gpu_sms: int
     limits: Limits
     http: str
     data_ports: str

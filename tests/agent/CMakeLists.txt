@@ -1,9 +1,9 @@
 add_library(kvferry_test_gpu STATIC test_gpu.cc)
-target_link_libraries(kvferry_test_gpu PUBLIC kvferry_agent kvferry_kernels)
+target_link_libraries(kvferry_test_gpu PUBLIC kvferry_agent kvferry_plan)
 target_compile_options(kvferry_test_gpu PRIVATE -O1)
 
 kvferry_test(agent_test
-  SOURCES paths_test.cc
+  SOURCES paths_test.cc staging_test.cc
   DEPS kvferry_test_gpu)
 kvferry_test(sidecar_test
   SOURCES sidecar_test.cc

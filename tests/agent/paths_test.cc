@@ -4,7 +4,7 @@
 #include <deque>
 #include <filesystem>
 
-#include "agent/data/staging_ring.h"
+#include <future>
 #include "tests/agent/rig.h"
 
 namespace kvferry::test {
@@ -12,8 +12,6 @@ namespace {
 
 using testing::HasSubstr;
 
-// 8 MiB: many chunks on any link, and work for the copy threads.
-constexpr Spec kLarge = {.shape = {4, 2, 64, 16, 4, 256}};
 constexpr int64_t kLargeTokens = 1000;
 
 class EveryPath : public testing::TestWithParam<Path> {
@@ -58,7 +56,10 @@ TEST_P(EveryPath, RandomPoolsArriveExactly) {
     for (const auto& to : RandomRanks(decode, path.destination, dim, random)) {
       const Report report =
           Must(to.Pull(tickets, {.skip_tokens = skip}).Wait());
-      EXPECT_EQ(report.transport, path.reported);
+      // There the size decides between slots and the link.
+      if (path.name != "unexportable") {
+        EXPECT_EQ(report.transport, path.reported);
+      }
       ASSERT_TRUE(to.Contents() == to.Expected(skip, tokens));
     }
     for (const Offer& offer : offers)
@@ -303,8 +304,28 @@ TEST_F(OnGpus, MemoryThatCannotBeSharedStreamsWithAWarningThatSaysWhy) {
     EXPECT_EQ(Must(to.Pull({offer.ticket()}).Wait()).transport, "shm");
   }
   EXPECT_THAT(testing::internal::GetCapturedStderr(),
-              testing::AllOf(HasSubstr("expandable segment"),
+              testing::AllOf(HasSubstr("cudaMallocAsync"),
                              HasSubstr("peer access is not supported")));
+}
+
+TEST_F(OnGpus, ClosingAPoolWaitsUntilItsPullersHaveUnmappedIt) {
+  Must(to.Pull({from.ComputeAndOffer(48).ticket()}).Wait());
+  std::optional<GpuPause> pause(std::in_place);
+  const Transfer transfer = to.Pull({from.ComputeAndOffer(48).ticket()});
+  GpuPause::AwaitWork();
+  auto closed = std::async(std::launch::async, [&] { from.pool.Close(); });
+  EXPECT_EQ(closed.wait_for(absl::ToChronoMilliseconds(kAWhile)),
+            std::future_status::timeout);
+  pause.reset();
+  closed.get();
+  EXPECT_EQ(decode.GetStats()["mappings"], 0);
+}
+
+TEST_F(OnGpus, EachPairOfGpusHasItsOwnLink) {
+  const TestPool second(prefill, Home::kGpu, {.rank = 1, .ranks = 2});
+  for (const TestPool* source : {&from, &second, &from})
+    Must(to.Pull({source->ComputeAndOffer(48).ticket()}).Wait());
+  EXPECT_EQ(decode.GetStats()["peers"], 2);
 }
 
 TEST_F(OnGpus, ABorrowNamesTheGpuThatHoldsThePool) {
@@ -325,74 +346,6 @@ TEST_F(OnGpus, ASnapshotGoesThroughStaging) {
   EXPECT_EQ(Must(to.pool.Load({&path, 1}, {to.table})).tokens, 40);
   EXPECT_EQ(to.Contents(), to.Expected(0, 40));
   EXPECT_EQ(std::remove(path.c_str()), 0);
-}
-
-// Six windows of 4 MiB, for one GPU's 16 MiB of staging.
-TEST(Staging, PeersTakeTurnsWhenItRunsOut) {
-  constexpr int kPeers = 6;
-  const Path tcp = {.transports = {"tcp"}};
-  for (const bool gpu_sends : {true, false}) {
-    SCOPED_TRACE(gpu_sends);
-    const Agent crowded = AgentFor(tcp);
-    std::deque<TestPool> on_gpu;
-    std::deque<TestPool> on_host;
-    for (int i = 0; i < kPeers; ++i) {
-      on_gpu.emplace_back(crowded, Home::kGpu, kLarge);
-      on_host.emplace_back(AgentFor(tcp), Home::kHeap, kLarge);
-    }
-    const auto& from = gpu_sends ? on_gpu : on_host;
-    const auto& to = gpu_sends ? on_host : on_gpu;
-    const int64_t allocations = StagingAllocations();
-    std::optional<GpuPause> pause(std::in_place);
-    std::vector<Offer> offers;
-    std::vector<Transfer> transfers;
-    for (int i = 0; i < kPeers; ++i) {
-      offers.push_back(from[i].ComputeAndOffer(1024));
-      transfers.push_back(to[i].Pull({offers[i].ticket()}));
-    }
-    GpuPause::AwaitWork(32);
-    EXPECT_FALSE(transfers.back().WaitFor(absl::Milliseconds(100)));
-    transfers.back().Cancel();
-    pause.reset();
-    EXPECT_TRUE(absl::IsCancelled(transfers.back().Wait().status()));
-    const std::vector expected = to[0].Expected(0, 1024);
-    for (int i = 0; i + 1 < kPeers; ++i) {
-      Must(transfers[i].Wait());
-      EXPECT_TRUE(to[i].Contents() == expected);
-    }
-    for (const Offer& offer : offers) {
-      EXPECT_EQ(offer.Wait(), OfferEnd::kReleased);
-    }
-    EXPECT_EQ(StagingAllocations(), allocations);
-  }
-}
-
-TEST(Staging, NoByteIsLentTwiceAndAllComesBack) {
-  std::vector<std::byte> memory(16 << 10);
-  data::StagingRing ring(memory);
-  std::vector<std::span<std::byte>> lent;
-  std::mt19937 random(1);
-  int refusals = 0;
-  for (int step = 0; step < 5000; ++step) {
-    const size_t bytes = 1 + random() % 4096;
-    if (std::byte* const part = ring.Take(bytes)) {
-      ASSERT_LE(part + bytes, memory.data() + memory.size());
-      for (const std::span<std::byte> other : lent) {
-        ASSERT_TRUE(part + bytes <= other.data() ||
-                    other.data() + other.size() <= part);
-      }
-      lent.emplace_back(part, bytes);
-    } else {
-      ++refusals;
-      ASSERT_FALSE(lent.empty());
-      std::swap(lent[random() % lent.size()], lent.back());
-      ring.Return(lent.back().data());
-      lent.pop_back();
-    }
-  }
-  EXPECT_GT(refusals, 1000);
-  for (const std::span<std::byte> part : lent) ring.Return(part.data());
-  EXPECT_EQ(ring.Take(memory.size()), memory.data());
 }
 
 TEST(WithoutRdmaDevices, RdmaIsSkippedQuietlyUnlessItIsRequired) {

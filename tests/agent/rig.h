@@ -13,12 +13,14 @@
 #include <thread>
 #include <vector>
 
+#include <cstring>
 #include "kvferry/agent.h"
 #include "tests/agent/test_gpu.h"
 
 namespace kvferry::test {
 
-enum class Home { kHeap, kShared, kGpu, kPrivateGpu };
+// kScattered has a shared allocation for each layer of each part.
+enum class Home { kHeap, kShared, kScattered, kGpu, kPrivateGpu };
 
 // A way for pages to travel.
 struct Path {
@@ -40,6 +42,7 @@ inline std::vector<Path> Paths() {
           {"cuda_ipc", {"shm", "cuda-ipc"}, kGpu, kGpu, "cuda-ipc"},
           {"cuda_ipc_alone", {"cuda-ipc"}, kGpu, kGpu, "cuda-ipc"},
           {"unexportable", {"shm", "cuda-ipc"}, kPrivateGpu, kGpu, "shm"},
+          {"staged_alone", {"cuda-ipc"}, kPrivateGpu, kGpu, "cuda-ipc"},
           {"gpu_to_host_tcp", {"tcp"}, kGpu, kHeap, "tcp"},
           {"host_to_gpu_shm", {"shm", "cuda-ipc"}, kShared, kGpu, "shm"},
           {"gpu_to_gpu_grpc", {"grpc"}, kGpu, kGpu, "grpc"}};
@@ -70,6 +73,9 @@ struct Spec {
   int ranks = 1;
 };
 
+// 8 MiB: many chunks on any link, and work for the copy threads.
+inline constexpr Spec kLarge = {.shape = {4, 2, 64, 16, 4, 256}};
+
 // A pool of 16-bit elements.
 class TestPool {
  public:
@@ -82,8 +88,16 @@ class TestPool {
     Fill(kSentinel);
   }
 
-  std::vector<uint16_t> Contents() const { return {host_, host_ + size_}; }
-  void Fill(uint16_t value) const { std::fill_n(host_, size_, value); }
+  std::vector<uint16_t> Contents() const {
+    for (const auto& [place, memory] : scattered_)
+      std::memcpy(place, memory.bytes.data(), memory.bytes.size());
+    return {host_, host_ + size_};
+  }
+  void Fill(uint16_t value) const {
+    std::fill_n(host_, size_, value);
+    for (const auto& [place, memory] : scattered_)
+      std::memcpy(memory.bytes.data(), place, memory.bytes.size());
+  }
 
   // Whether a pull has written the first token, while it may still be writing.
   bool Touched() const {
@@ -146,6 +160,13 @@ class TestPool {
       options.parts[part].shard = {{}, spec_.first_head, spec_.total_heads};
       for (int layer = 0; layer < spec_.shape[kLayer]; ++layer) {
         view.data = base + layer * strides_[kLayer] + part * strides_[kPart];
+        if (home == Home::kScattered) {
+          const Memory memory =
+              Must(Allocate(strides_[kPart] * sizeof(uint16_t)));
+          scattered_.emplace_back(static_cast<uint16_t*>(view.data), memory);
+          view.data = memory.bytes.data();
+          view.owner = memory.owner;
+        }
         options.parts[part].layers.push_back(view);
       }
     }
@@ -154,7 +175,7 @@ class TestPool {
 
   uint16_t* Place(Home home, View& view) {
     const size_t bytes = size_ * sizeof(uint16_t);
-    if (home == Home::kHeap) {
+    if (home == Home::kHeap || home == Home::kScattered) {
       const auto heap = std::make_shared<std::vector<uint16_t>>(size_);
       view.owner = owner_ = heap;
       return host_ = heap->data();
@@ -176,6 +197,8 @@ class TestPool {
   int64_t size_ = 1;
   uint16_t* host_ = nullptr;
   std::shared_ptr<const void> owner_;
+  std::vector<std::pair<uint16_t*, Memory>>
+      scattered_;  // With their places in host_.
 
  public:
   std::vector<int64_t> table;

@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "agent/memory/gpus.h"
+#include "agent/plan/walk.h"
 
 namespace kvferry::test {
 namespace {
@@ -46,6 +47,9 @@ struct World {
   bool paused = false;
   bool failing = false;
   int waiting = 0;
+  std::chrono::microseconds launch_delay{0};
+  int64_t most_queued = 0;
+  int64_t contexts_entered = 0;
   bool maps_paused = false;
   bool maps_failing = false;
   int maps_waiting = 0;
@@ -133,9 +137,23 @@ class TestGpu final : public device::Device {
             }};
   }
 
-  void Submit(std::span<const kernels::Copy> copies, kernels::Stores,
+  std::shared_ptr<std::byte> AllocateOwn(size_t bytes) override {
+    RequireOffLoop("the loop allocates GPU memory");
+    const GpuMemory memory = AllocateOnGpu(bytes);
+    const std::lock_guard lock(TheWorld().mutex);
+    ++TheWorld().staging_allocations;
+    return {memory.device, [owner = memory.owner](std::byte*) mutable {
+              RequireOffLoop("the loop frees GPU memory");
+              owner.reset();
+            }};
+  }
+
+  void Submit(std::span<const kernels::Copy> copies, device::Hints,
               Done done) override {
     const std::lock_guard lock(TheWorld().mutex);
+    for (const kernels::Copy& copy : copies)
+      queued_bytes_ += plan::BytesOf(copy);
+    TheWorld().most_queued = std::max(TheWorld().most_queued, queued_bytes_);
     queue_.push_back({{copies.begin(), copies.end()}, std::move(done)});
     ++TheWorld().waiting;
     TheWorld().changed.notify_all();
@@ -183,25 +201,40 @@ class TestGpu final : public device::Device {
   void Work() {
     World& world = TheWorld();
     std::minstd_rand random(1);
+    size_t launched = 0;
     std::unique_lock lock(world.mutex);
     while (true) {
       world.changed.wait(
           lock, [&] { return queue_.empty() ? stopping_ : !world.paused; });
       if (queue_.empty()) return;
+      if (launched == 0) {
+        // One launch takes all that has been submitted by the time that it
+        // starts.
+        world.changed.wait_for(lock, world.launch_delay, [] { return false; });
+        launched = queue_.size();
+      }
       std::swap(queue_.front(), queue_[random() % queue_.size()]);
+      --launched;
       Submission next = std::move(queue_.front());
       queue_.pop_front();
       const bool fail = world.failing;
       if (--world.waiting == 0) world.failing = false;
       lock.unlock();
       std::this_thread::sleep_for(std::chrono::microseconds(random() % 200));
-      next.done(fail ? "the GPU fell off the bus" : Run(next.copies));
+      const std::string error =
+          fail ? "the GPU fell off the bus" : Run(next.copies);
+      lock.lock();
+      for (const kernels::Copy& copy : next.copies)
+        queued_bytes_ -= plan::BytesOf(copy);
+      lock.unlock();
+      next.done(error);
       next = {};
       lock.lock();
     }
   }
 
   std::deque<Submission> queue_;
+  int64_t queued_bytes_ = 0;
   bool stopping_ = false;
   std::thread thread_;
 };
@@ -217,9 +250,9 @@ CudaResult<std::string> Uuid(int ordinal) {
   return {"GPU-" + std::to_string(ordinal)};
 }
 
-CudaResult<device::CudaExport> Share(int, const void* pointer) {
+CudaResult<device::CudaExport> Share(int, const void* pointer, size_t) {
   const auto [start, block] = FindBlock(static_cast<const std::byte*>(pointer));
-  if (block.handle.empty()) return {.error = "it is an expandable segment"};
+  if (block.handle.empty()) return {.error = "it is from cudaMallocAsync"};
   return {{block.handle, start, block.size}};
 }
 
@@ -266,6 +299,11 @@ void InstallTestGpu() {
     gpus.share = Share;
     gpus.map = Map;
     gpus.pci = Pci;
+    gpus.with_context = [](int, const std::function<void()>& work) {
+      work();
+      const std::lock_guard lock(TheWorld().mutex);
+      ++TheWorld().contexts_entered;
+    };
   });
 }
 
@@ -292,6 +330,27 @@ std::byte* HostAliasOf(const std::byte* device) {
 int64_t StagingAllocations() {
   const std::lock_guard lock(TheWorld().mutex);
   return TheWorld().staging_allocations;
+}
+
+int64_t ContextsEntered() {
+  const std::lock_guard lock(TheWorld().mutex);
+  return TheWorld().contexts_entered;
+}
+
+LaunchDelay::LaunchDelay(std::chrono::microseconds delay) {
+  const std::lock_guard lock(TheWorld().mutex);
+  TheWorld().launch_delay = delay;
+  TheWorld().most_queued = 0;
+}
+
+LaunchDelay::~LaunchDelay() {
+  const std::lock_guard lock(TheWorld().mutex);
+  TheWorld().launch_delay = {};
+}
+
+int64_t LaunchDelay::MostBytesQueued() {
+  const std::lock_guard lock(TheWorld().mutex);
+  return TheWorld().most_queued;
 }
 
 TestStream::TestStream(bool is_default) : is_default_(is_default) {

@@ -5,6 +5,7 @@
 #ifndef KVFERRY_TESTS_AGENT_TEST_GPU_H_
 #define KVFERRY_TESTS_AGENT_TEST_GPU_H_
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,6 +29,19 @@ std::byte* HostAliasOf(const std::byte* device);
 
 // How often this process has allocated staging.
 int64_t StagingAllocations();
+
+// How often it has made a GPU's context current for UCX.
+int64_t ContextsEntered();
+
+// While it lives, each launch waits this long, as behind an engine's kernel.
+class LaunchDelay {
+ public:
+  explicit LaunchDelay(std::chrono::microseconds delay);
+  ~LaunchDelay();
+
+  // That one GPU had yet to write, at any time since.
+  static int64_t MostBytesQueued();
+};
 
 // A stream whose earlier work lasts until Finish.
 class TestStream {

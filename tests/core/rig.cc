@@ -116,9 +116,10 @@ void Rig::Deliver(const Packet& packet) {
 
 void Rig::OnReply(int index, const v1::Reply& reply) {
   if (!reply.has_negotiated()) {
-    return pull->OnReply(
-        index, reply,
-        misdescribed_[index] ? std::nullopt : std::optional(Transport::kShm));
+    return pull->OnReply(index, reply,
+                         misdescribed_[index]
+                             ? std::nullopt
+                             : std::optional(core::Reach{Transport::kShm}));
   }
   v1::Pool described = reply.negotiated().source();
   described.DiscardUnknownFields();
@@ -247,9 +248,9 @@ bool Rig::Read(int index, const core::Task& task) {
 }
 
 bool Rig::Unpack(int /*index*/, const core::Task& task,
-                 std::span<const std::byte> payload) {
+                 const core::Chunk& chunk) {
   plan::Copies copies;
-  task.Unpack(payload.data(), copies);
+  task.Unpack(chunk.payload.data(), copies);
   return Write(copies, task);
 }
 

@@ -95,7 +95,7 @@ class Rig final : private core::Source::Effects, private core::Pull::Effects {
   void Send(int index, v1::Request request) override;
   bool Read(int index, const core::Task& task) override;
   bool Unpack(int index, const core::Task& task,
-              std::span<const std::byte> payload) override;
+              const core::Chunk& chunk) override;
   bool Zero(const plan::Copies& copies, const core::Task& task) override {
     return Write(copies, task);
   }

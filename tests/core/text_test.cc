@@ -3,6 +3,7 @@
 #include "agent/base/status.h"
 #include "agent/config/allow_list.h"
 #include "agent/core/ticket.h"
+#include "agent/core/wire.h"
 #include "gtest/gtest.h"
 #include "tests/core/status_matcher.h"
 
@@ -110,6 +111,17 @@ TEST(Ticket, AnyDamageIsRefusedWithoutShowingTheSecret) {
   }
   EXPECT_TRUE(Fails(core::Ticket::Parse(issuer.ToString()).status(),
                     Code::kInvalidArgument, "is not a kvferry ticket"));
+}
+
+TEST(Frames, NoFlippedBitPasses) {
+  v1::Frame frame;
+  frame.mutable_request()->set_credit(3);
+  const std::string sealed = core::SealFrame(frame);
+  for (size_t bit = 0; bit < 8 * sealed.size(); ++bit) {
+    std::string damaged = sealed;
+    damaged[bit / 8] ^= 1 << bit % 8;
+    EXPECT_TRUE(absl::IsDataLoss(core::ParseFrame(damaged).status())) << bit;
+  }
 }
 
 }  // namespace

@@ -17,6 +17,8 @@
 #include <thread>
 #include <vector>
 
+#include <sys/prctl.h>
+#include "agent/device/cuda_context.h"
 #include "agent/device/cuda_device.h"
 #include "tests/gpu/harness.h"
 #include "tests/kernels/cases.h"
@@ -185,15 +187,7 @@ void TheCallersDeviceStaysCurrent(int ordinal) {
   Ok(cudaSetDevice(ordinal));
 }
 
-void AnotherProcessReadsPartOfAnAllocation(int ordinal) {
-  const Engine engine(kAllocationBytes);
-  engine.StartFill(0, 0, kAllocationBytes);
-  engine.StartFill(kPoolOffset, 9, kRow);
-  Ok(cudaStreamSynchronize(engine.stream()));
-  const auto exported =
-      Value(device::ExportCudaMemory(ordinal, engine.memory() + kPoolOffset));
-  Require(exported.base == engine.memory() && exported.size >= kAllocationBytes,
-          "the export is not the enclosing allocation");
+void HaveAnotherProcessRead(const device::CudaExport& exported) {
   std::string words[] = {"/proc/self/exe", "import", ""};
   for (const unsigned char byte : exported.handle) {
     words[2] += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
@@ -206,22 +200,90 @@ void AnotherProcessReadsPartOfAnAllocation(int ordinal) {
           "the importing process failed");
 }
 
+void AnotherProcessReadsPartOfAnAllocation(int ordinal) {
+  const Engine engine(kAllocationBytes);
+  engine.StartFill(0, 0, kAllocationBytes);
+  engine.StartFill(kPoolOffset, 9, kRow);
+  Ok(cudaStreamSynchronize(engine.stream()));
+  const auto exported = Value(
+      device::ExportCudaMemory(ordinal, engine.memory() + kPoolOffset, kRow));
+  Require(exported.base == engine.memory() && exported.size >= kAllocationBytes,
+          "the export is not the enclosing allocation");
+  HaveAnotherProcessRead(exported);
+}
+
+// Two physical allocations side by side, as in an expandable segment.
+void AnotherProcessReadsVirtualMemory(int ordinal) {
+  const device::CudaDriver& driver = device::CudaDriver::Get();
+  void* create = nullptr;
+  Ok(cudaGetDriverEntryPointByVersion("cuMemCreate", &create, 12000,
+                                      cudaEnableDefault, nullptr));
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+  const Engine engine(kRow);
+  constexpr size_t kHalf = kAllocationBytes / 2;
+  for (const auto type :
+       {CU_MEM_HANDLE_TYPE_NONE, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        CU_MEM_HANDLE_TYPE_FABRIC}) {
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = type,
+        .location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+    std::array<CUmemGenericAllocationHandle, 2> halves = {};
+    const auto make = [&](auto& half) {
+      return reinterpret_cast<PFN_cuMemCreate_v10020>(create)(
+                 &half, kHalf, &properties, 0) == CUDA_SUCCESS;
+    };
+    if (!std::ranges::all_of(halves, make)) {
+      Require(type == CU_MEM_HANDLE_TYPE_FABRIC, "cuMemCreate failed");
+      printf("skipped fabric handles, which need an IMEX channel\n");
+      continue;
+    }
+    CUdeviceptr base = 0;
+    const CUmemAccessDesc access = {properties.location,
+                                    CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    Require(!driver.reserve_addresses(&base, kAllocationBytes, 0, 0, 0) &&
+                !driver.map(base, kHalf, 0, halves[0], 0) &&
+                !driver.map(base + kHalf, kHalf, 0, halves[1], 0) &&
+                !driver.set_access(base, kAllocationBytes, &access, 1),
+            "mapping failed");
+    auto* const memory = reinterpret_cast<std::byte*>(base);
+    Ok(cudaMemsetAsync(memory + kPoolOffset, 9, kRow, engine.stream()));
+    Ok(cudaStreamSynchronize(engine.stream()));
+
+    const auto exported =
+        device::ExportCudaMemory(ordinal, memory + kRow, kPoolOffset);
+    if (type == CU_MEM_HANDLE_TYPE_NONE) {
+      Require(Mentions(exported.error, "no shareable handle"), exported.error);
+    } else {
+      Require(Value(exported).base == memory &&
+                  exported.value.size == kAllocationBytes,
+              "the export is not both allocations");
+      HaveAnotherProcessRead(exported.value);
+    }
+    for (size_t i = 0; i < halves.size(); ++i)
+      Require(!driver.unmap(base + i * kHalf, kHalf) &&
+                  !driver.release_handle(halves[i]),
+              "unmapping failed");
+    driver.free_addresses(base, kAllocationBytes);
+  }
+}
+
 void BadInputIsNamed(int ordinal) {
   Require(Mentions(CreateCudaDevice(ordinal + 1).error, "no CUDA device"),
           "ordinal");
   Require(Mentions(device::CudaDeviceUuid(-1).error, "no CUDA device"),
           "ordinal");
-  Require(Mentions(device::ExportCudaMemory(ordinal, &ordinal).error,
+  Require(Mentions(device::ExportCudaMemory(ordinal, &ordinal, 1).error,
                    "not in a GPU"),
           "host memory");
   Require(
-      Mentions(device::ImportCudaMemory(ordinal, "short", 1).error, "64 bytes"),
+      Mentions(device::ImportCudaMemory(ordinal, "short", 1).error, "5 bytes"),
       "short handle");
   void* managed = nullptr;
   Ok(cudaMallocManaged(&managed, kRow, cudaMemAttachGlobal));
-  Require(
-      Mentions(device::ExportCudaMemory(ordinal, managed).error, "cudaMalloc"),
-      "managed memory");
+  Require(Mentions(device::ExportCudaMemory(ordinal, managed, 1).error,
+                   "cudaMalloc"),
+          "managed memory");
   Ok(cudaFree(managed));
 }
 
@@ -233,7 +295,7 @@ void RunImporter(int ordinal, const std::string& handle_in_hex) {
     handle +=
         static_cast<char>(std::stoi(handle_in_hex.substr(i, 2), nullptr, 16));
   }
-  Require(Mentions(device::ImportCudaMemory(ordinal, handle, 1ULL << 40).error,
+  Require(Mentions(device::ImportCudaMemory(ordinal, handle, 1ULL << 32).error,
                    "claims"),
           "a false size was believed");
   const auto mapping =
@@ -259,6 +321,7 @@ void RunTests(int ordinal) {
       {"graph capture", AGraphCaptureIsUndisturbed},
       {"current device", TheCallersDeviceStaysCurrent},
       {"CUDA IPC", AnotherProcessReadsPartOfAnAllocation},
+      {"virtual memory", AnotherProcessReadsVirtualMemory},
       {"bad input", BadInputIsNamed}};
   for (const auto& [name, test] : tests) {
     test(ordinal);

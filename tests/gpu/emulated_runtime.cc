@@ -47,6 +47,7 @@ struct Allocation {
   int device = 0;
   bool on_device = true;
   bool exportable = false;
+  int handle_types = -1;  // Of memory from cuMemCreate.
 };
 
 std::mutex mutex;  // Guards `allocations`, and all streams and events.
@@ -147,6 +148,104 @@ CUresult GetAttribute(int* value, CUpointer_attribute name,
   return CUDA_SUCCESS;
 }
 
+// Memory from cuMemCreate. A handle is a descriptor, with its types above that.
+CUresult Create(CUmemGenericAllocationHandle* handle, size_t size,
+                const CUmemAllocationProp* properties, unsigned long long) {
+  const int fd = memfd_create("gpu", MFD_CLOEXEC);
+  *handle = fd | uint64_t{properties->requestedHandleTypes} << 32;
+  return ftruncate(fd, static_cast<off_t>(size)) == 0
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult Release(CUmemGenericAllocationHandle handle) {
+  return close(static_cast<int>(handle)) == 0 ? CUDA_SUCCESS
+                                              : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult Retain(CUmemGenericAllocationHandle* handle, uintptr_t address) {
+  const auto found = Find(address);
+  if (!found || found->second.handle_types < 0) return CUDA_ERROR_INVALID_VALUE;
+  *handle = dup(found->second.fd) |
+            static_cast<uint64_t>(found->second.handle_types) << 32;
+  return CUDA_SUCCESS;
+}
+
+CUresult GetProperties(CUmemAllocationProp* properties,
+                       CUmemGenericAllocationHandle handle) {
+  properties->requestedHandleTypes =
+      static_cast<CUmemAllocationHandleType>(handle >> 32);
+  return CUDA_SUCCESS;
+}
+
+// A fabric handle is a path, which keeps its descriptor open for good.
+CUresult Export(void* shared, CUmemGenericAllocationHandle handle,
+                CUmemAllocationHandleType type, unsigned long long) {
+  if ((handle >> 32 & type) == 0) return CUDA_ERROR_NOT_PERMITTED;
+  const int fd = dup(static_cast<int>(handle));
+  if (type == CU_MEM_HANDLE_TYPE_FABRIC) {
+    snprintf(static_cast<char*>(shared), sizeof(CUmemFabricHandle),
+             "/proc/%d/fd/%d", getpid(), fd);
+  } else {
+    *static_cast<int*>(shared) = fd;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult Import(CUmemGenericAllocationHandle* handle, void* shared,
+                CUmemAllocationHandleType type) {
+  const int fd =
+      type == CU_MEM_HANDLE_TYPE_FABRIC
+          ? open(static_cast<char*>(shared), O_RDWR | O_CLOEXEC)
+          : dup(static_cast<int>(reinterpret_cast<intptr_t>(shared)));
+  *handle = fd;
+  return fd < 0 ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
+}
+
+CUresult Reserve(void** base, size_t size, size_t, CUdeviceptr,
+                 unsigned long long) {
+  *base = mmap(nullptr, size, PROT_NONE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return *base == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+CUresult FreeAddresses(void* base, size_t size) {
+  Require(!Find(reinterpret_cast<uintptr_t>(base)),
+          "mapped addresses were freed");
+  return munmap(base, size) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+// It cannot be touched before SetAccess.
+CUresult MapHandle(void* address, size_t size, size_t,
+                   CUmemGenericAllocationHandle handle, unsigned long long) {
+  const int fd = dup(static_cast<int>(handle));
+  if (mmap(address, size, PROT_NONE, MAP_SHARED | MAP_FIXED, fd, 0) ==
+      MAP_FAILED)
+    return CUDA_ERROR_INVALID_VALUE;
+  const std::lock_guard lock(mutex);
+  allocations[reinterpret_cast<uintptr_t>(address)] = {
+      .size = size,
+      .fd = fd,
+      .device = Current(),
+      .handle_types = static_cast<int>(handle >> 32)};
+  return CUDA_SUCCESS;
+}
+
+CUresult Unmap(uintptr_t address, size_t size) {
+  const std::lock_guard lock(mutex);
+  const auto entry = allocations.extract(address);
+  Require(entry && entry.mapped().size == size,
+          "a part of a mapping was unmapped");
+  close(entry.mapped().fd);
+  return CUDA_SUCCESS;
+}
+
+CUresult SetAccess(void* base, size_t size, const CUmemAccessDesc*, size_t) {
+  return mprotect(base, size, PROT_READ | PROT_WRITE) == 0
+             ? CUDA_SUCCESS
+             : CUDA_ERROR_INVALID_VALUE;
+}
+
 template <typename T, typename Value>
 cudaError_t Give(T* out, const Value& value) {
   *out = value;
@@ -155,8 +254,11 @@ cudaError_t Give(T* out, const Value& value) {
 
 }  // namespace
 
-const void* kvferry::kernels::cuda::Kernel() { return &allocations; }
+const void* kvferry::kernels::cuda::Kernel(Repertoire) { return &allocations; }
 
+cudaError_t cudaDriverGetVersion(int* version) {
+  return Give(version, CUDART_VERSION);
+}
 const char* cudaGetErrorString(cudaError_t) { return "emulated error"; }
 cudaError_t cudaGetDeviceCount(int* count) { return Give(count, 2); }
 cudaError_t cudaGetDevice(int* device) { return Give(device, Current()); }
@@ -186,13 +288,26 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
                                              unsigned, unsigned long long,
                                              cudaDriverEntryPointQueryResult*) {
-  return Give(function,
-              std::map<std::string, void*>{
-                  {"cuCtxGetCurrent", reinterpret_cast<void*>(GetContext)},
-                  {"cuCtxSetCurrent", reinterpret_cast<void*>(SetContext)},
-                  {"cuMemGetAddressRange", reinterpret_cast<void*>(GetRange)},
-                  {"cuPointerGetAttribute",
-                   reinterpret_cast<void*>(GetAttribute)}}[name]);
+  return Give(
+      function,
+      std::map<std::string, void*>{
+          {"cuMemCreate", reinterpret_cast<void*>(Create)},
+          {"cuMemRelease", reinterpret_cast<void*>(Release)},
+          {"cuMemRetainAllocationHandle", reinterpret_cast<void*>(Retain)},
+          {"cuMemGetAllocationPropertiesFromHandle",
+           reinterpret_cast<void*>(GetProperties)},
+          {"cuMemExportToShareableHandle", reinterpret_cast<void*>(Export)},
+          {"cuMemImportFromShareableHandle", reinterpret_cast<void*>(Import)},
+          {"cuMemAddressReserve", reinterpret_cast<void*>(Reserve)},
+          {"cuMemAddressFree", reinterpret_cast<void*>(FreeAddresses)},
+          {"cuMemMap", reinterpret_cast<void*>(MapHandle)},
+          {"cuMemUnmap", reinterpret_cast<void*>(Unmap)},
+          {"cuMemSetAccess", reinterpret_cast<void*>(SetAccess)},
+          {"cuCtxGetCurrent", reinterpret_cast<void*>(GetContext)},
+          {"cuCtxSetCurrent", reinterpret_cast<void*>(SetContext)},
+          {"cuMemGetAddressRange", reinterpret_cast<void*>(GetRange)},
+          {"cuPointerGetAttribute",
+           reinterpret_cast<void*>(GetAttribute)}}[name]);
 }
 
 cudaError_t cudaMalloc(void** pointer, size_t size) {

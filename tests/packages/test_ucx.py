@@ -20,19 +20,23 @@ def ucx_folders(done):
     return {folder for folder in folders if not folder.match("_kvferry_native/system")}
 
 
-@pytest.mark.parametrize("setting", ["", "auto", "system", " System "])
-def test_it_prefers_the_systems_ucx_and_loads_its_verbs(from_wheel, setting):
+@pytest.mark.parametrize("setting", ["system", " System "])
+def test_the_systems_ucx_loads_its_own_verbs(from_wheel, setting):
     done = from_wheel.python("-c", TRANSFER, KVFERRY_UCX=setting)
     assert ucx_folders(done) == {SYSTEM, SYSTEM / "ucx"}
     assert f"{SYSTEM}/ucx/libuct_ib.so" in done.stdout
 
 
-def test_the_bundled_ucx_takes_nothing_from_the_system(from_wheel):
-    done = from_wheel.python("-c", TRANSFER, KVFERRY_UCX="bundled")
-    assert ucx_folders(done) == {from_wheel.site / "kvferry.libs"}
+@pytest.mark.parametrize("setting", ["", "auto", "bundled"])
+def test_the_bundled_ucx_has_verbs_and_takes_nothing_from_the_system(from_wheel, setting):
+    done = from_wheel.python("-c", TRANSFER, KVFERRY_UCX=setting)
+    ours = from_wheel.site / "kvferry.libs"
+    assert ucx_folders(done) == {ours, ours / "ucx"}
+    verbs = [Path(line) for line in done.stdout.splitlines() if "ibverbs" in line or "mlx5" in line]
+    assert verbs and all(path.is_relative_to(ours) for path in verbs)
 
 
-@pytest.mark.parametrize(("setting", "words"), [("auto", "libucp.so.0"), ("bundled", "no modules")])
+@pytest.mark.parametrize(("setting", "words"), [("system", "libucp.so.0"), ("auto", "cuda")])
 def test_doctor_names_the_ucx(from_wheel, setting, words):
     done = from_wheel.kvferry("doctor", "--json", "--transports", "shm,tcp", KVFERRY_UCX=setting)
     assert words in json.loads(done.stdout)["host"]["ucx"]
@@ -41,18 +45,17 @@ def test_doctor_names_the_ucx(from_wheel, setting, words):
 def test_the_system_is_what_the_dynamic_linker_finds(from_wheel, other_ucx):
     prefix, version = other_ucx
     assert version != SYSTEM_VERSION
-    search = {"LD_LIBRARY_PATH": prefix / "lib", "KVFERRY_LOG": "info"}
+    search = {"LD_LIBRARY_PATH": prefix / "lib", "KVFERRY_UCX": "system", "KVFERRY_LOG": "info"}
     done = from_wheel.python("-c", TRANSFER, **search)
     assert ucx_versions(done) == {version}
     assert ucx_folders(done) == {prefix / "lib", prefix / "lib/ucx"}
     assert ucx_versions(from_wheel.bench(**search)) == {version}
-    assert ucx_versions(from_wheel.bench(**search, KVFERRY_UCX="bundled")) == {SYSTEM_VERSION}
 
 
 @pytest.mark.parametrize("newer", ["SOURCE_UCX", "KVFERRY_UCX"])
 def test_the_two_ends_may_have_different_versions(from_wheel, other_ucx, newer):
     prefix, version = other_ucx
-    chosen = {"SOURCE_UCX": "bundled", "KVFERRY_UCX": "bundled", newer: prefix}
+    chosen = {"SOURCE_UCX": "system", "KVFERRY_UCX": "system", newer: prefix}
     done = from_wheel.python("-c", TRANSFER, KVFERRY_LOG="info", **chosen)
     assert ucx_versions(done) == {version, SYSTEM_VERSION}
 
@@ -68,8 +71,8 @@ def test_an_old_ucx_is_passed_over_unless_it_is_asked_for(from_wheel, tmp_path):
     source = tmp_path / "old.c"
     source.write_text("void ucp_get_version(int* a, int* b, int* c) { *a = 1; *b = 9; *c = 0; }")
     run("cc", "-shared", "-Wl,-soname,libucp.so.0", "-o", tmp_path / "libucp.so.0", source)
-    done = from_wheel.python("-c", TRANSFER, LD_LIBRARY_PATH=tmp_path, KVFERRY_LOG="info")
-    assert ucx_versions(done) == {SYSTEM_VERSION}
+    done = from_wheel.python("-c", TRANSFER, LD_LIBRARY_PATH=tmp_path)
+    assert from_wheel.site / "kvferry.libs" in ucx_folders(done)
     done = from_wheel.kvferry("demo", status=2, LD_LIBRARY_PATH=tmp_path, KVFERRY_UCX="system")
     assert "is UCX 1.9, and kvferry needs" in done.stderr
 

@@ -1,6 +1,6 @@
 kvferry_test(rdma_test
   SOURCES gets_test.cc nics_test.cc
-  DEPS kvferry_agent kvferry_kernels kvferry_plan kvferry_transport)
+  DEPS kvferry_agent kvferry_data)
 
 # For `./dev test-rdma`. It is optimized, since an emulated CPU runs it.
 add_executable(verbs_test EXCLUDE_FROM_ALL verbs_test.cc)

@@ -85,7 +85,7 @@ TEST(GetsFor, MovesExactlyTheNamedBytes) {
                                 {to.bytes.data(), to_pages.data(), begin},
                                 end - begin};
     int64_t moved = 0;
-    for (const Get& get : data::GetsFor({&copy, 1})) {
+    for (const Get& get : data::GetsFor({{{copy}}})) {
       const uint64_t offset =
           get.from - reinterpret_cast<uintptr_t>(from.bytes.data());
       ASSERT_LE(offset + get.bytes, from.bytes.size());
@@ -98,16 +98,18 @@ TEST(GetsFor, MovesExactlyTheNamedBytes) {
 }
 
 std::vector<size_t> SizesOfGets(int64_t page_bytes, std::vector<int32_t> pages,
-                                int64_t tokens_per_copy) {
+                                int64_t tokens_per_copy,
+                                bool one_region = true) {
   Tensor pool({8, 1, 1, 1, page_bytes}, {4, 3, 2, 1, 0}, -1);
   const auto op = kernels::PagedCopy::Create({1, 1, page_bytes}, pool.layout,
                                              pool.layout, false);
-  std::vector<kernels::Copy> copies;
+  std::vector<data::RemoteCopy> copies;
   for (int64_t first = 0; first < pages.size(); first += tokens_per_copy) {
-    copies.push_back({op.get(),
-                      {pool.bytes.data(), pages.data(), first},
-                      {pool.bytes.data(), nullptr, first},
-                      tokens_per_copy});
+    copies.push_back({{op.get(),
+                       {pool.bytes.data(), pages.data(), first},
+                       {pool.bytes.data(), nullptr, first},
+                       tokens_per_copy},
+                      one_region ? 0 : static_cast<int>(first)});
   }
   std::vector<size_t> sizes;
   for (const Get& get : data::GetsFor(copies)) sizes.push_back(get.bytes);
@@ -116,9 +118,11 @@ std::vector<size_t> SizesOfGets(int64_t page_bytes, std::vector<int32_t> pages,
 
 TEST(GetsFor, JoinsNeighboursAndCutsLongRuns) {
   using Sizes = std::vector<size_t>;
-  EXPECT_EQ(SizesOfGets(100, {4, 5, 6, 1}, 4), (Sizes{300, 100}));
-  EXPECT_EQ(SizesOfGets(100, {4, 5, 6, 7}, 2), (Sizes{200, 200}));
-  EXPECT_EQ(SizesOfGets(100000, {4, 5, 6}, 3), (Sizes{200000, 100000}));
+  EXPECT_EQ(SizesOfGets(100, {4, 5, 6, 1}, 4), (Sizes{100, 300}));
+  EXPECT_EQ(SizesOfGets(100, {4, 5, 6, 7}, 2), (Sizes{400}));
+  EXPECT_EQ(SizesOfGets(100, {4, 5, 6, 7}, 2, /*one_region=*/false),
+            (Sizes{200, 200}));
+  EXPECT_EQ(SizesOfGets(100000, {4, 5, 6}, 3), (Sizes{150000, 150000}));
   EXPECT_EQ(SizesOfGets(262147, {3}, 1), (Sizes{131073, 131074}));
 }
 
@@ -136,15 +140,15 @@ TEST(SuitsGets, WantsLongPiecesThatOnlyRelocate) {
   const auto suits = [](const auto& from, const auto& to) {
     return data::SuitsGets(**plan::MakePlan(from, to));
   };
-  const auto long_pieces = pool({2, 16, 2, 128}, {4096, 256, 128, 1});
-  const auto short_pieces = pool({2, 16, 1, 128}, {2048, 128, 128, 1});
+  const auto long_pieces = pool({2, 16, 8, 128}, {16384, 1024, 128, 1});
+  const auto short_pieces = pool({2, 16, 4, 128}, {8192, 512, 128, 1});
   // A page that is partly wanted has runs of 16 bytes.
-  const auto split = pool({2, 16, 2, 16, 8}, {4096, 8, 2048, 128, 1});
+  const auto split = pool({2, 16, 8, 16, 8}, {16384, 8, 2048, 128, 1});
   EXPECT_TRUE(suits(long_pieces, long_pieces));
   EXPECT_FALSE(suits(short_pieces, short_pieces));
   EXPECT_FALSE(suits(split, split));
   EXPECT_FALSE(suits(long_pieces,
-                     pool({2, 16, 2, 128}, {4096, 256, 128, 1}, "bfloat16")));
+                     pool({2, 16, 8, 128}, {16384, 1024, 128, 1}, "bfloat16")));
 }
 
 class Window : public testing::Test {

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "absl/strings/str_join.h"
+#include "agent/base/numa.h"
 #include "agent/transport/ucx/lanes.h"
 
 namespace kvferry::transport {
@@ -30,38 +31,81 @@ class Sysfs : public testing::Test {
   }
 
   void AddNic(const std::string& name, const std::string& place, int node,
-              const char* state = "4: ACTIVE") const {
-    const fs::path nic = "class/infiniband/" + name;
+              const char* state = "4: ACTIVE", int rate = 400,
+              bool given = true) const {
+    const fs::path nic = "sys/class/infiniband/" + name;
     AddDevice(nic / "device", place, node);
-    fs::create_directories(root / nic / "ports/1");
-    std::ofstream(root / nic / "ports/1/state") << state << "\n";
+    Write(nic / "ports/1/state", state);
+    Write(nic / "ports/1/rate", std::to_string(rate) + " Gb/sec");
+    Write("sys/class/infiniband_verbs/uverbs" + name + "/ibdev", name);
+    if (given) Write("dev/infiniband/uverbs" + name, "");
   }
 
-  std::string Choose(const std::set<std::string>& gpus,
-                     const char* wanted = "") const {
-    const auto nics = ChooseNics(gpus, wanted, root);
-    return nics.ok() ? absl::StrJoin(*nics, " ") : nics.status().ToString();
+  void Write(const fs::path& file, const std::string& line) const {
+    fs::create_directories((root / file).parent_path());
+    std::ofstream(root / file) << line << "\n";
+  }
+
+  std::string Choose(const std::string& gpu, const char* wanted = "",
+                     const NicChoice& choice = {}) const {
+    const auto nics = ChooseNics(gpu, choice, wanted, root);
+    return nics.ok() ? absl::StrJoin(*nics, " ") : "none";
+  }
+
+  void AddServer() const {
+    AddNic("a", "pci0/switch0/port2/nic", 0);
+    AddNic("b", "pci0/switch0/port3/nic", 0);
+    AddNic("c", "pci0/switch1/port0/nic", 0);
+    AddNic("d", "pci1/switch0/port0/nic", 1);
+    AddDevice("sys/bus/pci/devices/gpu0", "pci0/switch0/port1/gpu", 0);
+    AddDevice("sys/bus/pci/devices/gpu1", "pci2/gpu", 1);
   }
 
   std::string root = testing::TempDir() + "sysfs.XXXXXX";
 };
 
-TEST_F(Sysfs, TheNearestActiveNicsAreChosen) {
+TEST_F(Sysfs, TheNearestOfTheUsableNicsAreChosen) {
   AddNic("down", "pci0/switch0/port1/nic", 0, "1: DOWN");
-  EXPECT_EQ(Choose({}), "UNAVAILABLE: no RDMA port is active; see `rdma link`");
-  AddNic("a", "pci0/switch0/port2/nic", 0);
-  AddNic("b", "pci0/switch0/port3/nic", 0);
-  AddNic("c", "pci0/switch1/port0/nic", 0);
-  AddNic("d", "pci1/switch0/port0/nic", 1);
-  AddDevice("bus/pci/devices/gpu0", "pci0/switch0/port1/gpu", 0);
-  AddDevice("bus/pci/devices/gpu1", "pci2/gpu", 1);
-  EXPECT_EQ(Choose({"gpu0"}), "a:1 b:1");
-  EXPECT_EQ(Choose({"gpu1"}), "d:1");
-  EXPECT_EQ(Choose({"gpu0", "gpu1"}), "a:1 b:1 d:1");
-  EXPECT_EQ(Choose({"gpu0"}, "eth0,c:1,d:1"), "c:1");
-  EXPECT_EQ(Choose({"gpu0"}, "all"), "a:1 b:1");
-  for (const auto& unplaced : {std::set<std::string>{}, {""}, {"gpu9"}}) {
+  AddNic("withheld", "pci0/switch0/port1/other", 0, "4: ACTIVE", 400,
+         /*given=*/false);
+  EXPECT_EQ(Choose(""), "none");
+  AddNic("slow", "pci0/switch0/port4/nic", 0, "4: ACTIVE", 25);
+  AddServer();
+  EXPECT_EQ(Choose("gpu0"), "a:1 b:1");
+  EXPECT_EQ(Choose("gpu1"), "d:1");
+  EXPECT_EQ(Choose("gpu0", "eth0,c:1,d:1"), "c:1");
+  EXPECT_EQ(Choose("gpu0", "all"), "a:1 b:1");
+  EXPECT_EQ(Choose("gpu0", "^a:1"), "b:1");
+  EXPECT_EQ(Choose("gpu0", "^a,b,c,d,slow"), "none");
+  for (const char* unplaced : {"", "gpu9"})
     EXPECT_EQ(Choose(unplaced), "a:1 b:1 c:1 d:1");
+}
+
+TEST_F(Sysfs, LaterTurnsTryThePullersRailsAndThenTheOthers) {
+  AddServer();
+  EXPECT_EQ(Choose("gpu1", "", {.turn = NicChoice::kSameRails}), "d:1");
+  EXPECT_EQ(Choose("gpu0", "", {.turn = NicChoice::kSameRails, .rails = "d:1"}),
+            "d:1");
+  EXPECT_EQ(Choose("gpu1", "", {.turn = NicChoice::kSameRails, .rails = "d:1"}),
+            "none");
+  EXPECT_EQ(Choose("gpu0", "", {.turn = NicChoice::kOthers}), "c:1 d:1");
+  for (const int turn : {NicChoice::kSameRails, NicChoice::kOthers})
+    EXPECT_EQ(Choose("", "", {.turn = turn}), "none");
+}
+
+TEST_F(Sysfs, ThreadsKeepToTheAllowedCpusNearAGpu) {
+  AddServer();
+  const auto near = [&](const std::string& list) {
+    Write("sys/bus/pci/devices/gpu0/local_cpulist", list);
+    return CpusNear("gpu0", root + "/sys");
+  };
+  const cpu_set_t allowed = near("");
+  const int own = sched_getcpu();
+  const cpu_set_t one = near("1020-1022," + std::to_string(own));
+  EXPECT_TRUE(CPU_COUNT(&one) == 1 && CPU_ISSET(own, &one));
+  for (const char* list : {"1020-1022", "0-1023"}) {
+    const cpu_set_t all = near(list);
+    EXPECT_TRUE(CPU_EQUAL(&all, &allowed));
   }
 }
 

@@ -25,6 +25,8 @@ namespace kvferry::test {
 
 // 8 MiB, in pieces of 32 KiB.
 inline constexpr Spec kLongPieces = {.shape = {2, 2, 64, 16, 4, 256}};
+// Four slots. Registering more takes long on an emulated CPU.
+inline constexpr int64_t kStagingBytes = 16 << 20;
 inline constexpr int64_t kTokens = 1000;
 inline constexpr int64_t kPoolKib = 8 << 10;
 
@@ -74,7 +76,10 @@ inline int ServePrefill() {
   kept[0].permitted = kept[0].effective = 1U << CAP_DAC_OVERRIDE;
   if (syscall(SYS_capset, &self, kept.data()) != 0) return 1;
 
-  const Agent agent = AgentFor({.transports = {"shm", "rdma", "tcp"}});
+  InstallTestGpu();
+  const Agent agent =
+      Must(Agent::Create({.transports = {{"shm", "rdma", "tcp"}},
+                          .staging_bytes = kStagingBytes}));
   const TestPool pool(agent, Home::kHeap, kLongPieces);
   const Pool& handle = pool.pool;
   pool.Compute(kTokens);

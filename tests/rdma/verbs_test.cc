@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include <deque>
 #include "tests/rdma/prefill.h"
 
 namespace kvferry::test {
@@ -27,6 +28,44 @@ struct Cut {
 struct OwnLog : Transcript {
   OwnLog() { dup2(fd, STDERR_FILENO); }
   ~OwnLog() { dup2(STDOUT_FILENO, STDERR_FILENO); }
+};
+
+Agent RdmaAgent() {
+  InstallTestGpu();
+  return Must(Agent::Create(
+      {.transports = {{"rdma"}}, .staging_bytes = kStagingBytes}));
+}
+
+// Pages of 4 tokens, so that a pull converts.
+constexpr Spec kConverted = {.shape = {2, 2, 256, 4, 4, 256}};
+
+// A `kvferry serve` on this process's NICs.
+struct Sidecar {
+  Sidecar() {
+    std::array<std::string, 8> words = {KVFERRY_BUILD_DIR "/bin/kvferry",
+                                        "serve",
+                                        "--socket",
+                                        socket,
+                                        "--transports",
+                                        "rdma",
+                                        "--staging-bytes",
+                                        "16MiB"};
+    std::array<char*, words.size() + 1> arguments = {};
+    std::ranges::transform(words, arguments.begin(),
+                           [](std::string& word) { return word.data(); });
+    EXPECT_EQ(posix_spawn(&pid, arguments[0], nullptr, nullptr,
+                          arguments.data(), environ),
+              0);
+    EXPECT_TRUE(Eventually([&] { return std::filesystem::exists(socket); }));
+  }
+  Sidecar(const Sidecar&) = delete;
+  ~Sidecar() {
+    kill(pid, SIGTERM);
+    waitpid(pid, nullptr, 0);
+  }
+
+  const std::string socket = "/dev/shm/sidecar.sock";
+  pid_t pid = 0;
 };
 
 class Verbs : public testing::Test {
@@ -58,6 +97,16 @@ class Verbs : public testing::Test {
     pool.Fill(TestPool::kSentinel);
   }
 
+  // Pulls stream until both sides' slots are registered.
+  static void AwaitSlots(const Agent& agent, const TestPool& pool,
+                         const std::function<std::string()>& offer) {
+    for (int pulls = 0; agent.GetStats()["staged_bytes"] == 0; ++pulls) {
+      if (pulls == 200) throw std::runtime_error("pulls go on streaming");
+      Must(pool.Pull({offer()}, {.tokens = 160}).Wait());
+    }
+    pool.Fill(TestPool::kSentinel);
+  }
+
   // Returns once the first bytes have landed.
   Transfer StartGets(int ready_layers = 2) {
     AwaitGets(to);
@@ -81,7 +130,7 @@ class Verbs : public testing::Test {
   }
 
   Prefill prefill;
-  Agent decode = AgentFor({.transports = {"rdma"}});
+  Agent decode = RdmaAgent();
   const TestPool to{decode, Home::kHeap, kDestination};
 };
 
@@ -94,7 +143,7 @@ TEST_F(Verbs, LongPiecesComeByGets) {
   EXPECT_EQ(prefill.log.Count("warning"), 0);
 }
 
-TEST_F(Verbs, AllElseStreams) {
+TEST_F(Verbs, SmallAndVerifiedPullsStream) {
   AwaitGets(to);
   EXPECT_FALSE(PullsByGets(to, {.verify = true}));
   EXPECT_TRUE(to.Contents() == to.Expected(0, kTokens));
@@ -110,19 +159,99 @@ TEST_F(Verbs, AllElseStreams) {
     }
     EXPECT_TRUE(pool.Contents() == pool.Expected(0, 100));
   }
-  EXPECT_EQ(log.Count("GPUDirect"), 1);
+  EXPECT_EQ(log.Count("instead of using gets: this UCX has no CUDA"), 1);
+  EXPECT_GT(ContextsEntered(), 0);
 }
 
-TEST_F(Verbs, AGpuWithoutGpuDirectStreamsToEitherKindOfPool) {
-  const Spec spec = {.shape = {2, 2, 9, 16, 4, 256}};
-  const TestPool from(AgentFor({.transports = {"rdma"}}), Home::kGpu, spec);
-  for (const Home home : {Home::kHeap, Home::kGpu}) {
-    const TestPool pool(decode, home, spec);
-    const Offer offer = from.ComputeAndOffer(100);
-    EXPECT_EQ(Must(pool.Pull({offer.ticket()}).Wait()).transport, "rdma");
-    EXPECT_TRUE(pool.Contents() == pool.Expected(0, 100));
-    EXPECT_EQ(offer.Wait(), OfferEnd::kReleased);
+TEST_F(Verbs, AConversionIsStaged) {
+  const TestPool pool(decode, Home::kHeap, kConverted);
+  AwaitSlots(decode, pool, [&] { return prefill.Offer(); });
+  const int64_t before = decode.GetStats()["staged_bytes"];
+  const Report report = Must(pool.Pull({prefill.Offer()}).Wait());
+  EXPECT_EQ(decode.GetStats()["staged_bytes"] - before, report.bytes);
+  EXPECT_TRUE(pool.Contents() == pool.Expected(0, kTokens));
+}
+
+TEST_F(Verbs, GpusWithoutGpuDirectStageThroughPinnedMemory) {
+  const Agent source = RdmaAgent();
+  const TestPool from(source, Home::kGpu, kLongPieces);
+  const TestPool pool(decode, Home::kGpu, kConverted);
+  from.Compute(kTokens);
+  const auto offer = [&] {
+    return Must(from.pool.Offer({.pages = from.table,
+                                 .tokens = kTokens,
+                                 .lease = absl::Minutes(5)}))
+        .ticket();
+  };
+  AwaitSlots(decode, pool, offer);
+  const auto copied = [&] {
+    return source.GetStats()["cpu_copy_bytes"] +
+           decode.GetStats()["cpu_copy_bytes"];
+  };
+  const int64_t before = copied();
+  EXPECT_EQ(Must(pool.Pull({offer()}).Wait()).transport, "rdma");
+  EXPECT_TRUE(pool.Contents() == pool.Expected(0, kTokens));
+  EXPECT_EQ(copied(), before);
+}
+
+TEST_F(Verbs, AStuckStagedReadDoesNotHoldThePull) {
+  const TestPool pool(decode, Home::kHeap, kConverted);
+  AwaitSlots(decode, pool, [&] { return prefill.Offer(); });
+  const Transfer transfer = pool.Pull({prefill.Offer()});
+  EXPECT_TRUE(Eventually([&] { return pool.Touched(); }));
+  const Cut cut;
+  transfer.Cancel();
+  EXPECT_TRUE(transfer.WaitFor(absl::Seconds(2)));
+}
+
+// A puller whose GPU is stuck keeps its own slots, and so the source's.
+TEST_F(Verbs, AFrozenHolderLosesItsSlotsAndNeverTakesTheNextRequestsBytes) {
+  std::deque<Agent> holders;
+  std::deque<TestPool> pools;
+  for (int i = 0; i < 3; ++i) {
+    const Agent& holder = holders.emplace_back(RdmaAgent());
+    AwaitSlots(holder, pools.emplace_back(holder, Home::kGpu, kConverted),
+               [&] { return prefill.Offer(); });
   }
+  const TestPool live(decode, Home::kHeap, kConverted);
+  AwaitSlots(decode, live, [&] { return prefill.Offer(); });
+
+  std::optional<GpuPause> pause(std::in_place);
+  std::vector<Transfer> stuck;
+  for (const TestPool& pool : pools)
+    stuck.push_back(pool.Pull({prefill.Offer()}));
+  EXPECT_TRUE(Eventually([&] {
+    Must(live.Pull({prefill.Offer()}, {.tokens = 160}).Wait());
+    return prefill.log.Count("holds slots and is silent") > 0;
+  }));
+  Must(live.Pull({prefill.Offer()}).Wait());
+  pause.reset();
+  for (size_t i = 0; i < stuck.size(); ++i) {
+    Must(stuck[i].Wait());
+    EXPECT_TRUE(pools[i].Contents() == pools[i].Expected(0, kTokens));
+  }
+}
+
+// Its pools lie in several allocations, which it maps in no order of address.
+TEST_F(Verbs, ASidecarReadsAndServesPoolsOfSeveralAllocations) {
+  const Sidecar sidecar;
+  const Agent engine = Must(Agent::Create({.sidecar = sidecar.socket}));
+  const TestPool attached(engine, Home::kScattered, kDestination);
+  const auto by_gets = [](const Agent& agent, const TestPool& pool,
+                          const std::function<std::string()>& offer) {
+    return Eventually([&] {
+             const int64_t before = agent.GetStats()["cpu_copy_bytes"];
+             Must(pool.Pull({offer()}, {.tokens = 100}).Wait());
+             return agent.GetStats()["cpu_copy_bytes"] == before;
+           }) &&
+           pool.Contents() == pool.Expected(0, 100);
+  };
+  EXPECT_TRUE(by_gets(engine, attached, [&] { return prefill.Offer(); }));
+  setenv("UCX_NET_DEVICES", "rxe1:1", 1);
+  EXPECT_TRUE(by_gets(decode, to, [&] {
+    return Must(attached.pool.Offer({.pages = attached.table, .tokens = 100}))
+        .ticket();
+  }));
 }
 
 TEST_F(Verbs, NothingIsWrittenAfterACancel) {
@@ -235,8 +364,10 @@ TEST_F(Verbs, APoolPastTheMemlockLimitStreamsWithOneWarning) {
     EXPECT_FALSE(PullsByGets(to, {.tokens = 100}));
   }
   EXPECT_TRUE(to.Contents() == to.Expected(0, 100));
-  EXPECT_EQ(prefill.log.Count("warning"), 1);
-  EXPECT_THAT(prefill.log.Text(), HasSubstr("ulimit -l"));
+  EXPECT_EQ(prefill.log.Count("instead of using gets"), 1);
+  EXPECT_THAT(prefill.log.Text(),
+              testing::AllOf(HasSubstr("ulimit -l"),
+                             HasSubstr("Cannot allocate memory")));
 }
 
 TEST_F(Verbs, ALinkThatCannotStartSaysWhy) {
@@ -284,7 +415,7 @@ TEST_F(Verbs, EitherSideOutlivesTheOtherInMidStream) {
 
 class TwoRails : public Verbs {
  protected:
-  TwoRails() : Verbs("all", "all") {}
+  TwoRails() : Verbs("rxe0:1,rxe1:1", "rxe0:1,rxe1:1") {}
 
   static int64_t PacketsFor(const std::string& nic) {
     int64_t packets = 0;
@@ -306,12 +437,35 @@ TEST_F(TwoRails, CarryGets) {
   EXPECT_GT(PacketsFor("rxe1") - before[1], kPackets / 4);
 }
 
+class SpareRail : public Verbs {
+ protected:
+  SpareRail() : Verbs("^rxe1", "^rxe1") {}
+  ~SpareRail() override { SetFirstRail("up"); }
+
+  static void SetFirstRail(const std::string& state) {
+    // NOLINTNEXTLINE(bugprone-command-processor): all of it is the test's text.
+    EXPECT_EQ(std::system(("ip link set rail0 " + state).c_str()), 0);
+  }
+};
+
+TEST_F(SpareRail, FinishesAPullWhoseRailIsCut) {
+  const TestPool pool(decode, Home::kHeap, kConverted);
+  AwaitSlots(decode, pool, [&] { return prefill.Offer(); });
+  const int64_t negotiations = decode.GetStats()["negotiations"];
+  const Transfer transfer = pool.Pull({prefill.Offer()});
+  EXPECT_TRUE(Eventually([&] { return pool.Touched(); }));
+  SetFirstRail("down");
+  EXPECT_EQ(Must(transfer.Wait()).transport, "rdma");
+  EXPECT_TRUE(pool.Contents() == pool.Expected(0, kTokens));
+  EXPECT_GT(decode.GetStats()["negotiations"], negotiations);
+}
+
 // The table of `kvferry bench`, which checks every byte that it pulls.
 std::string Bench(const std::string& program, const std::string& options) {
-  setenv("UCX_NET_DEVICES", "all", 1);
+  setenv("UCX_NET_DEVICES", "^rxe2", 1);
   const std::string command =
       "'" KVFERRY_BUILD_DIR "/" + program +
-      "' bench --transport rdma --size 1MiB --rounds 2 " + options;
+      "' bench --transport rdma --size 2MiB --rounds 2 " + options;
   // NOLINTNEXTLINE(bugprone-command-processor): all of it is the test's text.
   FILE* output = popen(command.c_str(), "r");
   std::string table;
@@ -325,13 +479,13 @@ std::string Bench(const std::string& program, const std::string& options) {
 TEST(Bench, SaysWhichWayHostPagesCame) {
   EXPECT_THAT(
       Bench("bin/kvferry", "--piece 256,32KiB"),
-      testing::AllOf(testing::ContainsRegex("256 B pieces +[0-9]+ +stream"),
+      testing::AllOf(testing::ContainsRegex("256 B pieces +[0-9]+ +staged"),
                      testing::ContainsRegex("32 KiB pieces +[0-9]+ +gets")));
 }
 
 TEST(Bench, TakesGpuMemory) {
   EXPECT_THAT(Bench("stand-in/bin/kvferry", "--piece 4KiB --memory cuda"),
-              testing::ContainsRegex("4 KiB pieces +[0-9]+ +stream"));
+              testing::ContainsRegex("4 KiB pieces +[0-9]+ +staged"));
 }
 
 }  // namespace

@@ -18,14 +18,14 @@ class Device final : public device::Device {
     return test::AllocateExactly(bytes);
   }
 
-  void Submit(std::span<const kernels::Copy> copies, kernels::Stores stores,
+  void Submit(std::span<const kernels::Copy> copies, device::Hints hints,
               device::Done done) override {
     ++running_;
     const Millis delay =
         schedule_.Upto(schedule_.Strikes(Fault::kSlowDevice, 2) ? 200 : 2);
     schedule_.After(
         delay, [this, copies = plan::Copies(copies.begin(), copies.end()),
-                stores, done = std::move(done)] {
+                stores = hints.stores, done = std::move(done)] {
           const bool fails = schedule_.Strikes(Fault::kDeviceError, 20);
           if (!fails) kernels::RunOnCpu(copies, stores);
           --running_;

@@ -5,15 +5,18 @@
 namespace kvferry::sim {
 namespace {
 
+constexpr size_t kSlotBytes = 128;
+
 test::TestPool PoolFor(Fabric& fabric, const EngineSpec& spec) {
   test::PoolShape shape = spec.shape;
   shape.pages =
       1 + spec.requests * ((spec.tokens + shape.slots - 1) / shape.slots);
-  shape.shared_as = fabric.shared.size();
-  test::TestPool pool(shape, {{spec.host, 7400},
-                              /*incarnation=*/fabric.shared.size() + 1,
-                              /*pool=*/1});
-  fabric.shared[shape.shared_as] = pool.pool();
+  shape.shared_as = ++fabric.engines;
+  test::TestPool pool(shape,
+                      {{spec.host, 7400},
+                       /*incarnation=*/static_cast<uint64_t>(fabric.engines),
+                       /*pool=*/1});
+  fabric.shared[shape.shared_as] = pool.pool()->regions;
   return pool;
 }
 
@@ -40,13 +43,27 @@ Engine::Engine(Fabric& fabric, const EngineSpec& spec)
       queue_(thread_, counters_, device_,
              {.slice = 64 << schedule_.Below(4),
               .small = schedule_.OneIn(2) ? 0 : 512,
-              .staging = size_t{1024} << schedule_.Below(3)}),
+              .staging = size_t{1024} << schedule_.Below(3),
+              .streamed = 64 * schedule_.Below(3)}),
+      staging_(
+          thread_, counters_, 0, spec.on_host, kSlotBytes,
+          [&fabric, name = -pool_.shape().shared_as,
+           slots = spec.slots](auto /*home*/) {
+            const std::shared_ptr<std::byte> memory =
+                test::AllocateExactly(slots * kSlotBytes);
+            fabric.shared[name] = {memory.get()};
+            memory::Buffer buffer{
+                {memory.get(), slots * kSlotBytes}, {}, v1::Memory(), memory};
+            buffer.shared->add_regions()->set_offset(name);
+            return buffer;
+          }),
       environment_{settings_,      pool_.pool()->issuer.origin.incarnation,
                    thread_,        node_,
                    node_,          counters_,
                    SharedMetrics()},
       state_(std::in_place, environment_, names_) {
   schedule_.Check(queue_.Reserve().ok(), "there is staging");
+  if (spec.slots > 0) staging_.Reserve(data::Staging::kOwn);
   state_->offers.AddPool(local_pool());
   for (int page = 0; page < pool_.shape().pages; ++page) {
     free_.push_back(page);
@@ -91,6 +108,8 @@ void Engine::CheckInvariants() const {
     return true;
   };
   check(state_->offers.state().BrokenInvariant());
+  if (const auto slots = staging_.Find(data::Staging::kOwn))
+    check(slots->BrokenInvariant());
   state_->pulls.ForEach(
       [&](const core::Pull& pull) { return check(pull.BrokenInvariant()); });
   state_->peers.ForEach([&](const auto&, const session::Peer& peer) {
@@ -110,12 +129,16 @@ void Engine::CheckChunk(std::span<const std::byte> chunk) const {
 
 void Engine::CheckNoPlanIsLeft() {
   schedule_.Check(unfinished_ == 0, "every offer and pull is final");
+  const auto slots = staging_.Find(data::Staging::kOwn);
+  schedule_.Check(slots == nullptr || slots->MayTake({.held = spec_.slots - 1}),
+                  "every slot comes back");
   const Stats stats = counters_.Snapshot();
   schedule_.Check(state_->offers.state().plans() == 0 && stats.at("plans") == 0,
                   "no plan outlives either of its pools");
 }
 
 void Engine::Stop() {
+  if (counters_.Snapshot().at("staged_bytes") > 0) schedule_.Count("staged");
   schedule_.Check(counters_.Snapshot().at("mappings") == 0,
                   "no mapping outlives its pool");
   thread_.Post([this] { state_.reset(); });
@@ -123,8 +146,7 @@ void Engine::Stop() {
 
 void Engine::CheckNothingIsLeft() {
   schedule_.Check(counters_.Snapshot().at("peers") == 0, "every session ends");
-  // The other is the fabric's.
-  schedule_.Check(pool_.pool().use_count() == 2, "nothing holds the pool");
+  schedule_.Check(pool_.pool().use_count() == 1, "nothing holds the pool");
   for (int page = 0; page < pool_.shape().pages; ++page) {
     schedule_.Check(pool_.IsJunk(page),
                     "no page is written but a pull's, before it is final");

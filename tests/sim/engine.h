@@ -39,6 +39,7 @@ struct EngineSpec {
   std::string host;
   std::set<Transport> transports;
   bool on_host = true;
+  int slots = 0;
 };
 
 // Gives each request its own pages, in a random order.
@@ -49,6 +50,7 @@ class Engine {
   const EngineSpec& spec() const { return spec_; }
   Thread& thread() { return thread_; }
   Node& node() { return node_; }
+  Stats stats() const { return counters_.Snapshot(); }
   bool closed() const { return closed_; }
 
   void ClosePool();
@@ -65,7 +67,10 @@ class Engine {
   std::vector<int32_t> TakePages(const Request& request);
   // What an engine may do the moment that an offer or a pull is final.
   void Reuse(const std::vector<int32_t>& table);
-  data::LocalPool local_pool() { return {pool_.pool(), &queue_}; }
+  data::LocalPool local_pool() {
+    return {pool_.pool(), &queue_, nullptr,
+            spec_.slots > 0 ? &staging_ : nullptr};
+  }
 
   Schedule& schedule_;
   const EngineSpec spec_;
@@ -86,6 +91,7 @@ class Engine {
   const config::Settings settings_{.transports = spec_.transports};
   telemetry::Counters counters_;
   data::DeviceQueue queue_;
+  data::Staging staging_;
   session::Environment environment_;
   std::optional<session::LoopState> state_;
   std::vector<int32_t> free_;

@@ -66,12 +66,13 @@ class Node::DataEnd final : public End<transport::DataLink> {
       : End(std::move(port), /*ordered=*/false),
         local_{Cat(node_.fabric_.ports.size() - 1)} {}
   const transport::Endpoint& local() const override { return local_; }
+
+ private:
   absl::Status Connect(const transport::Endpoint& remote) override {
     port_->other = node_.fabric_.ports.at(std::stoul(remote.address));
     return absl::OkStatus();
   }
 
- private:
   const transport::Endpoint local_;
 };
 
@@ -114,7 +115,7 @@ absl::StatusOr<std::unique_ptr<transport::Channel>> Node::Dial(
 }
 
 void Node::OpenLink(Transport /*transport*/, transport::Side /*side*/,
-                    const Ip& /*peer*/,
+                    const Ip& /*peer*/, const transport::NicChoice& /*nics*/,
                     const std::shared_ptr<Link::Receiver>& receiver,
                     Opened opened) {
   auto open = [this, weak = std::weak_ptr(receiver),
@@ -131,15 +132,15 @@ void Node::OpenLink(Transport /*transport*/, transport::Side /*side*/,
   schedule_.After(schedule_.Upto(3), [this, open] { thread_.Post(open); });
 }
 
-void Node::Map(std::shared_ptr<const plan::Geometry> /*geometry*/,
-               const v1::Memory& memory, int /*ordinal*/, Mapped mapped) {
+void Node::Map(memory::Footprint /*footprint*/, const v1::Memory& memory,
+               int /*ordinal*/, std::shared_ptr<void> /*kept*/, Mapped mapped) {
   const int64_t name = memory.regions(0).offset();
   absl::StatusOr<memory::MappingPtr> mapping =
       std::make_shared<memory::Mapping>(
-          memory::Mapping{fabric_.shared.at(name)->regions});
+          memory::Mapping{fabric_.shared.at(name)});
   if (schedule_.Strikes(Fault::kFailedMapping, 2)) {
     mapping = Exhausted("there is no descriptor left");
-    failed_mappings.insert(name);
+    if (name > 0) failed_mappings.insert(name);
   } else if (failed_mappings.erase(name) > 0) {
     schedule_.Count("mapped a pool after a failure");
   }
@@ -215,6 +216,8 @@ void Node::Send(Port& from, std::string bytes, bool chunk, bool ordered) {
         Cat(host_, " to ", to->node.host_, ordered ? ": " : " (link): ",
             chunk ? "a chunk" : core::ParseFrame(bytes)->ShortDebugString()));
   }
+  if (!chunk && on_fetch && core::ParseFrame(bytes)->request().has_fetch())
+    std::exchange(on_fetch, nullptr)();
   // The worst moment for it.
   if (!chunk && schedule_.Strikes(Fault::kClosePool, 4)) {
     const v1::Frame frame = *core::ParseFrame(bytes);

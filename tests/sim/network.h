@@ -30,9 +30,11 @@ struct Fabric {
   Schedule& schedule;
   bool one_host = false;
   Duration handshake{};  // On top of the network's own delays.
-  std::map<std::string, Node*> listeners;   // By host.
-  std::map<int64_t, core::PoolPtr> shared;  // The pools that can be mapped.
-  std::vector<std::weak_ptr<Port>> ports;   // An endpoint is an index.
+  std::map<std::string, Node*> listeners;  // By host.
+  // What can be mapped: pools by positive numbers, and slots by negative ones.
+  std::map<int64_t, std::vector<std::byte*>> shared;
+  int engines = 0;
+  std::vector<std::weak_ptr<Port>> ports;  // An endpoint is an index.
 };
 
 // A process's place on the network.
@@ -50,10 +52,11 @@ class Node final : public transport::Network, public data::Mapper {
   absl::StatusOr<std::unique_ptr<transport::Channel>> Dial(
       const Address& address) override;
   void OpenLink(Transport transport, transport::Side side, const Ip& peer,
+                const transport::NicChoice& nics,
                 const std::shared_ptr<transport::Link::Receiver>& receiver,
                 Opened opened) override;
-  void Map(std::shared_ptr<const plan::Geometry> geometry,
-           const v1::Memory& memory, int ordinal, Mapped mapped) override;
+  void Map(memory::Footprint footprint, const v1::Memory& memory, int ordinal,
+           std::shared_ptr<void> kept, Mapped mapped) override;
 
   // For good: peers see its links break, or with `sign` false, see nothing.
   void Unplug(bool sign);
@@ -65,6 +68,7 @@ class Node final : public transport::Network, public data::Mapper {
   transport::Link::Flow flow;
   // Of its one NIC, for a byte in or out. Zero for no limit.
   Duration byte_time{};
+  std::function<void()> on_fetch;  // As it sends one.
   int dials = 0;
   std::set<int64_t> failed_mappings;
 

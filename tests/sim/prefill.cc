@@ -75,7 +75,7 @@ void Prefill::Revoke(Promise& promise) {
   thread_.Post([this, &promise] {
     promise.revoked = true;
     state().offers.source().offers().Revoke(promise.key, promise.serial);
-    schedule_.Check(promise.ended || !spec_.on_host,
+    schedule_.Check(promise.ended || packs_late(),
                     "a revoke ends an offer that is not being packed");
     if (!promise.ended) schedule_.Count("a revoked offer waited for a pack");
   });
@@ -90,9 +90,9 @@ void Prefill::OnFinal(Promise& promise, OfferEnd end) {
   const Request& request = promise.request;
   const bool late = schedule_.now() > promise.deadline;
   if (late && request.renewed) schedule_.Count("renewed");
-  schedule_.Check(!late || request.renewed || !spec_.on_host ||
-                      schedule_.Has(Fault::kPause),
-                  "an offer ends with its lease");
+  schedule_.Check(
+      !late || request.renewed || packs_late() || schedule_.Has(Fault::kPause),
+      "an offer ends with its lease");
   if (end == OfferEnd::kReleased)
     return schedule_.Check(request.unfinished == 0,
                            "an offer waits for every rank");

@@ -31,6 +31,7 @@ class Prefill final : public Engine {
     bool ended = false;
   };
 
+  bool packs_late() const { return !spec_.on_host || spec_.slots > 0; }
   void Compute(const Promise& promise, int layer);
   void Revoke(Promise& promise);
   void OnFinal(Promise& promise, OfferEnd end);

@@ -37,6 +37,8 @@ constexpr const char* kOutcomes[] = {
     "a revoked offer waited for a pack",
     "mapped a pool after a failure",
     "restarted",
+    "staged",
+    "8 frozen holders of slots",
     "64 peers and a pause",
     "a burst from one peer",
     "a burst from many peers",

@@ -1,5 +1,5 @@
-// The three kinds of schedule: a group of ranks under faults, a fleet around
-// one process, and a link under overload.
+// The kinds of schedule: a group of ranks under faults, a fleet around one
+// process, frozen holders of slots, and a link under overload.
 #include "tests/sim/simulate.h"
 
 #include "agent/base/status.h"
@@ -71,7 +71,7 @@ class Group {
       if (stages == 2) shape.layers = {shape.rank / tensor};
       shape.mappable = !schedule_.OneIn(3);
       ranks.push_back({shape, kTokens, kRequests + kProbes, "", transports_,
-                       schedule_.OneIn(2)});
+                       schedule_.OneIn(2), schedule_.Below(9)});
     }
     return ranks;
   }
@@ -213,6 +213,42 @@ void Fleet(World& world) {
   schedule.Check(dials <= 7 * kPeers, "a pause brings no storm of dials");
 }
 
+// Eight pullers freeze while they hold slots.
+void FrozenHolders(World& world) {
+  constexpr int kFrozen = 8;
+  constexpr int kTokens = 96;
+  Schedule& schedule = world.schedule;
+  schedule.Count("8 frozen holders of slots");
+  schedule.Add(Fault::kPause);
+  world.fabric.one_host = true;
+  const EngineSpec spec{{.slots = 16},   kTokens,           kFrozen + 2, "",
+                        kEveryTransport, schedule.OneIn(2), /*slots=*/64};
+  Prefill* source = world.AddPrefill(spec);
+  for (int i = 0; i < kFrozen; ++i) {
+    Decode* frozen = world.AddDecode(spec);
+    frozen->node().on_fetch = [frozen] { frozen->thread().Pause(20s); };
+    schedule.After(i * 50ms, [=, &world] {
+      world.Start({.tokens = kTokens, .plain = true, .must_succeed = true},
+                  {source}, {frozen});
+    });
+  }
+  Decode* ninth = world.AddDecode(spec);
+  const auto pull = [&] {
+    world.Start(
+        {.tokens = kTokens, .plain = true, .must_succeed = true, .timeout = 1s},
+        {source}, {ninth});
+  };
+  schedule.After(1s, pull);
+  schedule.After(9s, [&] {
+    schedule.Check(ninth->stats().at("staged_bytes") == 0,
+                   "frozen pullers hold every slot");
+    pull();
+  });
+  schedule.Run();
+  schedule.Check(ninth->stats().at("staged_bytes") > 0,
+                 "the slots of silent pullers are taken back");
+}
+
 // The hub's link is asked for 1.5 times what it can carry, at once or for a
 // time.
 void Overload(World& world) {
@@ -264,6 +300,8 @@ std::string Simulate(uint64_t seed, Tally& tally, bool trace) {
   auto world = std::make_unique<World>(seed, tally, trace);
   if (seed % 400 == 0) {
     Fleet(*world);
+  } else if (seed % 400 == 50) {
+    FrozenHolders(*world);
   } else if (seed % 100 == 0) {
     Overload(*world);
   } else {

@@ -3,22 +3,13 @@
 
 kit_tools=$build/gpu-kit
 
-# Usage: need_conda NAME PACKAGE. Installs it in $kit_tools/NAME.
-need_conda() {
-  [[ -e $kit_tools/$1/conda-meta/history ]] && return
-  command -v micromamba >/dev/null || die "install micromamba first"
-  say "installing with micromamba: $2"
-  micromamba create --quiet --yes --prefix "$kit_tools/$1" --channel conda-forge "$2"
-}
-
 ## gpu-kit: fill dist/gpu-kit, for tests/gpu/all on a machine with a GPU
 verb_gpu_kit() {
   command -v nvcc >/dev/null || die "the kit needs the CUDA Toolkit; put its bin folder on PATH"
   verb_build gpu_test gpu_test_emulated
   locked need_conda python python=3.12
-  locked need_conda ucx ucx
-  verb_wheel "$kit_tools/python/bin/python"
-  "$python" tools/gpu_kit.py --wheel dist/kvferry-*-cp312-*.whl --ucx "$kit_tools/ucx" \
+  verb_wheel "$conda_prefixes/python/bin/python"
+  "$python" tools/gpu_kit.py --wheel dist/kvferry-*-cp312-*.whl \
     --programs "$build"/bin/gpu_test{,_emulated} \
     --requirements tools/requirements/gpu-kit.txt --out dist/gpu-kit
 }
@@ -27,7 +18,7 @@ need_gpu_machine() {
   local wanted=$root/tools/requirements/gpu-machine.txt machine=$kit_tools/machine
   cmp -s "$wanted" "$machine/installed.txt" && return
   say "installing what a GPU machine has, in $machine"
-  "$kit_tools/python/bin/python" -m venv --clear "$machine"
+  "$conda_prefixes/python/bin/python" -m venv --clear "$machine"
   "$machine/bin/python" -m pip install --disable-pip-version-check --quiet --no-compile -r "$wanted"
   cp "$wanted" "$machine/installed.txt"
 }

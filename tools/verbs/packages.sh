@@ -6,7 +6,22 @@ verb_wheel() {
   locked need_packages "${BUILD_PACKAGES[@]}" "${PYTHON_PACKAGES[@]}"
   if (($#)); then locked use_python "$1"; fi
   locked need_requirements run wheel
+  locked need_conda wheel "${WHEEL_CONDA_PACKAGES[@]}"
   locked build_wheel
+}
+
+# CUDA 12.8 is the first to know Blackwell, and runs on every driver from 525 on.
+WHEEL_CONDA_PACKAGES=(ucx=1.22 cuda-version=12.8 cuda-nvcc-impl cuda-cudart-static cuda-cudart)
+conda_prefixes=$build/conda
+
+# Usage: need_conda NAME PACKAGE... Installs them in $conda_prefixes/NAME.
+need_conda() {
+  local prefix=$conda_prefixes/$1
+  [[ $(cat "$prefix/installed.txt" 2>/dev/null) == "${*:2}" ]] && return
+  command -v micromamba >/dev/null || die "install micromamba first"
+  say "installing with micromamba: ${*:2}"
+  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${@:2}"
+  echo "${*:2}" >"$prefix/installed.txt"
 }
 
 python_tag() { "$1" -c 'import sys; print(sys.implementation.cache_tag)'; }
@@ -22,7 +37,7 @@ use_python() {
 }
 
 build_wheel() {
-  local tree
+  local tree conda=$conda_prefixes/wheel
   tree=$root/build-wheel-$(python_tag "$python")
   say "building the wheel in $tree"
   rm -rf "$tree/unrepaired"
@@ -31,9 +46,12 @@ build_wheel() {
     --disable-pip-version-check --no-build-isolation --no-cache-dir --no-deps \
     --wheel-dir "$tree/unrepaired" \
     --config-settings "build-dir=$tree" \
+    --config-settings "cmake.define.CUDAToolkit_ROOT=$conda" \
+    --config-settings "cmake.define.CMAKE_CUDA_COMPILER=$conda/bin/nvcc" \
+    --config-settings cmake.define.KVFERRY_CUDA=ON \
     --config-settings "cmake.define.KVFERRY_WERROR=$(warnings_are_errors)" "$root"
   PATH=$venv/bin:$PATH "$python" tools/repair_wheel.py "$tree"/unrepaired/*.whl \
-    --build "$tree" --out "$root/dist" --build-packages "${BUILD_PACKAGES[@]}"
+    --conda "$conda" --out "$root/dist" --build-packages "${BUILD_PACKAGES[@]}"
 }
 
 ## test-packages [ARG...]: install a wheel and a git URL afresh, and test them

@@ -63,20 +63,30 @@ std::vector<WayOver> WaysFor(const plan::Plan& plan, MemoryKind from,
                                        : Location::Kind::kHost;
   };
   std::vector<WayOver> ways;
-  for (const auto& [link, best] : {std::pair(Transport::kShm, Way::kMapping),
-                                   {Transport::kRdma, Way::kGets},
-                                   {Transport::kTcp, Way::kStream}}) {
-    const transport::Route route{.link = link,
-                                 .cuda_ipc = link == Transport::kShm};
-    absl::Status why = WhyNot(best, {route, kind(from), kind(to), &plan});
-    if (best == Way::kMapping && from == MemoryKind::kHost)
-      why.Update(Refused(
-          "the source is not built on kvferry.allocate (memory=shared)"));
+  for (const Transport link :
+       {Transport::kShm, Transport::kRdma, Transport::kTcp}) {
+    const bool local = link == Transport::kShm;
+    const transport::Route route{
+        .link = link, .cuda_ipc = local, .same_host = local};
+    const data::Move move{route, kind(from), kind(to), &plan};
+    const auto why_not = [&](Way way) {
+      absl::Status why = WhyNot(way, move);
+      if (way == Way::kMapping && from == MemoryKind::kHost)
+        why.Update(Refused(
+            "the source is not built on kvferry.allocate (memory=shared)"));
+      return why;
+    };
+    const Way way = *std::ranges::find_if(
+        data::kWays, [&](Way one) { return why_not(one).ok(); });
     const bool over_ipc =
-        why.ok() && best == Way::kMapping && to == MemoryKind::kCuda;
-    ways.push_back({std::string(Name(over_ipc ? Transport::kCudaIpc : link)),
-                    std::string(Name(why.ok() ? best : Way::kStream)),
-                    std::string(why.message())});
+        local && way != Way::kStream && to == MemoryKind::kCuda;
+    ways.push_back(
+        {std::string(Name(over_ipc ? Transport::kCudaIpc : link)),
+         std::string(Name(way)),
+         link == Transport::kTcp
+             ? ""
+             : std::string(
+                   why_not(local ? Way::kMapping : Way::kGets).message())});
   }
   return ways;
 }

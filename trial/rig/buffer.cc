@@ -9,6 +9,7 @@
 #include <fstream>
 #include <string>
 
+#include <filesystem>
 #include "agent/base/status.h"
 #include "trial/pools/pattern.h"
 #include "trial/text.h"
@@ -99,6 +100,20 @@ void ResetPeak() {
 int64_t PeakBytesBeyondBuffers() {
   return ReadBytes("/proc/self/status", "VmHWM:") - host_bytes -
          SharedPoolBytes();
+}
+
+double LoopCpuSeconds() {
+  int64_t total = 0;
+  for (const auto& thread :
+       std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    int64_t nanoseconds = 0;
+    std::ifstream(thread.path() / "comm") >> name;
+    if (name == "kvferry-loop")
+      std::ifstream(thread.path() / "schedstat") >> nanoseconds;
+    total += nanoseconds;
+  }
+  return total / 1e9;
 }
 
 double CpuSeconds() { return Seconds(CLOCK_PROCESS_CPUTIME_ID); }

@@ -28,6 +28,8 @@ int64_t PeakBytesBeyondBuffers();
 
 // User and system time of all of this process's threads.
 double CpuSeconds();
+// Of its agents' loops alone.
+double LoopCpuSeconds();
 
 // Seconds on a steady clock.
 double Now();

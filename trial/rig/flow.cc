@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "agent/base/status.h"
-#include "agent/data/split_into_gets.h"
 #include "agent/plan/geometry.h"
 #include "trial/rig/buffer.h"
 
@@ -128,21 +127,27 @@ absl::StatusOr<Flight> Flow::Start(bool unready, std::optional<int> only_peer) {
   return flight;
 }
 
-int64_t Flow::UnpackedBytes() const {
-  if (link_.path().transport != "rdma") return 0;
+std::pair<int64_t, int64_t> Flow::UnpackedBytes() const {
+  if (link_.path().transport != "rdma") return {};
   Stats stats = link_.agent().GetStats();
-  return stats["byte_copy_bytes"] + stats["relayout_bytes"] +
-         stats["cast_bytes"];
+  return {
+      stats["byte_copy_bytes"] + stats["relayout_bytes"] + stats["cast_bytes"],
+      stats["staged_bytes"]};
 }
 
 absl::StatusOr<Round> Flow::Run() {
-  const int64_t unpacked = UnpackedBytes();
-  KVFERRY_ASSIGN_OR_RETURN(const double before, link_.CpuSeconds());
+  const auto earlier = UnpackedBytes();
+  KVFERRY_ASSIGN_OR_RETURN(const CpuTimes before, link_.Cpu());
   KVFERRY_ASSIGN_OR_RETURN(Flight flight, Start());
   KVFERRY_ASSIGN_OR_RETURN(Round round, flight.Wait());
-  KVFERRY_ASSIGN_OR_RETURN(const double after, link_.CpuSeconds());
-  round.cpu_seconds = after - before;
-  round.streamed = UnpackedBytes() > unpacked;
+  KVFERRY_ASSIGN_OR_RETURN(const CpuTimes after, link_.Cpu());
+  round.cpu_seconds = after.all - before.all;
+  round.loop_seconds = std::max(after.prefill_loops - before.prefill_loops,
+                                after.decode_loop - before.decode_loop);
+  const auto now = UnpackedBytes();
+  round.way = now == earlier                 ? "gets"
+              : now.second == earlier.second ? "stream"
+                                             : "staged";
   return round;
 }
 
@@ -164,21 +169,20 @@ absl::StatusOr<double> Flow::Borrow(bool check) {
   return seconds;
 }
 
-// Pulls stream until the NICs have registered both pools, which may be never.
-absl::Status Flow::AwaitGets() {
-  if (link_.path().transport != "rdma" ||
-      prepared_.route.piece_bytes < data::kMinGetPieceBytes) {
-    return absl::OkStatus();
-  }
+// Pulls stream until the NICs have registered both sides, which may be never.
+absl::Status Flow::AwaitNics() {
+  if (link_.path().transport != "rdma") return absl::OkStatus();
+  const std::string& best =
+      std::ranges::find(prepared_.route.ways, "rdma", &WayOver::transport)->way;
   for (const double end = Now() + kRegistrationSeconds; Now() < end;) {
     KVFERRY_ASSIGN_OR_RETURN(const Round round, Run());
-    if (!round.streamed || round.report.mode != "relocate") break;
+    if (round.way == best) break;
   }
   return absl::OkStatus();
 }
 
 absl::Status Flow::WarmUp() {
-  KVFERRY_RETURN_IF_ERROR(AwaitGets());
+  KVFERRY_RETURN_IF_ERROR(AwaitNics());
   for (int64_t i = 0; i < requests_per_peer_; i += workload_.concurrency) {
     KVFERRY_RETURN_IF_ERROR(Run().status());
   }

@@ -43,9 +43,10 @@ struct Round {
   double offer_seconds = 0;  // The slowest single call.
   double pull_seconds = 0;   // Likewise.
   double cpu_seconds = 0;    // Of all the processes.
+  double loop_seconds = 0;   // Of CPU, in the busier side's loop.
   int64_t bytes = 0;         // On the wire.
   int64_t tokens = 0;
-  bool streamed = false;  // Over rdma: whether any bytes did not come by gets.
+  std::string way;                // Over rdma: "gets", "staged", or "stream".
   std::vector<double> latencies;  // Of each pull.
   Report report;                  // Of the last.
 };
@@ -102,8 +103,9 @@ class Flow {
  private:
   Flow(const Link& link, Workload workload, Prepared prepared);
 
-  int64_t UnpackedBytes() const;
-  absl::Status AwaitGets();
+  // In all, and from slots.
+  std::pair<int64_t, int64_t> UnpackedBytes() const;
+  absl::Status AwaitNics();
 
   const Link& link_;
   Workload workload_;

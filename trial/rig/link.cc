@@ -34,11 +34,12 @@ absl::StatusOr<std::unique_ptr<Link>> Link::Create(const Site& site,
   return link;
 }
 
-absl::StatusOr<double> Link::CpuSeconds() const {
-  double total = trial::CpuSeconds();
+absl::StatusOr<CpuTimes> Link::Cpu() const {
+  CpuTimes total{.all = CpuSeconds(), .decode_loop = LoopCpuSeconds()};
   for (const auto& prefill : prefills_) {
-    KVFERRY_ASSIGN_OR_RETURN(const double seconds, prefill->CpuSeconds());
-    total += seconds;
+    KVFERRY_ASSIGN_OR_RETURN(const CpuTimes times, prefill->Cpu());
+    total.all += times.all;
+    total.prefill_loops += times.prefill_loops;
   }
   return total;
 }

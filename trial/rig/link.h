@@ -27,7 +27,7 @@ class Link {
   Prefill& prefill(int peer = 0) const { return *prefills_[peer]; }
 
   // Of this process and the prefill processes together.
-  absl::StatusOr<double> CpuSeconds() const;
+  absl::StatusOr<CpuTimes> Cpu() const;
 
   // Summed over all the agents. Beside their figures, decode_extra_bytes and
   // prefill_extra_bytes are the peak memory of one agent beyond the pools.

@@ -84,9 +84,9 @@ absl::Status Prefill::MarkReady(int layers) {
   return Call("ready", Message().Set("layers", layers)).status();
 }
 
-absl::StatusOr<double> Prefill::CpuSeconds() {
+absl::StatusOr<CpuTimes> Prefill::Cpu() {
   KVFERRY_ASSIGN_OR_RETURN(const Message reply, Call("cpu"));
-  return reply.Number("seconds");
+  return CpuTimes{reply.Number("seconds"), reply.Number("loop")};
 }
 
 absl::StatusOr<Stats> Prefill::GetStats() {

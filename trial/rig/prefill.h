@@ -17,6 +17,13 @@
 
 namespace kvferry::trial {
 
+// In seconds.
+struct CpuTimes {
+  double all = 0;
+  double prefill_loops = 0;
+  double decode_loop = 0;
+};
+
 struct Loaded {
   int cache = 0;
   double register_seconds = 0;
@@ -45,7 +52,7 @@ class Prefill {
   absl::StatusOr<Offered> Offer(int cache, int64_t request, bool unready);
   absl::Status MarkReady(int layers);
 
-  absl::StatusOr<double> CpuSeconds();
+  absl::StatusOr<CpuTimes> Cpu();
 
   // The agent's, and peak_extra_bytes.
   absl::StatusOr<Stats> GetStats();

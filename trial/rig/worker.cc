@@ -37,6 +37,7 @@ class Worker {
     if (verb == "listen") return Listen(order, reply);
     if (verb == "send") return Send(order);
     if (verb == "cpu") {
+      reply.Set("loop", LoopCpuSeconds());
       reply.Set("seconds", CpuSeconds());
     } else if (verb == "stats") {
       for (const auto& [name, value] : agent_->GetStats()) {

@@ -67,7 +67,7 @@ struct AgentOptions {
   // Where tickets may point: addresses, ranges such as "10.0.0.0/8", and names
   // such as "*.prefill.svc". The default is anywhere.
   std::optional<std::vector<std::string>> allow_peers;
-  int copy_threads = 2;  // For reads of mapped pools.
+  int copy_threads = 2;  // For large copies of host memory.
   Limits limits;
   // Where to serve /metrics, /healthz and /readyz, written like `listen`. The
   // default is nowhere. It is plain HTTP, and tells no secret.
@@ -81,6 +81,12 @@ struct AgentOptions {
   // The sidecar gets the pools' memory, so it must run as this process's user,
   // as root, or as the user with this name or number.
   std::string sidecar_user;
+  // For each GPU: the slots through which pages go where they cannot be read in
+  // place. One peer gets half. Host pools take at most 32 MiB, and 0 has none.
+  int64_t staging_bytes = 256 << 20;
+  // The most SMs that copies occupy. The default is 8 where a NIC or PCIe
+  // bounds the rate, and a quarter of the GPU for cuda-ipc.
+  int gpu_sms = 0;
 
   bool operator==(const AgentOptions&) const = default;
 };

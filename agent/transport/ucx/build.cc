@@ -31,7 +31,7 @@ std::set<std::string> UcxModules() {
     for (std::filesystem::directory_iterator next(folder, error), end;
          next != end; next.increment(error)) {
       const std::string name = next->path().filename().string();
-      const size_t suffix = name.find(".so");
+      const size_t suffix = name.find('.');
       if (name.starts_with(kPrefix) && suffix != std::string::npos) {
         modules.insert(name.substr(kPrefix.size(), suffix - kPrefix.size()));
       }

@@ -7,6 +7,7 @@
 #include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/telemetry/log.h"
+#include "agent/transport/ucx/log.h"
 
 namespace kvferry::transport {
 namespace {
@@ -84,7 +85,9 @@ Settings RdmaSettings(const std::string& nics, Side side, bool gpus) {
       // A full window, and sent chunks whose completion is not yet signalled,
       // fit in the first buffers. Later ones might pass the memlock limit.
       {"IB_TX_BUFS_GROW", "64"},
-      {"RC_TX_CQ_MODERATION", "8"}};
+      {"RC_TX_CQ_MODERATION", "8"},
+      // The default leaves it off on most Intel hosts.
+      {"IB_PCI_RELAXED_ORDERING", "try", /*optional=*/true}};
   // With UCP's cache, 1.13 never frees a worker's 2 MiB pool of headers.
   settings.push_back({"RCACHE_ENABLE", "n"});
   // The NIC's own cache keeps a closed pool registered, and its keys valid.
@@ -141,11 +144,16 @@ absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::CreateShm() {
 
 absl::StatusOr<std::shared_ptr<UcxContext>> UcxContext::CreateRdma(
     const std::string& nics, Side side, bool gpus) {
-  return StartContext(Transport::kRdma, RdmaSettings(nics, side, gpus), kRdma);
+  auto context =
+      StartContext(Transport::kRdma, RdmaSettings(nics, side, gpus), kRdma);
+  if (context.ok()) (*context)->nics = nics;
+  return context;
 }
 
 absl::Status UcxError(std::string_view action, ucs_status_t status) {
-  return Unavailable("UCX failed to ", action, ": ", ucs_status_string(status));
+  const std::string said = TakeUcxError();
+  return Unavailable("UCX failed to ", action, ": ", ucs_status_string(status),
+                     said.empty() ? "" : Cat(" (", Printable(said), ")"));
 }
 
 }  // namespace kvferry::transport

@@ -41,6 +41,8 @@ class UcxContext {
   ucp_context_h handle() const { return handle_; }
   const Tuning& tuning() const { return tuning_; }
 
+  std::string nics;  // Set once, at its start.
+
  private:
   ucp_context_h handle_;
   Tuning tuning_;

@@ -17,6 +17,9 @@ struct Get {
   uint64_t from = 0;
   std::byte* to = nullptr;
   size_t bytes = 0;
+  // The registered spans that they lie in.
+  int from_span = 0;
+  int to_span = 0;
 };
 
 // Batches take turns, one get at a time. Not thread-safe, and does no I/O.

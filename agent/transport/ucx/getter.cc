@@ -19,12 +19,6 @@ constexpr int kGetsAtOnce = 64;
 constexpr int kQuietSecondsToSever = 3;
 constexpr size_t kMaxKeyBytes = 1024;
 
-bool RegisteredWith(uint64_t domains, const std::vector<SpanKey>& keys) {
-  return std::ranges::all_of(keys, [&](const SpanKey& key) {
-    return (key.domains() & domains) == domains;
-  });
-}
-
 void OnGetEnded(void* request, ucs_status_t status, void* posted) {
   if (request != nullptr) ucp_request_free(request);
   GetWindow::OnEnded(
@@ -40,7 +34,6 @@ struct Getter::Keys {
   ~Keys() { std::ranges::for_each(unpacked, ucp_rkey_destroy); }
 
   std::shared_ptr<UcxLink> link;  // They lie in its worker's memory.
-  std::vector<SpanKey> spans;
   std::vector<ucp_rkey_h> unpacked;
 };
 
@@ -62,7 +55,7 @@ Getter::Getter(Executor& loop, std::shared_ptr<UcxLink> link, Lanes lanes)
       watchdog_(loop, [this] { Watch(); }) {}
 
 absl::StatusOr<std::shared_ptr<const Getter::Keys>> Getter::Import(
-    std::vector<SpanKey> keys) const {
+    const std::vector<SpanKey>& keys) const {
   if (link_->endpoint() == nullptr) return Unavailable("the link is broken");
   if (!RegisteredWith(lanes_.remote_domains, keys)) {
     return Refused("the source's NICs cannot reach its memory; for a GPU's, ",
@@ -80,12 +73,11 @@ absl::StatusOr<std::shared_ptr<const Getter::Keys>> Getter::Import(
     if (status != UCS_OK) return UcxError("unpack a key", status);
     imported->unpacked.push_back(unpacked);
   }
-  imported->spans = std::move(keys);
   return imported;
 }
 
-absl::Status Getter::CheckDestination(const Registered& pinned) const {
-  if (RegisteredWith(lanes_.local_domains, pinned.keys)) return {};
+absl::Status Getter::CheckDestination(const Registered& registered) const {
+  if (RegisteredWith(lanes_.local_domains, registered.keys)) return {};
   return Refused("this host's NICs cannot reach the destination's memory; for ",
                  "a GPU's, they need GPUDirect");
 }
@@ -99,11 +91,9 @@ void Getter::Read(const std::shared_ptr<const Keys>& from, const Registered& to,
                          UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMH;
     param.cb.send = OnGetEnded;
     param.user_data = posted;
-    param.memh =
-        to.handles[FindSpan(to.keys, reinterpret_cast<uintptr_t>(get.to))];
-    void* request =
-        ucp_get_nbx(link_->endpoint(), get.to, get.bytes, get.from,
-                    from->unpacked[FindSpan(from->spans, get.from)], &param);
+    param.memh = to.handles[get.to_span];
+    void* request = ucp_get_nbx(link_->endpoint(), get.to, get.bytes, get.from,
+                                from->unpacked[get.from_span], &param);
     if (!UCS_PTR_IS_PTR(request)) {
       OnGetEnded(nullptr, UCS_PTR_STATUS(request), posted);
     }

@@ -36,12 +36,14 @@ class Getter : public std::enable_shared_from_this<Getter> {
     return link_->context();
   }
 
+  uint64_t local_domains() const { return lanes_.local_domains; }
+
   // These two fail where UCX would have to emulate gets of that memory.
   absl::StatusOr<std::shared_ptr<const Keys>> Import(
-      std::vector<SpanKey> keys) const;
-  absl::Status CheckDestination(const Registered& pinned) const;
+      const std::vector<SpanKey>& keys) const;
+  absl::Status CheckDestination(const Registered& registered) const;
 
-  // Each get lies within one span on each side. `done` is posted to the loop
+  // `done` is posted to the loop
   // once none can write any more, and `to` must live until then. For `wanted`,
   // see GetWindow.
   void Read(const std::shared_ptr<const Keys>& from, const Registered& to,

@@ -11,12 +11,19 @@
 #include <ucs/debug/debug.h>
 #include <csignal>
 #include <cstdlib>
+#include "agent/base/clock.h"
 #include "agent/telemetry/log.h"
 
 namespace kvferry::transport {
 namespace {
 
 thread_local bool captured = false;
+thread_local std::array<char, 1024> last_error = {};
+thread_local Time last_error_time;
+
+bool ErrorIsFresh() {
+  return SteadyClock().Now() < last_error_time + std::chrono::seconds(1);
+}
 
 bool OnUcxsOwnThread() {
   std::array<char, 16> name = {};
@@ -52,9 +59,14 @@ ucs_log_func_rc_t Forward(const char* /*file*/, unsigned /*line*/,
   if ((!captured && !OnUcxsOwnThread()) || level == UCS_LOG_LEVEL_FATAL) {
     return UCS_LOG_FUNC_RC_CONTINUE;
   }
-  if (!telemetry::Enabled(telemetry::Level::kInfo)) return UCS_LOG_FUNC_RC_STOP;
+
   std::array<char, 1024> line;
   std::vsnprintf(line.data(), line.size(), format, arguments);
+  if (level == UCS_LOG_LEVEL_ERROR && !ErrorIsFresh()) {
+    last_error = line;
+    last_error_time = SteadyClock().Now();
+  }
+  if (!telemetry::Enabled(telemetry::Level::kInfo)) return UCS_LOG_FUNC_RC_STOP;
   // Each setting is given in two spellings, and every version objects to one.
   if (std::string_view(line.data()).starts_with("invalid configuration") &&
       !telemetry::Enabled(telemetry::Level::kDebug)) {
@@ -65,6 +77,12 @@ ucs_log_func_rc_t Forward(const char* /*file*/, unsigned /*line*/,
 }
 
 }  // namespace
+
+std::string TakeUcxError() {
+  const bool fresh = ErrorIsFresh();
+  last_error_time = {};
+  return fresh ? last_error.data() : "";
+}
 
 void CaptureUcxLog() {
   static std::once_flag installed;

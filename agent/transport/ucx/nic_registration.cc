@@ -25,14 +25,15 @@ bool KnowsCuda(ucp_context_h context) {
          (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
 }
 
-absl::StatusOr<std::unique_ptr<Registered>> Pin(
+absl::StatusOr<std::unique_ptr<Registered>> Register(
     const std::shared_ptr<UcxContext>& context,
-    std::span<const std::span<std::byte>> spans, bool gpu) {
+    std::span<const std::span<std::byte>> spans, const InContext& gpu) {
   if (gpu && !KnowsCuda(context->handle())) {
     return Refused("this UCX has no CUDA support, which GPUDirect needs");
   }
-  auto pinned = std::make_unique<Registered>();
-  pinned->context = context;
+  auto registered = std::make_unique<Registered>();
+  registered->context = context;
+  registered->gpu = gpu;
   for (const std::span<std::byte> span : spans) {
     // Peers only read. UCX, up to 1.22 at least, lets them write regardless.
     const ucp_mem_map_params_t params = {
@@ -50,16 +51,16 @@ absl::StatusOr<std::unique_ptr<Registered>> Pin(
       return Unavailable(UcxError("register memory", status).message(),
                          MemlockHint());
     }
-    pinned->handles.push_back(handle);
+    registered->handles.push_back(handle);
     void* key = nullptr;
     size_t bytes = 0;
     status = ucp_rkey_pack(context->handle(), handle, &key, &bytes);
     if (status != UCS_OK) return UcxError("pack a key", status);
-    pinned->keys.push_back({reinterpret_cast<uintptr_t>(span.data()),
-                            {static_cast<const char*>(key), bytes}});
+    registered->keys.push_back({reinterpret_cast<uintptr_t>(span.data()),
+                                {static_cast<const char*>(key), bytes}});
     ucp_rkey_buffer_release(key);
   }
-  return pinned;
+  return registered;
 }
 
 }  // namespace
@@ -72,14 +73,17 @@ uint64_t SpanKey::domains() const {
   return bits;
 }
 
-size_t FindSpan(std::span<const SpanKey> keys, uint64_t address) {
-  const auto later = keys.subspan(1);
-  return std::ranges::upper_bound(later, address, {}, &SpanKey::address) -
-         later.begin();
+bool RegisteredWith(uint64_t domains, const std::vector<SpanKey>& keys) {
+  return std::ranges::all_of(keys, [&](const SpanKey& key) {
+    return (key.domains() & domains) == domains;
+  });
 }
 
 Registered::~Registered() {
-  for (ucp_mem* handle : handles) ucp_mem_unmap(context->handle(), handle);
+  const auto unmap = [this] {
+    for (ucp_mem* handle : handles) ucp_mem_unmap(context->handle(), handle);
+  };
+  gpu ? gpu(unmap) : unmap();
 }
 
 absl::Status CheckRoomForWorker(const std::shared_ptr<UcxContext>& context) {
@@ -91,7 +95,7 @@ absl::Status CheckRoomForWorker(const std::shared_ptr<UcxContext>& context) {
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (scratch == MAP_FAILED) return Exhausted("cannot allocate: ", LastError());
   const std::span span(static_cast<std::byte*>(scratch), kBytes);
-  absl::Status status = Pin(context, {&span, 1}, /*gpu=*/false).status();
+  absl::Status status = Register(context, {&span, 1}, /*gpu=*/nullptr).status();
   munmap(scratch, kBytes);
   return status;
 }
@@ -102,10 +106,11 @@ absl::StatusOr<const Registered*> NicRegistration::For(
   Attempt& attempt = entry->second;
   const auto pin = [this, context, &attempt] {
     CaptureUcxLog();
-    attempt.result = Pin(context, spans_, gpu_);
+    // Before 1.22, UCX exports a dma-buf only where a context is current.
+    const auto map = [&] { attempt.result = Register(context, spans_, gpu_); };
+    gpu_ ? gpu_(map) : map();
     if (!attempt.result.ok() && !warned_.exchange(true)) {
-      telemetry::Log(telemetry::Level::kWarning, name_,
-                     " will stream over rdma instead of using gets: ",
+      telemetry::Log(telemetry::Level::kWarning, otherwise_, ": ",
                      attempt.result.status().message());
     }
     attempt.ended = true;

@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include <functional>
 #include "absl/status/statusor.h"
 
 struct ucp_mem;
@@ -31,8 +32,12 @@ struct SpanKey {
   std::string packed;
 };
 
-// The index of the last span that starts at or before `address`.
-size_t FindSpan(std::span<const SpanKey> keys, uint64_t address);
+// Whether each of these memory domains has registered every span.
+bool RegisteredWith(uint64_t domains, const std::vector<SpanKey>& keys);
+
+// Calls its argument with the CUDA context that GPU memory needs. Empty for
+// host memory.
+using InContext = std::function<void(const std::function<void()>&)>;
 
 // Registered with one context, until it is destroyed.
 struct Registered {
@@ -41,6 +46,7 @@ struct Registered {
   ~Registered();
 
   std::shared_ptr<UcxContext> context;
+  InContext gpu;
   std::vector<ucp_mem*> handles;  // One for each span, as are the keys.
   std::vector<SpanKey> keys;
 };
@@ -56,10 +62,12 @@ class NicRegistration : public std::enable_shared_from_this<NicRegistration> {
   // Stands for a peer that may be reading, until it is dropped.
   using Reader = std::shared_ptr<const void>;
 
-  // The spans are apart, and in order of address. `name` is for the warning.
-  NicRegistration(std::string name, std::vector<std::span<std::byte>> spans,
-                  bool gpu)
-      : name_(std::move(name)), spans_(std::move(spans)), gpu_(gpu) {}
+  // `otherwise` starts the warning of a failure.
+  NicRegistration(std::string otherwise,
+                  std::vector<std::span<std::byte>> spans, InContext gpu)
+      : otherwise_(std::move(otherwise)),
+        spans_(std::move(spans)),
+        gpu_(std::move(gpu)) {}
   ~NicRegistration() { Close(); }
 
   // For the loop's thread. Null until the registration has ended. The first
@@ -82,9 +90,9 @@ class NicRegistration : public std::enable_shared_from_this<NicRegistration> {
     absl::StatusOr<std::unique_ptr<Registered>> result;
   };
 
-  const std::string name_;
+  const std::string otherwise_;
   const std::vector<std::span<std::byte>> spans_;
-  const bool gpu_;
+  const InContext gpu_;
   std::atomic<bool> warned_ = false;
   std::map<std::shared_ptr<UcxContext>, Attempt> attempts_;
 

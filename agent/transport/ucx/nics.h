@@ -2,12 +2,12 @@
 #ifndef KVFERRY_AGENT_TRANSPORT_UCX_NICS_H_
 #define KVFERRY_AGENT_TRANSPORT_UCX_NICS_H_
 
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "agent/transport/link.h"
 
 namespace kvferry::transport {
 
@@ -18,13 +18,15 @@ inline constexpr std::string_view kNoRdmaDevice =
 // host's in sysfs without being given one.
 bool HasRdmaDevice();
 
-// The active ports nearest to each of `gpus`, which are PCI addresses, or all
-// of them where there is no GPU or sysfs does not place one. Names are UCX's,
-// such as "mlx5_0:1". Where the comma-separated `wanted` names active ports,
-// only those are candidates.
+// Of the active ports that this process can open. Names are UCX's, such as
+// "mlx5_0:1". `wanted` is UCX_NET_DEVICES, unless that names no such port.
+//
+// The first turn has the ports nearest to the GPU with this PCI address, or all
+// where sysfs does not place it, and of those the fastest. A later turn fails
+// where it would have nothing new to try.
 absl::StatusOr<std::vector<std::string>> ChooseNics(
-    const std::set<std::string>& gpus, std::string_view wanted,
-    const std::string& sysfs = "/sys");
+    const std::string& gpu, const NicChoice& choice, std::string_view wanted,
+    const std::string& root = "/");
 
 // For the end of an error that a limit on locked memory may have caused. Empty
 // where there is no limit.

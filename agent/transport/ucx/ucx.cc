@@ -36,8 +36,12 @@ constexpr size_t kSendOverhead = 128;
 class WorkerLink final : public UcxLink, private Loop::Poller {
  public:
   WorkerLink(std::shared_ptr<UcxContext> context, Loop& loop,
-             telemetry::Counters& counters)
-      : context_(std::move(context)), loop_(loop), counters_(counters) {}
+             telemetry::Counters& counters,
+             std::shared_ptr<Background> background = nullptr)
+      : context_(std::move(context)),
+        loop_(loop),
+        counters_(counters),
+        background_(std::move(background)) {}
 
   // On any thread, once it has left the loop.
   ~WorkerLink() override {
@@ -53,6 +57,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   }
 
   void LeaveLoop() {
+    joining_.reset();
     receiver_ = nullptr;
     if (!std::exchange(on_loop_, false)) return;
     loop_.Unwatch(fd_);
@@ -82,7 +87,8 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     const auto secret = Random<Secret>();
     local_ = {{reinterpret_cast<const char*>(address), length},
               {secret.begin(), secret.end()},
-              tuning().segment_bytes};
+              tuning().segment_bytes,
+              context_->nics};
     ucp_worker_release_address(worker_, address);
 
     status = ucp_worker_get_efd(worker_, &fd_);
@@ -92,6 +98,27 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
 
   const Endpoint& local() const override { return local_; }
   Flow flow() const override { return tuning().flow; }
+
+  // Making queue pairs is slow, so the worker leaves the loop for that.
+  void Join(const Endpoint& remote,
+            const std::function<void(const absl::Status&)>& done) override {
+    if (background_ == nullptr || receiver_ == nullptr) {
+      loop_.Wake(this);
+      return done(Connect(remote));
+    }
+    Receiver* receiver = receiver_;
+    LeaveLoop();
+    joining_ = std::make_shared<bool>();
+    // The link is destroyed on that thread, and so after this.
+    background_->Run(
+        [this, remote, done, receiver, wanted = std::weak_ptr(joining_)] {
+          loop_.Post([this, done, receiver, wanted, status = Connect(remote)] {
+            if (wanted.expired()) return;
+            JoinLoop(*receiver);
+            done(status);
+          });
+        });
+  }
 
   absl::Status Connect(const Endpoint& remote) override {
     if (remote.segment_bytes != local_.segment_bytes) {
@@ -126,14 +153,17 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     const ucs_status_t status = ucp_ep_create(worker_, &params, &endpoint);
     if (status != UCS_OK) return UcxError("reach the peer", status);
     endpoint_ = endpoint;
-    loop_.Wake(this);
-    return tuning().verbs ? Lanes::Of(endpoint_).status() : absl::OkStatus();
+    if (!tuning().verbs) return absl::OkStatus();
+    KVFERRY_ASSIGN_OR_RETURN(const Lanes lanes, Lanes::Of(endpoint_));
+    local_domains_ = lanes.local_domains;
+    return absl::OkStatus();
   }
 
   const std::shared_ptr<UcxContext>& context() const override {
     return context_;
   }
   ucp_ep* endpoint() const override { return endpoint_; }
+  uint64_t local_domains() const override { return local_domains_; }
   Loop::Poller* poller() override { return this; }
   void Detach() override { receiver_ = nullptr; }
 
@@ -295,10 +325,13 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   const std::shared_ptr<UcxContext> context_;
   Loop& loop_;
   telemetry::Counters& counters_;
+  const std::shared_ptr<Background> background_;  // Only for rdma.
+  std::shared_ptr<bool> joining_;
   Receiver* receiver_ = nullptr;
   bool on_loop_ = false;
   ucp_worker_h worker_ = nullptr;
   ucp_ep_h endpoint_ = nullptr;
+  uint64_t local_domains_ = 0;
   int fd_ = -1;
   Endpoint local_;
   std::string remote_secret_;
@@ -315,7 +348,8 @@ absl::StatusOr<std::shared_ptr<WorkerLink>> StartRdmaLink(
     telemetry::Counters& counters, std::shared_ptr<Background> background) {
   KVFERRY_RETURN_IF_ERROR(context.status());
   KVFERRY_RETURN_IF_ERROR(CheckRoomForWorker(*context));
-  auto link = std::make_unique<WorkerLink>(*std::move(context), loop, counters);
+  auto link = std::make_unique<WorkerLink>(*std::move(context), loop, counters,
+                                           background);
   KVFERRY_RETURN_IF_ERROR(link->Start());
   return std::shared_ptr<WorkerLink>(
       link.release(), [background = std::move(background)](WorkerLink* ended) {
@@ -327,11 +361,11 @@ absl::StatusOr<std::shared_ptr<WorkerLink>> StartRdmaLink(
 }  // namespace
 
 void Ucx::Open(Transport kind, const std::shared_ptr<Link::Receiver>& receiver,
-               Side side, Opened opened) {
+               Side side, const NicChoice& nics, Opened opened) {
   CaptureUcxLog();
   if (kind == Transport::kShm) return opened(OpenShm(*receiver));
   if (!HasRdmaDevice()) return opened(Unavailable(kNoRdmaDevice));
-  OpenRdma(receiver, side, std::move(opened));
+  OpenRdma(receiver, side, nics, std::move(opened));
 }
 
 absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenShm(
@@ -346,16 +380,20 @@ absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenShm(
 }
 
 void Ucx::OpenRdma(std::weak_ptr<Link::Receiver> receiver, Side side,
-                   Opened opened) {
+                   const NicChoice& choice, Opened opened) {
+  const auto gpu = gpus_.find(choice.place);
   const char* nics = std::getenv("UCX_NET_DEVICES");
-  background_->Run([this, receiver = std::move(receiver), side, gpus = gpus_,
+  background_->Run([this, receiver = std::move(receiver), side, choice,
+                    gpus = !gpus_.empty(),
+                    gpu = gpu != gpus_.end() ? gpu->second : "",
                     wanted = std::string(nics != nullptr ? nics : ""),
                     opened = std::move(opened)] {
     if (receiver.expired()) return;
     CaptureUcxLog();
     loop_.Post([receiver, opened,
-                link = StartRdmaLink(RdmaContext(side, gpus, wanted), loop_,
-                                     counters_, background_)] {
+                link = StartRdmaLink(
+                    RdmaContext(side, gpus, ChooseNics(gpu, choice, wanted)),
+                    loop_, counters_, background_)] {
       const auto waiting = receiver.lock();
       if (waiting == nullptr) return;
       if (link.ok()) (*link)->JoinLoop(*waiting);
@@ -365,14 +403,15 @@ void Ucx::OpenRdma(std::weak_ptr<Link::Receiver> receiver, Side side,
 }
 
 absl::StatusOr<std::shared_ptr<UcxContext>> Ucx::RdmaContext(
-    Side side, const std::set<std::string>& gpus, const std::string& wanted) {
-  KVFERRY_ASSIGN_OR_RETURN(const auto nics, ChooseNics(gpus, wanted));
-  const std::string devices = absl::StrJoin(nics, ",");
+    Side side, bool gpus,
+    const absl::StatusOr<std::vector<std::string>>& nics) {
+  KVFERRY_RETURN_IF_ERROR(nics.status());
+  const std::string devices = absl::StrJoin(*nics, ",");
   std::shared_ptr<UcxContext>& context = rdma_contexts_[Cat(
-      devices, "/", static_cast<int>(side), gpus.empty() ? "" : "/gpu")];
+      devices, "/", static_cast<int>(side), gpus ? "/gpu" : "")];
   if (context == nullptr) {
-    KVFERRY_ASSIGN_OR_RETURN(
-        context, UcxContext::CreateRdma(devices, side, !gpus.empty()));
+    KVFERRY_ASSIGN_OR_RETURN(context,
+                             UcxContext::CreateRdma(devices, side, gpus));
   }
   return context;
 }

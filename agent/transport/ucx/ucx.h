@@ -7,10 +7,10 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 
+#include <vector>
 #include "absl/status/statusor.h"
 #include "agent/base/background.h"
 #include "agent/base/loop.h"
@@ -31,7 +31,8 @@ class UcxContext;
 class UcxLink : public DataLink {
  public:
   virtual const std::shared_ptr<UcxContext>& context() const = 0;
-  virtual ucp_ep* endpoint() const = 0;  // Null once severed.
+  virtual ucp_ep* endpoint() const = 0;        // Null once severed.
+  virtual uint64_t local_domains() const = 0;  // As in Lanes.
   virtual Loop::Poller* poller() = 0;
   // The receiver is not called again.
   virtual void Detach() = 0;
@@ -53,24 +54,26 @@ class Ucx {
   // those links are made and destroyed on another thread, and `opened` runs
   // later, on the loop, unless the receiver is gone by then.
   void Open(Transport kind, const std::shared_ptr<Link::Receiver>& receiver,
-            Side side, Opened opened);
+            Side side, const NicChoice& nics, Opened opened);
 
-  // Later rdma links use the NICs nearest to the GPUs named here. The address
-  // is empty where it is unknown.
-  void AddGpu(std::string pci_address) { gpus_.insert(std::move(pci_address)); }
+  // The address is empty where it is unknown.
+  void AddGpu(int place, std::string pci_address) {
+    gpus_[place] = std::move(pci_address);
+  }
 
  private:
   absl::StatusOr<std::shared_ptr<UcxLink>> OpenShm(Link::Receiver& receiver);
   void OpenRdma(std::weak_ptr<Link::Receiver> receiver, Side side,
-                Opened opened);
+                const NicChoice& choice, Opened opened);
   // For the background thread.
   absl::StatusOr<std::shared_ptr<UcxContext>> RdmaContext(
-      Side side, const std::set<std::string>& gpus, const std::string& wanted);
+      Side side, bool gpus,
+      const absl::StatusOr<std::vector<std::string>>& nics);
 
   Loop& loop_;
   telemetry::Counters& counters_;
   std::shared_ptr<UcxContext> shm_context_;
-  std::set<std::string> gpus_;
+  std::map<int, std::string> gpus_;
   std::map<std::string, std::shared_ptr<UcxContext>> rdma_contexts_;
   // A link may outlive this object.
   const std::shared_ptr<Background> background_ =

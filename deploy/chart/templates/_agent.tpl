@@ -70,6 +70,8 @@ volumeMounts:
       "DATA_PORTS" (printf "%d-%d" (int .ports.data.first) (int .ports.data.last))
       "TRANSPORTS" (include "kvferry.transports" $root)
       "COPY_THREADS" (int .agent.copyThreads)
+      "STAGING_BYTES" (printf "%dMiB" (int .agent.stagingMiB))
+      "GPU_SMS" (int .agent.gpuSms)
       "LOG" (.agent.log | default "off")
       "LOG_FORMAT" .agent.logFormat -}}
 {{- range $name, $limit := .agent.limits -}}

@@ -1,6 +1,6 @@
 // The one order in which all work is done.
-#ifndef KVFERRY_AGENT_BASE_WORK_QUEUE_H_
-#define KVFERRY_AGENT_BASE_WORK_QUEUE_H_
+#ifndef KVFERRY_AGENT_BASE_ORDER_OF_WORK_H_
+#define KVFERRY_AGENT_BASE_ORDER_OF_WORK_H_
 
 #include <cstdint>
 #include <map>
@@ -98,4 +98,4 @@ class WorkQueue {
 
 }  // namespace kvferry
 
-#endif  // KVFERRY_AGENT_BASE_WORK_QUEUE_H_
+#endif  // KVFERRY_AGENT_BASE_ORDER_OF_WORK_H_
