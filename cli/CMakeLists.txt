@@ -9,7 +9,7 @@ target_link_libraries(kvferry_cli PRIVATE
 # Nothing here is hot, and the parsers' templates are slow to optimize.
 target_compile_options(kvferry_cli PRIVATE -O0)
 # Of an inline function's copies, the first is linked. Put the optimized ones first.
-set(hot base core data session api local sidecar server transport ucx proto)
+set(hot base core data session api local sidecar server transport tcp ucx proto)
 list(TRANSFORM hot REPLACE "(.+)" "$<TARGET_FILE:kvferry_\\1>")
 list(JOIN hot "," hot)
 target_link_options(kvferry_cli PRIVATE "LINKER:--whole-archive,${hot},--no-whole-archive")

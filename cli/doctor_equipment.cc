@@ -115,13 +115,9 @@ std::optional<Finding> Equipment::LacksForRdma() const {
               "manager");
   }
   if (!ucx_modules.contains("ib")) {
-    const bool bundled = absl::StrContains(ucx_library, "libucp.kvferry");
-    AddReason(finding,
-              bundled ? "the UCX in the wheel has no verbs"
-                      : "this UCX was built without verbs",
-              bundled ? "install UCX 1.13 or later with verbs, or set "
-                        "KVFERRY_UCX to its folder"
-                      : "install a UCX that was configured --with-verbs");
+    AddReason(
+        finding, "this UCX was built without verbs",
+        "install kvferry's wheel, or a UCX that was configured --with-verbs");
   }
   if (finding && rdma_in_sysfs && memlock_bytes) {
     finding->fixes.emplace_back(kRaiseMemlock);

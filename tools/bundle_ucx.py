@@ -9,6 +9,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, cast
 
 from elftools.elf.elffile import ELFFile
 
@@ -63,18 +64,35 @@ def gather(prefix: Path) -> dict[str, Path]:
     return found
 
 
+def renamed_symbols(libraries: dict[str, Path]) -> str:
+    """For patchelf. A libibverbs that was loaded globally would take a part of the calls."""
+    names: set[str] = set()
+    for name, library in libraries.items():
+        if re.match(r"lib(ibverbs|mlx5|nl-)", name):
+            with library.open("rb") as file:
+                (table,) = ELFFile(file).iter_sections("SHT_DYNSYM")
+                symbols = cast(Any, table).iter_symbols()
+                defined = [one for one in symbols if isinstance(one["st_shndx"], int)]
+            names.update(one.name for one in defined if one.name)
+    return "".join(f"{name} kvferry_{name}\n" for name in sorted(names))
+
+
 def add_ucx(prefix: Path, folder: Path) -> list[Path]:
     """Returns the files of the prefix that it took."""
     libraries = gather(prefix)
     (folder / "ucx").mkdir()
+    renames = folder / "renames.txt"
+    renames.write_text(renamed_symbols(libraries))
     for name, source in libraries.items():
         is_module = source.parent.name == "ucx"
         target = folder / ("ucx" if is_module else "") / private_name(name)
         target.write_bytes(without_prefix(source.read_bytes(), prefix))
         for other in libraries.keys() & needed(source):
             patchelf("--replace-needed", other, private_name(other), target)
+        patchelf("--rename-dynamic-symbols", renames, target)
         patchelf("--set-soname", target.name, target)
         patchelf("--set-rpath", "$ORIGIN:$ORIGIN/.." if is_module else "$ORIGIN", target)
+    renames.unlink()
     for name in libraries:
         if re.match(rf"lib({'|'.join(DRIVERS)})[-.]", name):
             patchelf("--add-needed", private_name(name), folder / f"ucx/libuct_ib{ENDING}")

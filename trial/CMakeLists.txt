@@ -18,7 +18,7 @@ endif()
 # The tests' stand-in GPU takes the place of this file.
 set_source_files_properties(rig/gpu.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # This code only directs the measured work, and builds faster at -Og. The
-# pattern is the exception: it fills and checks every byte.
+# exceptions touch every byte.
 target_compile_options(kvferry_trial PRIVATE -Og)
 target_compile_options(kvferry_trial_pools PRIVATE -Og)
-set_source_files_properties(pools/pattern.cc PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(pools/pattern.cc rig/ceiling.cc PROPERTIES COMPILE_OPTIONS -O2)

@@ -27,7 +27,7 @@ constexpr Duration kLongestNap = 20ms;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Loop>> Loop::Create() {
+absl::StatusOr<std::unique_ptr<Loop>> Loop::Create(const char* name) {
   File epoll(epoll_create1(EPOLL_CLOEXEC));
   File wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   // Each write is an edge, so it need not be read.
@@ -36,12 +36,13 @@ absl::StatusOr<std::unique_ptr<Loop>> Loop::Create() {
     return Exhausted("cannot make an event loop: ", LastError(),
                      "; raise `ulimit -n`");
   }
-  return std::unique_ptr<Loop>(new Loop(std::move(epoll), std::move(wake)));
+  return std::unique_ptr<Loop>(
+      new Loop(std::move(epoll), std::move(wake), name));
 }
 
-Loop::Loop(File epoll, File wake)
+Loop::Loop(File epoll, File wake, const char* name)
     : epoll_(std::move(epoll)), wake_(std::move(wake)) {
-  thread_ = StartThread("kvferry-loop", [this] { Run(); });
+  thread_ = StartThread(name, [this] { Run(); });
   thread_id_ = thread_.get_id();
 }
 

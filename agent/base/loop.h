@@ -22,7 +22,8 @@ namespace kvferry {
 // a moment after, then sleeps. All but Post is for the loop's own thread.
 class Loop final : public Executor {
  public:
-  static absl::StatusOr<std::unique_ptr<Loop>> Create();
+  static absl::StatusOr<std::unique_ptr<Loop>> Create(
+      const char* name = "kvferry-loop");
   ~Loop() override;
 
   bool Post(Task task) override;
@@ -43,7 +44,7 @@ class Loop final : public Executor {
   void Wake(Poller* poller) override;
 
  private:
-  Loop(File epoll, File wake);
+  Loop(File epoll, File wake, const char* name);
 
   Duration linger() const;
   void Run();

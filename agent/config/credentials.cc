@@ -102,18 +102,32 @@ absl::Status CheckContents(const Tls& tls, Credentials& pem) {
                    "\" does not belong to the cert \"", Printable(tls.cert),
                    "\"");
   }
-  const Owned<SSL_CTX> trial(SSL_CTX_new(TLS_method()), SSL_CTX_free);
-  bool accepted = trial != nullptr &&
-                  SSL_CTX_use_certificate(trial.get(), chain[0].get()) == 1;
+  const std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_method()),
+                                         SSL_CTX_free);
+  bool accepted = context != nullptr &&
+                  SSL_CTX_use_certificate(context.get(), chain[0].get()) == 1;
   for (size_t i = 1; i < chain.size() && accepted; ++i) {
-    accepted = SSL_CTX_add1_chain_cert(trial.get(), chain[i].get()) == 1;
+    accepted = SSL_CTX_add1_chain_cert(context.get(), chain[i].get()) == 1;
   }
+  for (size_t i = 0; i < cas.size() && accepted; ++i) {
+    accepted = X509_STORE_add_cert(SSL_CTX_get_cert_store(context.get()),
+                                   cas[i].get()) == 1;
+  }
+  accepted = accepted && SSL_CTX_use_PrivateKey(context.get(), key.get()) == 1;
   if (!accepted) {
     const char* why = ERR_reason_error_string(ERR_peek_last_error());
     return Invalid("OpenSSL refuses the TLS cert \"", Printable(tls.cert),
                    "\": ", why != nullptr ? why : "it gives no reason",
                    "; issue one with an EC key, or RSA of 2,048 bits");
   }
+  SSL_CTX_set_min_proto_version(context.get(), TLS1_3_VERSION);
+  SSL_CTX_set_ciphersuites(context.get(),
+                           "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384");
+  SSL_CTX_set_verify(context.get(),
+                     SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
+                     nullptr);
+  SSL_CTX_set_num_tickets(context.get(), 0);
+  pem.context = context;
   pem.expiry =
       std::min(ExpiryOf(*std::ranges::min_element(chain, {}, ExpiryOf)),
                ExpiryOf(*std::ranges::max_element(cas, {}, ExpiryOf)));

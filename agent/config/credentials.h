@@ -10,6 +10,8 @@
 #include "absl/time/time.h"
 #include "kvferry/agent.h"
 
+struct ssl_ctx_st;
+
 namespace kvferry::config {
 
 struct Credentials {
@@ -19,6 +21,8 @@ struct Credentials {
   std::string ca;
   // Of the certificate, or of its chain or the last CA if that is sooner.
   absl::Time expiry = absl::InfiniteFuture();
+  // For either end of a TLS 1.3 connection, which it makes prove who it is.
+  std::shared_ptr<ssl_ctx_st> context;
 };
 
 // Checks that each file holds what it should, whole, that the key is the

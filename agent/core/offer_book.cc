@@ -192,6 +192,7 @@ void OfferBook::End(Key key, Entry& entry, OfferEnd end) {
   entry.state = State::kEnding;
   entry.end = end;
   listener_.OnChanged(key);
+  if (entry.pins > 0) listener_.OnPinnedAtEnd(key);
   FinishIfUnpinned(key);
 }
 

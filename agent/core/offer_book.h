@@ -59,6 +59,8 @@ class OfferBook {
     virtual ~Listener() = default;
     // The offer began, has more layers ready, or is no longer live.
     virtual void OnChanged(const Key& key) = 0;
+    // It is no longer live, and reads of it have yet to end.
+    virtual void OnPinnedAtEnd(const Key& key) = 0;
     // Exactly once per offer. Its pages are not read again.
     virtual void OnFinal(uint64_t serial, OfferEnd end) = 0;
   };

@@ -97,7 +97,9 @@ absl::Status Pull::Admit(Source& source, const v1::Grant& grant,
   source.serial = grant.serial();
   source.first_token = grant.first_token();
   source.tokens = grant.tokens();
-  if (reach && (reach->slots != 0 || AllowsReadInPlace(grant))) {
+  if (reach && reach->lanes != 0) {
+    source.lanes = reach->lanes;
+  } else if (reach && (reach->slots != 0 || AllowsReadInPlace(grant))) {
     source.transport = reach->transport;
     source.slots = reach->slots;
     if (reach->slots == 0) source.in_place = std::move(table);
@@ -243,6 +245,7 @@ void Pull::Lose(int index, const absl::Status& why) {
 }
 
 void Pull::FailJobs(int index) {
+  effects_.Recall(index);
   for (int i = 0; i < jobs_.size(); ++i) {
     if (jobs_[i].source == index && jobs_[i].state < Job::State::kDone) {
       StopFetch(i);
@@ -263,6 +266,7 @@ void Pull::Stop(const absl::Status& result) {
         source.ready_layers < source.plan->source->layers.size()) {
       SendStop(i, kOpenId);
     }
+    effects_.Recall(i);
     if (source.in_place && source.in_place->fetching()) SendStop(i, kTableId);
   }
   if (writes_ > 0) effects_.OnStopping();

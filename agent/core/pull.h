@@ -61,9 +61,10 @@ struct Terms {
 
 // How a puller can take what a grant offers, other than as chunks on the link.
 struct Reach {
-  Transport transport;
-  uint32_t slots =
-      0;  // The id of those that it can read. Zero to read the pool in place.
+  Transport transport{};
+  // The id of the slots that it can read. Zero to read the pool in place.
+  uint32_t slots = 0;
+  uint32_t lanes = 0;  // The id of the lanes that carry the pages, if any do.
 };
 
 // Not thread-safe, and does no I/O. Events may come late, twice or never; after
@@ -80,6 +81,8 @@ class Pull {
     virtual bool Read(int source, const Task& task) = 0;
     virtual bool Unpack(int source, const Task& task, const Chunk& chunk) = 0;
     virtual bool Zero(const plan::Copies& copies, const Task& task) = 0;
+    // What was announced from the source must end soon, whatever that does.
+    virtual void Recall(int /*source*/) {}
     // The result is settled, so reads may end with their copies undone.
     virtual void OnStopping() {}
     // How many chunks have come from the source, for this pull and for others.
@@ -116,7 +119,12 @@ class Pull {
   void OnReply(int source, const v1::Reply& reply,
                std::optional<Reach> reach = {});
   void OnChunk(int source, uint64_t id, const Chunk& chunk);
-  // kUnavailable and kAborted are the source's failures, and others the pull's.
+  // These positions follow on a lane. Unless it gives nothing, the caller
+  // writes them, and calls OnWritten.
+  std::optional<Task> OnAnnounced(int source, uint64_t id,
+                                  const plan::Slice& slice);
+  // kUnavailable, kAborted and kDataLoss are the source's failures, and others
+  // the pull's.
   void OnWritten(const Task& task, const absl::Status& status);
   void OnPagesFree();
 
@@ -164,6 +172,7 @@ class Pull {
     int ready_layers = 0;
     std::optional<GrantedTable> in_place;
     uint32_t slots = 0;
+    uint32_t lanes = 0;
   };
 
   struct Job {
@@ -212,6 +221,7 @@ class Pull {
   void StartJobs(const std::vector<plan::PlanPtr>& shares);
   void StopFetch(int index);
   Job* FindJob(int source, uint64_t id);
+  static bool Fits(const Job& job, const plan::Slice& slice);
   void Drive(int index);
   void CheckLayers(Job& job);
   void Replace(int index);

@@ -46,6 +46,7 @@ void Pull::StartJobs(const std::vector<plan::PlanPtr>& shares) {
     fetch.set_end(end_);
     fetch.set_verify(source.digests);
     fetch.set_slots(source.slots);
+    fetch.set_lanes(source.lanes);
     if (shares[i] != source.plan) {
       for (const plan::Heads& heads : shares[i]->selection) {
         v1::Fetch::Heads& added = *fetch.add_selection();
@@ -82,10 +83,7 @@ void Pull::OnChunk(int index, uint64_t id, const Chunk& chunk) {
     if (id == kTableId) status = source.in_place->OnChunk(chunk);
   } else if (Job* job = FindJob(index, id)) {
     const plan::Slice& slice = chunk.header.slice;
-    if (slice.from < 0 || slice.from >= slice.to ||
-        slice.to > job->walk->size() ||
-        job->walk->Bytes(slice) != chunk.payload.size() ||
-        job->received.slices_ahead() > kMaxSlicesAhead) {
+    if (!Fits(*job, slice) || job->walk->Bytes(slice) != chunk.payload.size()) {
       status = absl::DataLossError(
           Cat("a chunk of ", chunk.payload.size(),
               " bytes does not fit its place in the transfer"));
@@ -100,6 +98,31 @@ void Pull::OnChunk(int index, uint64_t id, const Chunk& chunk) {
   }
   if (!status.ok()) Lose(index, status);
   Advance();
+}
+
+std::optional<Task> Pull::OnAnnounced(int index, uint64_t id,
+                                      const plan::Slice& slice) {
+  Job* job = state_ == State::kMoving && sources_[index].lanes != 0
+                 ? FindJob(index, id)
+                 : nullptr;
+  if (job == nullptr) return std::nullopt;
+  own_chunks_ += index == awaited_source_;
+  std::optional<Task> task;
+  if (!Fits(*job, slice)) {
+    Lose(index,
+         absl::DataLossError("a chunk does not fit its place in the transfer"));
+  } else if (job->received.Add(slice)) {
+    task = NextTask(id - 1, slice);
+    Account(*task, /*ended=*/false);
+  }
+  Advance();
+  return task;
+}
+
+bool Pull::Fits(const Job& job, const plan::Slice& slice) {
+  return slice.from >= 0 && slice.from < slice.to &&
+         slice.to <= job.walk->size() &&
+         job.received.slices_ahead() <= kMaxSlicesAhead;
 }
 
 const Task& Pull::NextTask(int index, const plan::Slice& slice) {
@@ -139,11 +162,11 @@ void Pull::OnWritten(const Task& task, const absl::Status& status) {
     --jobs_[task.job].writes;
     if (status.ok()) jobs_[task.job].written.Add(task.slice);
   }
-  if (task.job >= 0 &&
-      (absl::IsUnavailable(status) || absl::IsAborted(status))) {
+  if (task.job >= 0 && (absl::IsUnavailable(status) ||
+                        absl::IsAborted(status) || absl::IsDataLoss(status))) {
     const Job& job = jobs_[task.job];
     if (stopping() || job.state >= Job::State::kDone) return Advance();
-    if (absl::IsAborted(status)) {
+    if (!absl::IsUnavailable(status)) {
       Lose(job.source, status);
     } else {
       FailJobs(job.source);
@@ -233,7 +256,7 @@ void Pull::Replace(int index) {
   const Source& source = sources_[job.source];
   const bool failed = job.state == Job::State::kFailed;
   // A late write of this job must not land on its replacement's bytes.
-  if (job.writes > 0) return;
+  if (job.writes > 0 && (failed || source.lanes == 0)) return;
   // The engine may be using the published layers, and another source's bytes
   // could be wrong until it has confirmed them.
   const plan::Geometry& geometry = *spec_.pool->geometry;
@@ -247,6 +270,7 @@ void Pull::Replace(int index) {
     if (failed && source.state == Source::State::kLost) Stop(source.error);
     return;
   }
+  if (job.writes > 0) return Lose(job.source, Unavailable("it is silent"));
   const auto next = std::ranges::lower_bound(plan.steps, layers_, {},
                                              &plan::Step::destination_layer);
   kept_bytes_ +=

@@ -30,7 +30,7 @@ std::pair<Stage, int> Pull::WaitsFor() const {
   if (job->writes > 0) {
     // The NIC does a read over rdma.
     const bool gets = source.in_place && source.transport == Transport::kRdma;
-    return {gets ? Stage::kLink : Stage::kDevice, -1};
+    if (source.lanes == 0) return {gets ? Stage::kLink : Stage::kDevice, -1};
   }
   if (source.stalled) return {Stage::kConnection, -1};
   const bool starved =

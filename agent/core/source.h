@@ -50,6 +50,9 @@ class Outlet {
   virtual int64_t Room() = 0;
   // Source::OnPacked follows.
   virtual void Send(const OutgoingChunk& chunk) = 0;
+  // Chunks of this offer that wait for the peer read no more, and end with
+  // `why`.
+  virtual void Recall(const Key& /*key*/, const absl::Status& /*why*/) {}
 };
 
 // An Open that waits for news of its offer, or a Fetch that is being sent.
@@ -182,6 +185,7 @@ class Source : private OfferBook::Listener {
   };
 
   void OnChanged(const Key& key) override;
+  void OnPinnedAtEnd(const Key& key) override;
   void OnFinal(uint64_t serial, OfferEnd end) override;
 
   absl::StatusOr<Claim> Authenticate(const v1::OfferRef& ref) const;

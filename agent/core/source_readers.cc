@@ -64,6 +64,15 @@ void Source::OnChanged(const Key& key) {
   for (const auto& reader : readers) Update(reader);
 }
 
+void Source::OnPinnedAtEnd(const Key& key) {
+  for (const auto& [id, peer] : peers_) {
+    for (const auto& [outlet, queue] : peer.queues) {
+      if (outlet != nullptr)
+        outlet->Recall(key, offers_.WhyNotLive(key, /*named=*/false));
+    }
+  }
+}
+
 void Source::Update(const std::shared_ptr<Reader>& reader) {
   const OfferSpec* offer = offers_.Find(reader->key);
   if (offer == nullptr) {

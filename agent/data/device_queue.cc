@@ -4,15 +4,14 @@
 #include <array>
 #include <vector>
 
+#include <atomic>
 #include "agent/base/device_status.h"
 #include "agent/base/status.h"
 
 namespace kvferry::data {
-namespace {
 
 using telemetry::Counter;
 
-// A small pull's pages may well be read while they are still in the cache.
 kernels::Stores StoresFor(const core::Task& task) {
   constexpr int64_t kCachedBytes = 1 << 20;
   return task.walk != nullptr &&
@@ -20,8 +19,6 @@ kernels::Stores StoresFor(const core::Task& task) {
              ? kernels::Stores::kStreaming
              : kernels::Stores::kCached;
 }
-
-}  // namespace
 
 absl::Status DeviceQueue::Reserve() {
   const std::lock_guard lock(mutex_);
@@ -105,6 +102,36 @@ void DeviceQueue::UnpackSlot(const core::Task& task, const std::byte* payload,
   task.Unpack(payload, copies_);
   counters_.Add(Counter::kStagedBytes, task.bytes);
   Submit(copies_, {StoresFor(task), paced}, std::move(done));
+}
+
+void DeviceQueue::Call(const core::Task& task,
+                       std::vector<std::function<absl::Status()>> parts,
+                       const Done& done) {
+  counters_.Add(Counter::kByteCopyBytes, task.bytes);
+  counters_.Add(Counter::kCpuCopyBytes, task.bytes);
+  large_->Add(
+      task.urgency,
+      [this, parts = std::move(parts)](Done ended) {
+        struct Results {
+          explicit Results(size_t count) : each(count), left(count) {}
+          std::vector<absl::Status> each;
+          std::atomic<size_t> left;
+          Done ended;
+        };
+        const auto results = std::make_shared<Results>(parts.size());
+        results->ended = std::move(ended);
+        for (size_t i = 0; i < parts.size(); ++i) {
+          device_->Call([&executor = executor_, results, i, part = parts[i]] {
+            results->each[i] = part();
+            if (--results->left > 0) return;
+            absl::Status status;
+            for (const absl::Status& one : results->each) status.Update(one);
+            executor.Post([ended = std::exchange(results->ended, nullptr),
+                           status] { ended(status); });
+          });
+        }
+      },
+      done);
 }
 
 void DeviceQueue::PackNow(const core::Task& task, kernels::Stores stores,

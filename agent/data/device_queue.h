@@ -14,8 +14,12 @@
 #include "agent/data/task_queue.h"
 #include "agent/device/device.h"
 #include "agent/telemetry/counters.h"
+#include "agent/transport/lanes.h"
 
 namespace kvferry::data {
+
+// A small pull's pages may well be read while they are still in the cache.
+kernels::Stores StoresFor(const core::Task& task);
 
 // For the executor's thread, except Reserve, After, Close and device.
 class DeviceQueue {
@@ -36,6 +40,7 @@ class DeviceQueue {
     size_t staging = 16 << 20;  // For chunks on a link.
     size_t slot =
         4 << 20;  // Equal everywhere, since a chunk goes from one to another.
+    int64_t piece = transport::LaneHead::kMaxPayload;  // Of a task on a lane.
     int64_t streamed = 0;  // Up to here a pull is quicker without slots.
   };
 
@@ -81,6 +86,14 @@ class DeviceQueue {
             std::function<void(const absl::Status&, const std::byte* payload)>
                 packed);
 
+  // Only where host_accessible, and on any thread.
+  void RunNow(const plan::Copies& copies, kernels::Stores stores);
+  void Submit(const plan::Copies& copies, device::Hints hints, Done done);
+  // A read of the task by other means than copies, in parts that the host's
+  // threads run.
+  void Call(const core::Task& task,
+            std::vector<std::function<absl::Status()>> parts, const Done& done);
+
   void After(uintptr_t stream, Done done);
 
   // Waits for the device's work, and frees it. Not on the executor's thread.
@@ -89,8 +102,6 @@ class DeviceQueue {
  private:
   using Staged = std::function<void(std::byte* staging)>;
 
-  void RunNow(const plan::Copies& copies, kernels::Stores stores);
-  void Submit(const plan::Copies& copies, device::Hints hints, Done done);
   void UnpackStaged(const core::Task& task, std::span<const std::byte> payload,
                     std::byte* staging, Done done);
   // Null where there is no room now.

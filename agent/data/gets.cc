@@ -11,9 +11,6 @@
 namespace kvferry::data {
 namespace {
 
-// Above any address of a process, and far from overflow.
-constexpr uint64_t kMaxRemoteAddress = uint64_t{1} << 60;
-
 std::string WhyStreaming(const absl::Status& why) {
   return Cat("gets cannot be used over rdma: ", why.message());
 }

@@ -41,6 +41,7 @@ class Mappings {
            const v1::Grant& grant, Mapped mapped);
 
   // Whether the source has said that the pool cannot be mapped.
+  void Decline(uint32_t pool) { declined_.insert(pool); }
   bool Declined(uint32_t pool) const { return declined_.contains(pool); }
 
   // The same for a source's slots in this kind of memory.

@@ -78,9 +78,9 @@ void AppendRuns(const RemoteCopy& remote, std::vector<transport::Get>& gets) {
 
 }  // namespace
 
-bool SuitsGets(const plan::Plan& plan) {
+bool SuitsGets(const plan::Plan& plan, int64_t least_piece_bytes) {
   return plan.mode == plan::Mode::kRelocate &&
-         plan.piece_bytes >= kMinGetPieceBytes &&
+         plan.piece_bytes >= least_piece_bytes &&
          std::ranges::all_of(plan.forms, [](const auto& form) {
            const kernels::PagedCopy& op = form->direct();
            return op.kind() == kernels::Kind::kByteCopy &&

@@ -20,8 +20,12 @@ inline constexpr int64_t kMinGetBytes = 128;
 // So that a full window delays the link's frames only briefly.
 inline constexpr int64_t kMaxGetBytes = 256 << 10;
 
+// Above any address of a process, and far from overflow.
+inline constexpr uint64_t kMaxRemoteAddress = uint64_t{1} << 60;
+
 // Whether the plan only relocates, in long pieces.
-bool SuitsGets(const plan::Plan& plan);
+bool SuitsGets(const plan::Plan& plan,
+               int64_t least_piece_bytes = kMinGetPieceBytes);
 
 // A copy that does not cast, and has the same split on both sides. Its source
 // is an address in another process.

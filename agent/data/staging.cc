@@ -63,9 +63,15 @@ std::shared_ptr<Slots> Staging::ForNics(
     if (registered.ok() && RegisteredWith(domains, (*registered)->keys))
       return slots;
   }
-  if (!host_ && !std::exchange(fell_back_, true))
-    background_.Run([this] { Reserve(kPinned); });
+  if (!host_) Pinned();
   return nullptr;
+}
+
+std::shared_ptr<Slots> Staging::Pinned() {
+  auto slots = Find(kPinned);
+  if (slots == nullptr && !std::exchange(pinning_, true))
+    background_.Run([this] { Reserve(kPinned); });
+  return slots;
 }
 
 void Staging::Deregister() {

@@ -37,9 +37,11 @@ class Staging {
   // failure is logged, and pages then stream.
   void Reserve(Home home);
 
-  // These two are for the executor's thread, and give null while there are
+  // These three are for the executor's thread, and give null while there are
   // none.
   std::shared_ptr<Slots> Mappable();
+  // A GPU's, which the first call begins to allocate.
+  std::shared_ptr<Slots> Pinned();
   // Registered with the NICs that have these memory domains.
   std::shared_ptr<Slots> ForNics(
       const std::shared_ptr<transport::UcxContext>& context, uint64_t domains);
@@ -60,7 +62,7 @@ class Staging {
   const size_t slot_bytes_;
   const Allocate allocate_;
   Time next_try_;  // For the host's.
-  bool fell_back_ = false;
+  bool pinning_ = false;
   std::mutex reserving_;
   mutable std::mutex mutex_;  // Guards the members of this group.
   std::array<std::shared_ptr<Slots>, 2> slots_;

@@ -1,6 +1,7 @@
 #include "agent/data/ways.h"
 
 #include "agent/base/status.h"
+#include "agent/data/cross_memory.h"
 #include "agent/data/split_into_gets.h"
 #include "agent/memory/sharing.h"
 
@@ -46,6 +47,22 @@ absl::Status WhyNotSlotsByGets(const Move& move) {
                                              : Refused("only rdma has gets");
 }
 
+absl::Status WhyNotCrossMemory(const Move& move) {
+  if (move.route.link != Transport::kShm ||
+      move.from != Location::Kind::kHost || move.to != move.from)
+    return Refused("only shm copies between processes, and only host memory");
+  return !move.small && SuitsGets(*move.plan, kMinCrossPieceBytes)
+             ? absl::OkStatus()
+             : Refused("the kernel copies only long pieces");
+}
+
+absl::Status WhyNotLanes(const Move& move) {
+  if (move.route.link != Transport::kTcp && move.route.link != Transport::kGrpc)
+    return Refused("only tcp and grpc have lanes");
+  return move.small ? Refused("the pull is too small for lanes")
+                    : absl::OkStatus();
+}
+
 absl::Status WhyNotStream(const Move& move) {
   return move.route.link ? absl::OkStatus() : Refused(kWhyNoStream);
 }
@@ -58,9 +75,11 @@ struct Row {
 
 constexpr std::array<Row, kWays.size()> kTable = {{
     {"mapping", WhyNotMapping, false},
+    {"one copy", WhyNotCrossMemory, false},
     {"gets", WhyNotGets, false},
     {"staged", WhyNotMappedSlots, false},
     {"staged", WhyNotSlotsByGets, false},
+    {"lanes", WhyNotLanes, true},
     {"stream", WhyNotStream, true},
 }};
 

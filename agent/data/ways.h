@@ -13,12 +13,20 @@
 namespace kvferry::data {
 
 // The best first.
-enum class Way { kMapping, kGets, kMappedSlots, kSlotsByGets, kStream };
-inline constexpr std::array kWays = {Way::kMapping, Way::kGets,
-                                     Way::kMappedSlots, Way::kSlotsByGets,
-                                     Way::kStream};
+enum class Way {
+  kMapping,
+  kCrossMemory,
+  kGets,
+  kMappedSlots,
+  kSlotsByGets,
+  kLanes,
+  kStream
+};
+inline constexpr std::array kWays = {
+    Way::kMapping,     Way::kCrossMemory, Way::kGets,  Way::kMappedSlots,
+    Way::kSlotsByGets, Way::kLanes,       Way::kStream};
 
-// "mapping", "gets", "staged" or "stream".
+// "mapping", "one copy", "gets", "staged", "lanes" or "stream".
 std::string_view Name(Way way);
 
 struct Move {

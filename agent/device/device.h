@@ -51,6 +51,9 @@ class Device {
   virtual void Submit(std::span<const kernels::Copy> copies, Hints hints,
                       Done done) = 0;
 
+  // Runs work of the host beside its copies.
+  virtual void Call(const std::function<void()>& work) { work(); }
+
   // Calls `done` once the work now queued on the engine's `stream` has ended.
   virtual void After(uintptr_t stream, Done done) = 0;
 };

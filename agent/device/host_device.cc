@@ -82,6 +82,11 @@ class HostDevice final : public Device {
     wake_.notify_one();
   }
 
+  void Call(const std::function<void()>& work) override {
+    Submit({}, kernels::Stores::kCached,
+           [work](const std::string&) { work(); });
+  }
+
   // The host has no streams: what the caller wrote is already there.
   void After(uintptr_t /*stream*/, Done done) override { done(""); }
 

@@ -49,10 +49,14 @@ void ReserveSlots(const config::Settings& settings, const core::Pool& pool,
                              !segments[0].cuda_fabric();
   if (settings.Allows(Transport::kCudaIpc) && !surely_mapped)
     staging.Reserve(data::Staging::kOwn);
-  if (!settings.Allows(Transport::kRdma) || !transport::HasRdmaDevice()) return;
-  staging.Reserve(transport::UcxModules().contains("cuda")
-                      ? data::Staging::kOwn
-                      : data::Staging::kPinned);
+  if (settings.Allows(Transport::kRdma) && transport::HasRdmaDevice()) {
+    staging.Reserve(transport::UcxModules().contains("cuda")
+                        ? data::Staging::kOwn
+                        : data::Staging::kPinned);
+  } else if (settings.Allows(Transport::kTcp) ||
+             settings.Allows(Transport::kGrpc)) {
+    staging.Reserve(data::Staging::kPinned);  // For lanes.
+  }
 }
 
 class LocalControls final : public api::Controls {

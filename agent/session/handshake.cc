@@ -41,6 +41,8 @@ void Handshake::OnReply(const v1::Reply& reply) {
         Unavailable("nothing gets through; check the firewall"));
   }
   if (reply.id() != awaited_) return;
+  outcome_.round_trip =
+      std::min(outcome_.round_trip, environment_.Now() - asked_);
   if (state_ == State::kGreeting) return OnHello(reply);
   if (state_ == State::kAttaching) return OnAttach(reply);
   if (state_ == State::kProbing) Finish(absl::OkStatus());
@@ -145,6 +147,7 @@ void Handshake::Finish(const absl::Status& status) {
 
 void Handshake::Send(transport::Link& link, v1::Request request) {
   request.set_id(++awaited_);
+  asked_ = environment_.Now();
   v1::Frame frame;
   *frame.mutable_request() = std::move(request);
   SendFrame(environment_, link, frame);

@@ -13,6 +13,7 @@ namespace kvferry::session {
 
 // Whom a handshake is with, and for which GPUs.
 struct Target {
+  Address address;
   uint64_t incarnation = 0;
   int place_there = 0;
   int place_here = 0;
@@ -28,6 +29,7 @@ class Handshake {
   struct Outcome {
     transport::Route route;
     int64_t window = 0;
+    Duration round_trip = Duration::max();  // The shortest.
     // Both are null where requests stay on the control connection.
     std::shared_ptr<FrameReader> reader;
     std::shared_ptr<transport::DataLink> link;
@@ -63,6 +65,7 @@ class Handshake {
   State state_ = State::kGreeting;
   uint64_t awaited_ = 1;  // The id of the reply that moves us on.
   std::optional<transport::RouteSearch> search_;
+  Time asked_;
   int control_pongs_ = 0;
   Outcome outcome_;
 };

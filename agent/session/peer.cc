@@ -145,7 +145,8 @@ void Peer::Dial() {
       .warn = [this](const std::string& message) { Warn(message); }};
   sessions_.push_back(std::make_shared<PullerSession>(
       environment_, triage_, *std::move(channel),
-      Target{origin_.incarnation, core::PlaceOf(origin_.pool), place_, well()},
+      Target{origin_.address, origin_.incarnation, core::PlaceOf(origin_.pool),
+             place_, well()},
       std::move(handlers)));
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 #include <vector>
+#include "agent/data/lane_inlet.h"
 
 namespace kvferry::session {
 class PullDriver::Run final : public std::enable_shared_from_this<Run>,
@@ -35,6 +36,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     Source(Run& run, int index) : run_(run), pull_(run.pull_), index_(index) {}
 
     RemotePools::Readers readers;
+    std::optional<data::LaneInlet> inlet;
 
    private:
     const core::Ticket& ticket() const { return pull_.spec().tickets[index_]; }
@@ -57,9 +59,10 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
           ticket(), pull_.spec().pool,
           InThisSession([this](const auto& agreed) {
             if (!agreed.ok()) return pull_.OnLost(index_, agreed.status());
-            core::Terms terms =
-                session()->pools().TermsFor(ticket().origin.pool, agreed->plan,
-                                            run_.destination_, pull_.spec());
+            core::Terms terms = session()->pools().TermsFor(
+                ticket().origin.pool, agreed->plan, run_.destination_,
+                pull_.spec(), session()->lanes().group());
+            digests_ = terms.digests || pull_.spec().verify;
             open_ = terms.open;
             pull_.OnNegotiated(index_, std::move(terms));
           }));
@@ -70,6 +73,15 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
       // The pull keeps to its first grant. Once it stops, its pool may close.
       const std::optional<v1::Open> open = std::exchange(open_, std::nullopt);
       if (!open || pull_.stopping()) return;
+      if (PullerLanes& lanes = session()->lanes();
+          lanes.Join(open->lanes(), reply.grant().lane_secret()) &&
+          !core::AllowsReadInPlace(reply.grant()) &&
+          !reply.grant().has_slots()) {
+        inlet.emplace(run_.owner_.environment_.executor, run_.destination_,
+                      lanes.holder(), digests_);
+        return pull_.OnReply(index_, reply,
+                             core::Reach{.lanes = open->lanes()});
+      }
       session()->pools().ReadersFor(
           ticket().origin.pool, run_.destination_, *open, reply.grant(),
           InThisSession([this, reply](RemotePools::Readers made) {
@@ -108,6 +120,20 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
                    });
     }
 
+    int64_t OnAnnounced(const core::ChunkHeader& header,
+                        const transport::Lanes::Handlers::Then& then) override {
+      const std::optional<core::Task> task =
+          pull_.OnAnnounced(index_, header.id % core::kPullIds, header.slice);
+      if (!task) {
+        then(nullptr);
+        return 0;
+      }
+      session()->Track(task->urgency);
+      inlet->Receive(header.id, *task, then, run_.WhenWritten(*task));
+      if (pull_.stopping() || !pull_.Granted(index_)) inlet->Recall();
+      return task->bytes;
+    }
+
     void OnChunk(uint64_t id, const core::Chunk& chunk) override {
       pull_.OnChunk(index_, id, chunk);
     }
@@ -129,6 +155,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     int restarts_ = 0;
     std::optional<v1::Open> open_;  // Until it is granted.
     v1::Slots slots_;
+    bool digests_ = false;
   };
 
   data::Done WhenWritten(const core::Task& task,
@@ -168,6 +195,11 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
 
   bool Zero(const plan::Copies& copies, const core::Task& task) override {
     return destination_.queue->Write(task, copies, WhenWritten(task));
+  }
+
+  void Recall(int source) override {
+    if (source < sources_.size() && sources_[source].inlet)
+      sources_[source].inlet->Recall();
   }
 
   void OnStopping() override {

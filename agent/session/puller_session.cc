@@ -22,6 +22,9 @@ constexpr int kTicksToGiveUpHandshake = 150;
 constexpr uint64_t kNoticeId = 0;
 constexpr uint64_t kPingId = 1;
 
+// Here, two connections that are not tuned carry 4 GB/s.
+constexpr std::chrono::milliseconds kFar{2};
+
 constexpr size_t kMaxLeases = 1 << 14;  // More than any source has slots.
 
 }  // namespace
@@ -31,6 +34,7 @@ PullerSession::PullerSession(Environment& environment, CreditTriage& triage,
                              const Target& target, Handlers handlers)
     : environment_(environment),
       triage_(triage),
+      target_(target),
       handlers_(std::move(handlers)),
       ticker_(environment.executor, [this] { Tick(); }),
       channel_(std::move(channel)) {
@@ -51,6 +55,17 @@ PullerSession::PullerSession(Environment& environment, CreditTriage& triage,
 void PullerSession::OnHandshake(absl::StatusOr<Handshake::Outcome> outcome) {
   if (!outcome.ok()) return CloseSoon(outcome.status());
   link_ = *std::move(outcome);
+  lanes_.emplace(
+      environment_, link_.route.encrypted,
+      transport::Lanes::Address{.ip = channel_->peer().value_or(Ip()),
+                                .named = target_.address,
+                                .incarnation = target_.incarnation,
+                                .far = link_.round_trip > kFar},
+      PullerLanes::Handlers{[this] { return idle(); },
+                            [this](const auto& why) { CloseSoon(why); },
+                            [this](const auto& head, auto then) {
+                              OnAnnounced(head, std::move(then));
+                            }});
   pools_.emplace(
       environment_, link_.route, link_.link,
       [weak = weak_from_this()](v1::Request request) {
@@ -137,6 +152,24 @@ void PullerSession::OnStaged(const v1::Reply& reply) {
     found->second->OnStaged(reply.id() % kPullIds, staged, std::move(lease));
 }
 
+void PullerSession::OnAnnounced(const transport::LaneHead& head,
+                                transport::Lanes::Handlers::Then then) {
+  const core::Chunk chunk =
+      *core::Chunk::Parse(std::as_bytes(std::span(&head, 1)));
+  if (const absl::Status intact = core::CheckDigest(chunk); !intact.ok())
+    return CloseSoon(intact);
+  Heard();
+  held_lanes_.emplace_back(
+      [this, header = chunk.header, then = std::move(then)] {
+        ++staged_;
+        const auto found = subscriptions_.find(header.id / kPullIds);
+        found != subscriptions_.end()
+            ? triage_.OnArrived(id_, found->second->OnAnnounced(header, then))
+            : then(nullptr);
+      });
+  GiveCredit(/*even_if_late=*/false);
+}
+
 std::shared_ptr<void> PullerSession::HoldCredit() {
   ++held_;
   return {this, [self = shared_from_this()](void*) {
@@ -155,10 +188,16 @@ void PullerSession::GiveCredit(bool even_if_late) {
   // Several at once wake the source less often.
   const bool slots = !slots_read_.empty() &&
                      slots_read_.size() >= std::min<size_t>(leases_ / 2, 4);
-  if (closed_ || (!enough && !slots) ||
+  if (closed_ || (!enough && !slots && held_lanes_.empty()) ||
       (!even_if_late &&
        triage_.Withholds(id_, [this] { GiveCredit(/*even_if_late=*/true); }))) {
     return;
+  }
+  for (auto& lane : std::exchange(held_lanes_, {})) {
+    environment_.executor.Post(
+        [self = shared_from_this(), lane = std::move(lane)] {
+          if (!self->closed_) lane();
+        });
   }
   for (v1::Slot& slot : std::exchange(slots_read_, {})) {
     --leases_;
@@ -221,6 +260,8 @@ void PullerSession::Close(const absl::Status& why) {
   ticker_.Cancel();
   triage_.Forget(id_);
   pools_.reset();
+  held_lanes_.clear();
+  lanes_.reset();
   link_.link.reset();
   link_.reader.reset();
   handshake_.reset();

@@ -10,6 +10,7 @@
 #include <vector>
 #include "agent/session/credit_triage.h"
 #include "agent/session/handshake.h"
+#include "agent/session/puller_lanes.h"
 #include "agent/session/remote_pools.h"
 #include "agent/session/subscription.h"
 
@@ -38,6 +39,7 @@ class PullerSession : public std::enable_shared_from_this<PullerSession> {
 
   // These are for a session that is ready, and not closed.
   const transport::Route& route() const { return link_.route; }
+  PullerLanes& lanes() { return *lanes_; }
   RemotePools& pools() { return *pools_; }
   void Add(Subscription& subscription);
   void Remove(const Subscription& subscription);
@@ -58,6 +60,8 @@ class PullerSession : public std::enable_shared_from_this<PullerSession> {
   void OnFrame(const v1::Frame& frame);
   void OnChunk(std::span<const std::byte> bytes);
   void OnStaged(const v1::Reply& reply);
+  void OnAnnounced(const transport::LaneHead& head,
+                   transport::Lanes::Handlers::Then then);
   void OnHandshake(absl::StatusOr<Handshake::Outcome> outcome);
   void GiveCredit(bool even_if_late);
   void Heard();
@@ -67,6 +71,7 @@ class PullerSession : public std::enable_shared_from_this<PullerSession> {
   Environment& environment_;
   CreditTriage& triage_;
   const uint64_t id_ = triage_.NewSession();
+  const Target target_;
   const Handlers handlers_;
   std::optional<telemetry::Held> counted_;
   std::map<uint64_t, Subscription*> subscriptions_;
@@ -82,6 +87,7 @@ class PullerSession : public std::enable_shared_from_this<PullerSession> {
   uint64_t held_ = 0;
   uint64_t credited_ = 0;
   uint64_t staged_ = 0;
+  std::vector<std::function<void()>> held_lanes_;  // As credit is.
   size_t leases_ = 0;
   std::vector<v1::Slot> slots_read_;  // And not yet given back.
 
@@ -89,6 +95,7 @@ class PullerSession : public std::enable_shared_from_this<PullerSession> {
   std::unique_ptr<transport::Channel> channel_;
   std::optional<Handshake> handshake_;
   Handshake::Outcome link_;
+  std::optional<PullerLanes> lanes_;
   std::optional<RemotePools> pools_;
 };
 

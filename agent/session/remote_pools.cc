@@ -113,7 +113,7 @@ absl::StatusOr<RemotePools::Agreed> RemotePools::Settle(
 
 core::Terms RemotePools::TermsFor(uint32_t pool, plan::PlanPtr plan,
                                   const data::LocalPool& destination,
-                                  const core::PullSpec& spec) {
+                                  const core::PullSpec& spec, uint32_t lanes) {
   using data::Way;
   const Location& reader = destination.pool->location;
   const int64_t tokens =
@@ -132,6 +132,12 @@ core::Terms RemotePools::TermsFor(uint32_t pool, plan::PlanPtr plan,
   if (!in_place && gets_ != nullptr && suits(Way::kGets))
     in_place = gets_->OpenFor(pool, destination);
   v1::Open open = in_place.value_or(v1::Open());
+  if (suits(Way::kCrossMemory))
+    open.set_challenge(challenge_.data(), challenge_.size());
+  if (suits(Way::kLanes) && (destination.queue->host_accessible() ||
+                             (destination.staging != nullptr &&
+                              destination.staging->Pinned() != nullptr)))
+    open.set_lanes(lanes);
   open.set_mapped_slots(suits(Way::kMappedSlots) &&
                         mappings_.MayMapSlots(reader.kind, reader.ordinal));
   open.set_slots_by_gets(gets_ != nullptr && destination.staging != nullptr &&
@@ -149,6 +155,13 @@ void RemotePools::ReadersFor(uint32_t pool, const data::LocalPool& destination,
   v1::Slots slots;
   if (grant.slots().has_memory() ? open.mapped_slots() : open.slots_by_gets())
     slots = grant.slots();
+  if (grant.has_process() && !open.challenge().empty()) {
+    if (open.in_place()) mappings_.Decline(pool);
+    auto reader = data::CrossMemoryReader(*geometry->second, grant.process(),
+                                          challenge_, *destination.queue);
+    return reader != nullptr ? done({std::move(reader)})
+                             : SlotReaderFor(destination, slots, done);
+  }
   if (open.one_sided()) {
     if (auto reader =
             gets_->ReaderOf(pool, *geometry->second, destination, grant))

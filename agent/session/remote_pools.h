@@ -10,7 +10,9 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
+#include "agent/base/random.h"
 #include "agent/core/pull.h"
+#include "agent/data/cross_memory.h"
 #include "agent/data/gets.h"
 #include "agent/data/mappings.h"
 #include "agent/session/environment.h"
@@ -40,7 +42,7 @@ class RemotePools {
   // For a pull, by the best way that suits the plan and has not failed.
   core::Terms TermsFor(uint32_t pool, plan::PlanPtr plan,
                        const data::LocalPool& destination,
-                       const core::PullSpec& spec);
+                       const core::PullSpec& spec, uint32_t lanes);
 
   // At most one is set. With neither, pages stream.
   struct Readers {
@@ -90,6 +92,7 @@ class RemotePools {
   std::map<uint64_t, Pair> asked_;  // By request id.
   uint64_t requests_ = 0;
   std::map<uint32_t, std::shared_ptr<const plan::Geometry>> geometries_;
+  const data::Challenge challenge_ = Random<data::Challenge>();
   data::Mappings mappings_;
   const std::unique_ptr<data::Gets> gets_;  // Null unless the link has them.
 };

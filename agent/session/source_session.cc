@@ -47,6 +47,14 @@ bool SourceSession::MayMap(const core::Pool& pool) const {
 bool SourceSession::AddWays(const data::LocalPool& pool, const v1::Open& open,
                             bool mapped, v1::Grant& grant) {
   if (pool.staging != nullptr) AddSlots(pool, open, mapped, grant);
+  if (open.lanes() != 0) AddLanes(open.lanes(), grant);
+  if (!mapped && transport_ == Transport::kShm &&
+      pool.queue->host_accessible() &&
+      open.challenge().size() == challenge_.size()) {
+    std::ranges::copy(open.challenge(), challenge_.begin());
+    data::DescribeProcess(*pool.pool, challenge_, *grant.mutable_process());
+    return true;
+  }
   std::shared_ptr<const void> reader;
   if (mapped && pool.pool->location.kind != Location::Kind::kHost) {
     // CUDA wants importers to unmap memory before it is freed.
@@ -77,23 +85,57 @@ void SourceSession::AddSlots(const data::LocalPool& pool, const v1::Open& open,
   described.set_count(slots->count());
   described.set_slot_bytes(slots->slot_bytes());
   if (auto& outlet = outlets_[slots->id()]; outlet == nullptr) {
-    const auto silent = [this] {
-      telemetry::Log(LogLevel::kWarning, "closing the session of a puller at ",
-                     peer().value_or(Ip()).ToString(),
-                     ", which holds slots and is silent");
-      End();
-    };
     outlet = std::make_shared<data::SlotOutlet>(
         slots, *pool.queue, described.has_key(), transport_.has_value(),
         data::SlotOutlet::Handlers{
             [this](v1::Reply reply) { Reply(std::move(reply)); },
-            handlers_.writable, silent, handlers_.packed});
+            handlers_.writable, [this] { OnSilentHolder(); },
+            handlers_.packed});
   }
   *grant.mutable_slots() = std::move(described);
 }
 
+void SourceSession::OnSilentHolder() {
+  telemetry::Log(LogLevel::kWarning, "closing the session of a puller at ",
+                 peer().value_or(Ip()).ToString(),
+                 ", which holds slots and is silent");
+  End();
+}
+
+void SourceSession::AddLanes(uint32_t group, v1::Grant& grant) {
+  if (transport_ != Transport::kTcp && transport_ != Transport::kGrpc) return;
+  if (group > lane_group_) {
+    lane_group_ = group;
+    // The puller sees them end too, and knows whether it has lost anything.
+    const auto broken = [this](const absl::Status&) {
+      lanes_.reset();
+      handlers_.writable();
+    };
+    lanes_ = environment_.network.AcceptLanes(
+        transport_ == Transport::kGrpc && environment_.settings.tls,
+        environment_.incarnation, {broken, handlers_.writable});
+  }
+  if (lanes_ != nullptr && group == lane_group_)
+    grant.set_lane_secret(lanes_->secret());
+}
+
 core::Outlet* SourceSession::OutletFor(const data::LocalPool& pool,
                                        const v1::Fetch& fetch) {
+  if (fetch.lanes() != 0 && fetch.lanes() == lane_group_) {
+    auto& outlet = lane_outlets_[pool.queue];
+    const auto sent = [this](int64_t bytes) {
+      environment_.counters.Add(telemetry::Counter::kChunksSent);
+      environment_.metrics.OnServed(Name(*transport_), bytes);
+      handlers_.delivered(bytes);
+    };
+    if (outlet == nullptr) {
+      outlet = std::make_shared<data::LaneOutlet>(
+          environment_.executor, lanes_, pool,
+          data::LaneOutlet::Handlers{sent, [this] { OnSilentHolder(); },
+                                     handlers_.packed});
+    }
+    return outlet.get();
+  }
   const auto found = outlets_.find(fetch.slots());
   return found != outlets_.end() && &found->second->queue() == pool.queue
              ? found->second.get()

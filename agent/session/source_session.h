@@ -7,6 +7,8 @@
 #include <memory>
 #include <optional>
 
+#include "agent/data/cross_memory.h"
+#include "agent/data/lane_outlet.h"
 #include "agent/data/local_pool.h"
 #include "agent/data/slot_outlet.h"
 #include "agent/session/frame_reader.h"
@@ -54,6 +56,8 @@ class SourceSession {
   void Send(transport::Link& link, v1::Reply reply);
   void AddSlots(const data::LocalPool& pool, const v1::Open& open, bool mapped,
                 v1::Grant& grant);
+  void AddLanes(uint32_t group, v1::Grant& grant);
+  void OnSilentHolder();
   void DropLink();
   void End() const;
 
@@ -76,6 +80,11 @@ class SourceSession {
   std::map<uint32_t, std::shared_ptr<const void>> read_pools_;
   std::map<uint32_t, std::shared_ptr<data::SlotOutlet>>
       outlets_;  // By their slots' id.
+  data::Challenge challenge_ = {};
+  uint32_t lane_group_ = 0;
+  std::shared_ptr<transport::Lanes> lanes_;
+  std::map<const data::DeviceQueue*, std::shared_ptr<data::LaneOutlet>>
+      lane_outlets_;
 };
 
 }  // namespace kvferry::session

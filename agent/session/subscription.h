@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "agent/core/wire.h"
 #include "agent/data/pool_reader.h"
+#include "agent/transport/lanes.h"
 
 namespace kvferry::session {
 
@@ -46,6 +47,12 @@ class Subscription {
 
   virtual void OnStaged(uint64_t /*id*/, const v1::Staged& /*staged*/,
                         data::SlotReader::Lease /*lease*/) {}
+  // As in Lanes::Handlers. It gives the bytes of a task that it takes.
+  virtual int64_t OnAnnounced(const core::ChunkHeader& /*header*/,
+                              const transport::Lanes::Handlers::Then& then) {
+    then(nullptr);
+    return 0;
+  }
   virtual void OnChunk(uint64_t /*id*/, const core::Chunk& /*chunk*/) {}
 
   // Forgets what it has sent, so that it can start again in another session.

@@ -10,6 +10,7 @@
 #include "agent/base/address.h"
 #include "agent/base/host.h"
 #include "agent/base/transports.h"
+#include "agent/transport/lanes.h"
 #include "agent/transport/link.h"
 
 namespace kvferry::transport {
@@ -45,6 +46,14 @@ class Network {
                         const NicChoice& nics,
                         const std::shared_ptr<Link::Receiver>& receiver,
                         Opened opened) = 0;
+
+  // Through the control port. They give null where that is not to be had now.
+  virtual std::shared_ptr<Lanes> AcceptLanes(bool encrypted,
+                                             uint64_t incarnation,
+                                             Lanes::Handlers handlers) = 0;
+  virtual std::shared_ptr<Lanes> DialLanes(bool encrypted,
+                                           const Lanes::Address& address,
+                                           Lanes::Handlers handlers) = 0;
 };
 
 }  // namespace kvferry::transport

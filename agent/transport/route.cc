@@ -62,6 +62,7 @@ void RouteSearch::GiveUp(const absl::Status& why) {
 Route RouteSearch::Settle(bool over_loopback) const {
   Route route = route_;
   route.link = candidate();
+  route.encrypted = route.link == Transport::kGrpc && settings_.tls;
   route.digests = (route.link == Transport::kTcp ||
                    (route.link == Transport::kGrpc && !settings_.tls)) &&
                   !(same_host_ && over_loopback);

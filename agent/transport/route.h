@@ -26,6 +26,7 @@ struct Route {
   std::optional<Transport> link;  // For chunks of pages.
   bool cuda_ipc = false;  // Both allow it, on one host or by fabric handles.
   bool same_host = false;
+  bool encrypted = false;
   // Plain TCP that leaves the host, whose own checksum misses much damage.
   bool digests = false;
   std::vector<std::pair<Transport, std::string>> failures;

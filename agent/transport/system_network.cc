@@ -1,8 +1,9 @@
 #include "agent/transport/system_network.h"
 
+#include <sys/socket.h>
 #include <filesystem>
 #include "agent/base/status.h"
-#include "agent/transport/tcp.h"
+#include "agent/transport/tcp/link.h"
 #include "agent/transport/ucx/nics.h"
 
 namespace kvferry::transport {
@@ -17,7 +18,14 @@ bool HasImexChannel() {
 
 }  // namespace
 
-absl::Status SystemNetwork::Listen(const Handlers& handlers) {
+absl::Status SystemNetwork::Listen(Handlers handlers) {
+  handlers.lane = [this](File socket, const Address& from) {
+    if (!data_ || !lanes_wanted_) return void(shutdown(socket.fd(), SHUT_RDWR));
+    const auto credentials = control_->credentials();
+    data_->Adopt(std::move(socket),
+                 credentials != nullptr ? credentials->context : nullptr,
+                 [this, from] { control_->Admit(from); });
+  };
   KVFERRY_ASSIGN_OR_RETURN(
       control_,
       ControlPlane::Create(settings_.listen, settings_.tls, loop_, handlers));
@@ -43,6 +51,16 @@ void SystemNetwork::OpenLink(Transport transport, Side side, const Ip& peer,
              : ListenForTcpLink(loop_, counters_, *receiver,
                                 {settings_.listen.host,
                                  settings_.data_ports.value_or(PortRange())}));
+}
+
+std::shared_ptr<Lanes> SystemNetwork::DialLanes(bool encrypted,
+                                                const Lanes::Address& address,
+                                                Lanes::Handlers handlers) {
+  Lanes::Address verified = address;
+  if (encrypted && !settings_.tls->server_name.empty())
+    verified.named.host = settings_.tls->server_name;
+  return data_->Dial(encrypted ? control_->credentials()->context : nullptr,
+                     verified, std::move(handlers));
 }
 
 }  // namespace kvferry::transport

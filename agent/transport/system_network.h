@@ -9,6 +9,7 @@
 #include "agent/config/checked_options.h"
 #include "agent/transport/grpc/control_plane.h"
 #include "agent/transport/network.h"
+#include "agent/transport/tcp/data_threads.h"
 #include "agent/transport/ucx/ucx.h"
 
 namespace kvferry::transport {
@@ -23,11 +24,14 @@ class SystemNetwork final : public Network {
         ucx_(std::make_unique<Ucx>(loop, counters)) {}
 
   // Before any other call, and not on the loop's thread.
-  absl::Status Listen(const Handlers& handlers);
+  absl::Status Listen(Handlers handlers);
 
   // In this order, once every session has ended. The first is for the loop's
   // thread, and the second for any other, while the loop still runs.
-  void CloseLinks() { ucx_.reset(); }
+  void CloseLinks() {
+    ucx_.reset();
+    data_.reset();
+  }
   void CloseControl() { control_.reset(); }
 
   ControlPlane& control() const { return *control_; }
@@ -42,6 +46,15 @@ class SystemNetwork final : public Network {
                 const NicChoice& nics,
                 const std::shared_ptr<Link::Receiver>& receiver,
                 Opened opened) override;
+  std::shared_ptr<Lanes> AcceptLanes(bool encrypted, uint64_t incarnation,
+                                     Lanes::Handlers handlers) override {
+    auto lanes = data_->Accept(encrypted, incarnation, std::move(handlers));
+    lanes_wanted_ |= lanes != nullptr;
+    return lanes;
+  }
+  std::shared_ptr<Lanes> DialLanes(bool encrypted,
+                                   const Lanes::Address& address,
+                                   Lanes::Handlers handlers) override;
 
  private:
   const config::Settings& settings_;
@@ -49,6 +62,8 @@ class SystemNetwork final : public Network {
   telemetry::Counters& counters_;
   const Host host_ = Host::This();
   std::unique_ptr<Ucx> ucx_;
+  std::optional<DataThreads> data_{std::in_place, loop_, counters_};
+  bool lanes_wanted_ = false;
   std::unique_ptr<ControlPlane> control_;
 };
 

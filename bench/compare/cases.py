@@ -39,8 +39,12 @@ class Case:
     destination: Pool
     heads: int
     tokens: int
-    target: float  # For kvferry's rate over the better peer's.
     layers: int = LAYERS
+
+    def target(self, transport: str) -> float:
+        """For kvferry's rate over the better peer's."""
+        short = self.piece_bytes <= 32 << 10
+        return (2 if short else 1.2) if transport == "tcp" else (2.5 if short else 1.5)
 
     @property
     def converts(self) -> bool:
@@ -130,18 +134,23 @@ def all_cases(mebibytes: int) -> list[Case]:
     """The cases, for requests of this size in bfloat16. It must be a multiple of 8."""
     head_tokens = (mebibytes << 20) // (LAYERS * 2 * DIM * 2)
 
-    def pieces(name: str, page_size: int, target: float) -> Case:
+    def pieces(name: str, page_size: int, heads: int = 1) -> Case:
         pool = Pool(SEPARATE, page_size)
-        return Case(f"{name} pieces", pool, replace(pool, seed=2), 1, head_tokens, target)
+        return Case(f"{name} pieces", pool, replace(pool, seed=2), heads, head_tokens // heads)
 
     def convert(name: str, source: Pool, destination: Pool) -> Case:
-        return Case(name, source, replace(destination, seed=2), 8, head_tokens // 8, 3)
+        return Case(name, source, replace(destination, seed=2), 8, head_tokens // 8)
 
+    # CollectiveX's workload: vLLM keeps 256 tokens of all layers in one row of 1.44 MB.
+    rows, row_count = Pool(HEAD_MAJOR, 256), (mebibytes << 20) // (2 * 11 * 256 * DIM * 2)
     plain, narrow = Pool(HEAD_MAJOR), Pool(HEAD_MAJOR, dtype="float8_e4m3")
     return [
-        pieces("256 B", 1, 10),
-        pieces("4 KiB", 16, 2),
-        pieces("32 KiB", 128, 1.2),
+        pieces("256 B", 1),
+        pieces("4 KiB", 16),
+        pieces("32 KiB", 128),
+        pieces("128 KiB", 64, heads=8),
+        *[pieces("1 MiB", 512, heads=8)] * (mebibytes % 64 == 0),
+        Case("DeepSeek-V4 rows", rows, replace(rows, seed=2), 11, row_count * 256, layers=1),
         convert("head-major to token-major", plain, Pool(TOKEN_MAJOR)),
         convert("TP4 to TP1", Pool(TOKEN_MAJOR, tp=4), Pool(TOKEN_MAJOR)),
         convert("pages of 16 to 64", plain, Pool(HEAD_MAJOR, 64)),

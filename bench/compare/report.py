@@ -43,7 +43,7 @@ def make_rows(case: Case, transport: str, results: list[Result]) -> list[Row]:
                     partial.append(library)
         rival = max(gbps.get(s.NIXL, 0), gbps.get(s.MOONCAKE, 0)) or gbps.get(s.BASELINE)
         ratio = gbps[s.KVFERRY] / rival if rival and s.KVFERRY in gbps else None
-        rows.append(Row(path, case.name, gbps, partial, ratio, case.target))
+        rows.append(Row(path, case.name, gbps, partial, ratio, case.target(transport)))
     return rows
 
 

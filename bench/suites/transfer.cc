@@ -9,15 +9,16 @@
 namespace kvferry::bench {
 namespace {
 
-// The share of the ceiling that kvferry aims for, or 0 where it states none.
+// The share of one memcpy that kvferry aims for over shm, or 0 where it states
+// none.
 double Target(const Path& path, int64_t piece) {
-  std::array<double, 3> targets = {};
-  if (path.transport == "shm") targets = {0.35, 0.45, 0.5};
-  if (path.transport == "tcp") targets = {0.7, 0.85, 0.9};
-  if (path.mapped()) targets = {0.6, 0.9, 0.95};
-  if (piece < 256 || path.memory == MemoryKind::kCuda) return 0;
+  const auto targets =
+      path.mapped() ? std::array{0.7, 0.95, 1.0} : std::array{0.4, 0.55, 0.7};
+  if (piece < 256) return 0;
   return targets[piece >= 32 << 10 ? 2 : piece >= 4 << 10 ? 1 : 0];
 }
+
+constexpr double kEncryptedTarget = 0.85;  // Of the ceiling.
 
 std::string WayOf(const Series& series) {
   const std::string& first = series.rounds.front().way;
@@ -36,16 +37,21 @@ absl::Status Measure(const Settings& settings, const Point& point,
   const Prepared& prepared = stage.flows[0]->prepared();
   const int64_t bytes =
       prepared.route.wire_bytes * workload.concurrency * point.peers;
-  KVFERRY_ASSIGN_OR_RETURN(Ceiling ceiling,
-                           Ceiling::Create(*stage.link, bytes, settings.size));
+  std::vector<Ceiling> ceilings;
+  KVFERRY_ASSIGN_OR_RETURN(ceilings.emplace_back(),
+                           Ceiling::Best(*stage.link, bytes, settings.size));
+  if (path.transport == "shm" && path.memory != MemoryKind::kCuda) {
+    KVFERRY_ASSIGN_OR_RETURN(ceilings.emplace_back(),
+                             Ceiling::OneMemcpy(bytes, settings.size));
+  }
   const int64_t rounds =
       settings.Rounds(std::clamp<int64_t>(9 * settings.size / bytes, 5, 200));
   KVFERRY_ASSIGN_OR_RETURN(const Measured measured,
-                           Interleave(stage.All(), rounds, &ceiling));
+                           Interleave(stage.All(), rounds, ceilings));
   KVFERRY_ASSIGN_OR_RETURN(Stats stats, stage.link->GetStats());
 
   const Series& series = measured.series[0];
-  const double limit = Median(measured.ceiling_seconds);
+  const double limit = Median(measured.ceiling_seconds[0]);
   const double best = Percentile(series.Each(&Round::seconds), 0);
   row.Add("source", "", prepared.source.Summary())
       .Add("destination", "", prepared.destination.Summary())
@@ -62,13 +68,18 @@ absl::Status Measure(const Settings& settings, const Point& point,
       .Add("tokens_per_second", "", series.TokensPerSecond(), kCount)
       .Add("gbps", "GB/s", series.Gbps(), kNumber)
       .Add("best_gbps", "", series.last().bytes / best / 1e9, kNumber)
-      .Add("ceiling", "", ceiling.name())
+      .Add("ceiling", "", ceilings[0].name())
       .Add("ceiling_gbps", "ceiling", bytes / limit / 1e9, kNumber)
-      .Add("best_ratio", "", Percentile(measured.ceiling_seconds, 0) / best,
+      .Add("best_ratio", "", Percentile(measured.ceiling_seconds[0], 0) / best,
            kNumber)
       .Add("ratio", "share", limit / series.Seconds(), kNumber);
-  if (const double target = Target(path, point.piece); target > 0) {
-    row.AtLeast(target);
+  if (stage.link->prefill().streams_encrypted(path))
+    row.AtLeast(kEncryptedTarget);
+  if (ceilings.size() > 1) {
+    row.Add("memcpy_ratio", "of memcpy",
+            Median(measured.ceiling_seconds[1]) / series.Seconds(), kNumber);
+    if (const double target = Target(path, point.piece); target > 0)
+      row.AtLeast(target);
   }
   const int64_t decode = stats["decode_extra_bytes"];
   const int64_t prefill = stats["prefill_extra_bytes"];
@@ -97,8 +108,10 @@ Suite TransferSuite(const Settings& settings) {
        .title = "Transfers against the ceiling",
        .method =
            "Medians, with shuffled tables and every byte checked. The "
-           "ceiling is one memcpy of the same bytes, or over a network one "
-           "plain socket, run in turns with the pulls. Submit is the time "
+           "ceiling is the best plain copy of the same bytes on as many "
+           "threads, "
+           "or over a network the best of 1 to 8 plain sockets, run in turns "
+           "with the pulls. Submit is the time "
            "in the call to pull. Memory is the larger agent's peak beyond "
            "its pools.",
        .plots = {{"GB/s", "gbps", "ceiling_gbps", "ceiling"},

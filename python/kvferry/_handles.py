@@ -40,7 +40,8 @@ class Report:
 
 def report_of(fields: tuple[Any, ...]) -> Report:
     figures, waits = fields
-    return Report(*(*figures, Waits(*waits)))
+    values: tuple[Any, ...] = (*figures, Waits(*waits))
+    return Report(*values)
 
 
 class _Handle(Generic[Core]):

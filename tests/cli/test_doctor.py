@@ -130,6 +130,8 @@ def test_it_says_what_rdma_lacks(state, device, words):
         script += f"; mkdir -p {port}; echo '{state}' >{port}/state"
     if device:
         script += "; mkdir /dev/infiniband; touch /dev/infiniband/uverbs0"
+        verbs = "/sys/class/infiniband_verbs/uverbs0"
+        script += f"; mkdir -p {verbs}; echo made_up0 >{verbs}/ibdev"
     report = doctor("--transports=rdma", prefix=after(f"{script}; ulimit -l 64", "--mount"))
     assert words in failure(report, "rdma")
     assert ("ulimit -l unlimited" in failure(report, "rdma")) == bool(state)

@@ -183,12 +183,12 @@ def test_bad_files(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("source", "destination", "ways"),
     [
-        ("vllm", "vllm", {"shm": "staged", "rdma": "gets"}),
+        ("vllm", "vllm", {"shm": "one copy", "rdma": "gets"}),
         ("vllm:memory=shared", "sglang", {"shm": "mapping", "rdma": "staged"}),
         ("sglang:memory=cuda", "sglang:memory=cuda", {"cuda-ipc": "mapping", "rdma": "staged"}),
     ],
 )
 def test_each_transport_has_its_way(source, destination, ways):
     told = explain(source, destination)["ways"]
-    assert {name: way["way"] for name, way in told.items()} == ways | {"tcp": "stream"}
+    assert {name: way["way"] for name, way in told.items()} == ways | {"tcp": "lanes"}
     assert bool(told["rdma"]["reason"]) == (ways["rdma"] == "staged")

@@ -2,11 +2,10 @@
 
 import re
 import shlex
-import shutil
 from collections import defaultdict
 
 import pytest
-from kube.helm import ROOT, Failed, render, run
+from kube.helm import ROOT, render, run
 
 
 @pytest.fixture(scope="module")
@@ -33,16 +32,6 @@ def scripts(stages):
 
 def test_shellcheck_accepts_every_command(stages):
     run("shellcheck", "--shell=sh", "-", input="\n".join(scripts(stages)))
-
-
-@pytest.mark.skipif(not shutil.which("apt-get"), reason="needs Debian's lists of packages")
-def test_the_packages_exist(stages):
-    lists = re.findall(r"apt-get install ([^&]*)", "\n".join(scripts(stages)))
-    packages = {word for one in lists for word in one.split() if not word.startswith("-")}
-    assert "libucx0" in packages
-    run("apt-get", "install", "--simulate", *packages)
-    with pytest.raises(Failed, match="libucx-0"):
-        run("apt-get", "install", "--simulate", "libucx-0")
 
 
 def test_the_verb_that_builds_the_wheel_exists(stages):

@@ -100,8 +100,7 @@ def run(stage, seconds, environment, log):
 def environment_for(work):
     site = work / "site"
     imports = [site, work / "nixl", ROOT, ROOT / "tests/python", ROOT / "tests/gpu"]
-    defaults = {"KVFERRY_UCX": str(work / "ucx")}
-    return (defaults | dict(os.environ)) | {
+    return dict(os.environ) | {
         "PATH": f"{site / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": os.pathsep.join(map(str, imports)),
         "PYTHONUNBUFFERED": "1",

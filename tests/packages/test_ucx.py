@@ -33,7 +33,8 @@ def test_the_bundled_ucx_has_verbs_and_takes_nothing_from_the_system(from_wheel,
     ours = from_wheel.site / "kvferry.libs"
     assert ucx_folders(done) == {ours, ours / "ucx"}
     verbs = [Path(line) for line in done.stdout.splitlines() if "ibverbs" in line or "mlx5" in line]
-    assert verbs and all(path.is_relative_to(ours) for path in verbs)
+    assert verbs
+    assert all(path.is_relative_to(ours) for path in verbs)
 
 
 @pytest.mark.parametrize(("setting", "words"), [("system", "libucp.so.0"), ("auto", "cuda")])

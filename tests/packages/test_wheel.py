@@ -35,11 +35,13 @@ def test_each_library_has_its_licence(files):
     assert {"nanobind", "libcli11-dev"} <= set(listed)
     if any(b"libcuda.so.1" in data for name, data in files.items() if "/_core." in name):
         assert any(name.startswith("cuda") for name in listed)
-    assert f"{folder}/third-party/common-licenses/LGPL" in files  # libnuma's.
+    assert {"ucx", "rdma-core"} <= set(listed)
+    assert f"{folder}/third-party/common-licenses/Apache-2.0" in files
 
     packages = [name for name in listed if name.startswith("lib") and not name.endswith("-dev")]
+    packages.remove("libnl")  # From conda-forge, as are all that end in .kvferry.so.
     covered = run("dpkg-query", "--listfiles", *packages).stdout
-    stems = re.findall(r"^kvferry\.libs/(.+?)(?:-[0-9a-f]{8}|\.kvferry)\.", "\n".join(files), re.M)
+    stems = re.findall(r"^kvferry\.libs/(.+?)-[0-9a-f]{8}\.", "\n".join(files), re.M)
     assert "libgrpc" in stems
     assert [stem for stem in stems if f"/{stem}." not in covered] == []
 

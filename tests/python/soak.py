@@ -15,12 +15,12 @@ import time
 
 from support import usage
 from support.memory import ENGINE_LAYOUTS, Spec
-from support.soak_roles import GRACE_SECONDS, Decode, Prefill
+from support.soak_roles import GRACE_SECONDS, Decode, Prefill, cut_a_connection
 from support.usage import MIB
 from support.workers import Worker, eventually
 
 PULLS_PER_DECODE = 16
-MAX_TOKENS = 256
+MAX_TOKENS = 512  # Half of the pulls are large enough for lanes.
 SECONDS_BETWEEN_FAULTS = 2
 ALLOWED_GROWTH = {"memory": 10 * MIB, "threads": 4, "descriptors": 8}
 
@@ -116,7 +116,10 @@ class Soak(contextlib.ExitStack):
 
     def inject_fault(self):
         victim = self.rng.choice(self.awake())
-        if victim.immortal or self.rng.random() < 0.3:
+        if self.rng.random() < 0.3:
+            victim.worker.call(cut_a_connection, self.rng.getrandbits(32))
+            self.counts["cuts"] += 1
+        elif victim.immortal or self.rng.random() < 0.3:
             victim.worker.freeze()
             victim.thaw_at = time.monotonic() + self.rng.uniform(0.1, GRACE_SECONDS / 2)
             self.counts["freezes"] += 1

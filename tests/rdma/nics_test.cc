@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_join.h"
 #include "agent/base/numa.h"
-#include "agent/transport/ucx/lanes.h"
+#include "agent/transport/ucx/rails.h"
 
 namespace kvferry::transport {
 namespace {
@@ -109,15 +109,15 @@ TEST_F(Sysfs, ThreadsKeepToTheAllowedCpusNearAGpu) {
   }
 }
 
-TEST(Lanes, AreReadFromOldAndNewVersions) {
+TEST(Rails, AreReadFromOldAndNewVersions) {
   const std::string first =
       "#   lane[0]:  0:rc_verbs/rxe0:1.0 md[0]     -> md[1]/ib/sysdev[255]";
-  const Lanes old = *Lanes::Parse(first + " am\n#   get[0]: 0..<zcopy>..(inf)");
+  const Rails old = *Rails::Parse(first + " am\n#   get[0]: 0..<zcopy>..(inf)");
   EXPECT_TRUE(old.reads);
-  EXPECT_FALSE(Lanes::Parse(first + " am\n#   rma_bw: mds \n")->reads);
+  EXPECT_FALSE(Rails::Parse(first + " am\n#   rma_bw: mds \n")->reads);
 
-  const Lanes rails =
-      *Lanes::Parse(first +
+  const Rails rails =
+      *Rails::Parse(first +
                     " seg 64512 rma_bw#0 am wireup{ud_verbs/rxe0:1}\n"
                     "#   lane[1]: 12:rc_mlx5/a_very_long_name:1.1 md[10] -> "
                     "md[2]/ib/sysdev[3] rma_bw#1\n"
@@ -130,15 +130,15 @@ TEST(Lanes, AreReadFromOldAndNewVersions) {
   EXPECT_EQ(rails.remote_domains, 0b110);
 }
 
-TEST(Lanes, RefusesWhatIsNotVerbs) {
+TEST(Rails, RefusesWhatIsNotVerbs) {
   EXPECT_EQ(
-      Lanes::Parse(
+      Rails::Parse(
           "# lane[0]:  1:tcp/lo.0 md[1] -> md[1]/tcp/sysdev[255] rma_bw#0 am")
           .status()
           .message(),
       "UCX chose tcp/lo, which is not a verbs lane");
-  EXPECT_FALSE(Lanes::Parse("# lane[0]: rc_verbs").ok());
-  EXPECT_FALSE(Lanes::Parse("").ok());
+  EXPECT_FALSE(Rails::Parse("# lane[0]: rc_verbs").ok());
+  EXPECT_FALSE(Rails::Parse("").ok());
 }
 
 }  // namespace

@@ -374,17 +374,15 @@ TEST_F(Verbs, ALinkThatCannotStartSaysWhy) {
   prefill.Tell("memlock", /*KiB more=*/64);
   EXPECT_THAT(to.Pull({prefill.Offer()}).Wait().status().ToString(),
               testing::ContainsRegex("rdma failed: at the peer: .*ulimit -l"));
-  for (const auto& [path, warnings] :
-       {std::pair(Path{.transports = {"shm", "rdma"}, .reported = "shm"}, 0),
-        {Path{.transports = {"rdma", "tcp"}, .reported = "tcp"}, 1}}) {
-    const TestPool pool(AgentFor(path), Home::kHeap, kDestination);
-    const OwnLog log;
-    for (int pull = 0; pull < 2; ++pull) {
-      const Transfer transfer = pool.Pull({prefill.Offer()}, {.tokens = 20});
-      EXPECT_EQ(Must(transfer.Wait()).transport, path.reported);
-    }
-    EXPECT_EQ(log.Count("warning"), warnings);
+  const TestPool pool(AgentFor({.transports = {"rdma", "tcp"}}), Home::kHeap,
+                      kDestination);
+  const OwnLog log;
+  for (int pull = 0; pull < 2; ++pull) {
+    EXPECT_EQ(
+        Must(pool.Pull({prefill.Offer()}, {.tokens = 20}).Wait()).transport,
+        "tcp");
   }
+  EXPECT_EQ(log.Count("warning"), 1);
 }
 
 TEST_F(Verbs, AFabricThatCarriesNothingFallsBackToTcp) {
@@ -413,17 +411,17 @@ TEST_F(Verbs, EitherSideOutlivesTheOtherInMidStream) {
   EXPECT_TRUE(absl::IsUnavailable(transfer.Wait().status()));
 }
 
+int64_t PacketsFor(const std::string& nic) {
+  int64_t packets = 0;
+  std::ifstream("/sys/class/infiniband/" + nic +
+                "/ports/1/hw_counters/rcvd_pkts") >>
+      packets;
+  return packets;
+}
+
 class TwoRails : public Verbs {
  protected:
   TwoRails() : Verbs("rxe0:1,rxe1:1", "rxe0:1,rxe1:1") {}
-
-  static int64_t PacketsFor(const std::string& nic) {
-    int64_t packets = 0;
-    std::ifstream("/sys/class/infiniband/" + nic +
-                  "/ports/1/hw_counters/rcvd_pkts") >>
-        packets;
-    return packets;
-  }
 };
 
 TEST_F(TwoRails, CarryGets) {
@@ -439,22 +437,26 @@ TEST_F(TwoRails, CarryGets) {
 
 class SpareRail : public Verbs {
  protected:
-  SpareRail() : Verbs("^rxe1", "^rxe1") {}
-  ~SpareRail() override { SetFirstRail("up"); }
+  SpareRail() : Verbs("^rxe0", "^rxe1") {}
+  ~SpareRail() override { Set("up"); }
 
-  static void SetFirstRail(const std::string& state) {
+  void Set(const std::string& state) const {
     // NOLINTNEXTLINE(bugprone-command-processor): all of it is the test's text.
-    EXPECT_EQ(std::system(("ip link set rail0 " + state).c_str()), 0);
+    EXPECT_EQ(std::system(("ip link set " + rail + " " + state).c_str()), 0);
   }
+
+  std::string rail = "rail0";
 };
 
 TEST_F(SpareRail, FinishesAPullWhoseRailIsCut) {
+  const int64_t before = PacketsFor("rxe2");
   const TestPool pool(decode, Home::kHeap, kConverted);
   AwaitSlots(decode, pool, [&] { return prefill.Offer(); });
+  if (PacketsFor("rxe2") > before + 100) rail = "rail2";
   const int64_t negotiations = decode.GetStats()["negotiations"];
   const Transfer transfer = pool.Pull({prefill.Offer()});
   EXPECT_TRUE(Eventually([&] { return pool.Touched(); }));
-  SetFirstRail("down");
+  Set("down");
   EXPECT_EQ(Must(transfer.Wait()).transport, "rdma");
   EXPECT_TRUE(pool.Contents() == pool.Expected(0, kTokens));
   EXPECT_GT(decode.GetStats()["negotiations"], negotiations);

@@ -6,6 +6,7 @@ namespace kvferry::sim {
 namespace {
 
 constexpr size_t kSlotBytes = 128;
+constexpr size_t kPinnedSlotBytes = 2048;  // With room for heads.
 
 test::TestPool PoolFor(Fabric& fabric, const EngineSpec& spec) {
   test::PoolShape shape = spec.shape;
@@ -44,26 +45,34 @@ Engine::Engine(Fabric& fabric, const EngineSpec& spec)
              {.slice = 64 << schedule_.Below(4),
               .small = schedule_.OneIn(2) ? 0 : 512,
               .staging = size_t{1024} << schedule_.Below(3),
+              .slot = kPinnedSlotBytes,
+              .piece = 64,
               .streamed = 64 * schedule_.Below(3)}),
-      staging_(
-          thread_, counters_, 0, spec.on_host, kSlotBytes,
-          [&fabric, name = -pool_.shape().shared_as,
-           slots = spec.slots](auto /*home*/) {
-            const std::shared_ptr<std::byte> memory =
-                test::AllocateExactly(slots * kSlotBytes);
-            fabric.shared[name] = {memory.get()};
-            memory::Buffer buffer{
-                {memory.get(), slots * kSlotBytes}, {}, v1::Memory(), memory};
-            buffer.shared->add_regions()->set_offset(name);
-            return buffer;
-          }),
+      staging_(thread_, counters_, 0, spec.on_host,
+               fabric.one_host ? kSlotBytes : kPinnedSlotBytes,
+               [&fabric, name = -pool_.shape().shared_as,
+                bytes = spec.slots * (fabric.one_host
+                                          ? kSlotBytes
+                                          : kPinnedSlotBytes)](auto home) {
+                 const std::shared_ptr<std::byte> memory =
+                     test::AllocateExactly(bytes);
+                 if (home == data::Staging::kOwn)
+                   fabric.shared[name] = {memory.get()};
+                 memory::Buffer buffer{
+                     {memory.get(), bytes}, {}, v1::Memory(), memory};
+                 buffer.shared->add_regions()->set_offset(name);
+                 return buffer;
+               }),
       environment_{settings_,      pool_.pool()->issuer.origin.incarnation,
                    thread_,        node_,
                    node_,          counters_,
                    SharedMetrics()},
       state_(std::in_place, environment_, names_) {
   schedule_.Check(queue_.Reserve().ok(), "there is staging");
-  if (spec.slots > 0) staging_.Reserve(data::Staging::kOwn);
+  node_.has_lanes = spec.slots > 0 && !fabric.one_host;
+  for (const auto home : {data::Staging::kOwn, data::Staging::kPinned}) {
+    if (spec.slots > 0) staging_.Reserve(home);
+  }
   state_->offers.AddPool(local_pool());
   for (int page = 0; page < pool_.shape().pages; ++page) {
     free_.push_back(page);

@@ -34,6 +34,7 @@ struct Fabric {
   // What can be mapped: pools by positive numbers, and slots by negative ones.
   std::map<int64_t, std::vector<std::byte*>> shared;
   int engines = 0;
+  std::vector<std::weak_ptr<transport::Lanes>> lanes;  // A secret is an index.
   std::vector<std::weak_ptr<Port>> ports;  // An endpoint is an index.
 };
 
@@ -58,6 +59,13 @@ class Node final : public transport::Network, public data::Mapper {
   void Map(memory::Footprint footprint, const v1::Memory& memory, int ordinal,
            std::shared_ptr<void> kept, Mapped mapped) override;
 
+  std::shared_ptr<transport::Lanes> AcceptLanes(
+      bool encrypted, uint64_t incarnation,
+      transport::Lanes::Handlers handlers) override;
+  std::shared_ptr<transport::Lanes> DialLanes(
+      bool encrypted, const transport::Lanes::Address& address,
+      transport::Lanes::Handlers handlers) override;
+
   // For good: peers see its links break, or with `sign` false, see nothing.
   void Unplug(bool sign);
   // Each of these strikes some of its links.
@@ -69,6 +77,7 @@ class Node final : public transport::Network, public data::Mapper {
   // Of its one NIC, for a byte in or out. Zero for no limit.
   Duration byte_time{};
   std::function<void()> on_fetch;  // As it sends one.
+  bool has_lanes = false;
   int dials = 0;
   std::set<int64_t> failed_mappings;
 
@@ -77,6 +86,7 @@ class Node final : public transport::Network, public data::Mapper {
   class End;
   class ChannelEnd;
   class DataEnd;
+  class LaneEnd;
 
   std::shared_ptr<Port> NewPort();
   std::vector<std::shared_ptr<Port>> Ports() const;

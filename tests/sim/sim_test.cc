@@ -38,6 +38,8 @@ constexpr const char* kOutcomes[] = {
     "mapped a pool after a failure",
     "restarted",
     "staged",
+    "a task went on a lane",
+    "a lane was cut",
     "8 frozen holders of slots",
     "64 peers and a pause",
     "a burst from one peer",

@@ -46,3 +46,32 @@ verb_test_ucx_latest() {
   fi
   say "passed on UCX $version"
 }
+
+## test-arm: build the library for aarch64, and run the kernels' tests in QEMU
+verb_test_arm() {
+  locked need_packages "${BUILD_PACKAGES[@]}" g++-aarch64-linux-gnu qemu-user mmdebstrap
+  local tree=$root/build-aarch64 package packages=libgtest-dev,libgmock-dev,libstdc++-12-dev
+  local sysroot=$tree/sysroot
+  for package in "${BUILD_PACKAGES[@]}"; do
+    if [[ $package == *-dev ]]; then packages+=,$package; fi
+  done
+  if [[ ! -d $sysroot ]]; then
+    mkdir -p "$tree" && rm -rf "$sysroot.new"
+    # With this machine's own sources of packages. Nothing of them runs.
+    apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) $(COMPONENT)' | sort -u |
+      mmdebstrap --variant=extract --architectures=arm64 --include="$packages" "" "$sysroot.new" -
+    # Absolute links would lead to this machine's own libraries.
+    find "$sysroot.new" -type l -lname '/*' -printf '%l\0%p\0' |
+      while IFS= read -r -d '' target && IFS= read -r -d '' link; do
+        ln -sfnr "$sysroot.new$target" "$link"
+      done
+    mv "$sysroot.new" "$sysroot"
+  fi
+  PKG_CONFIG_LIBDIR=$sysroot/usr/lib/aarch64-linux-gnu/pkgconfig:$sysroot/usr/share/pkgconfig \
+    PKG_CONFIG_SYSROOT_DIR=$sysroot cmake -S "$root" -B "$tree" -G Ninja \
+    -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_SYSROOT="$sysroot" \
+    -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc \
+    -DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=NEVER -DKVFERRY_CUDA=OFF -DKVFERRY_TESTS=ON
+  cmake --build "$tree" --parallel "$jobs" --target kernels_test kvferry_shared
+  check "kernels on aarch64" qemu-aarch64 -L "$sysroot" "$tree/bin/kernels_test"
+}

@@ -77,9 +77,9 @@ absl::StatusOr<Memory> AllocateBuffer(MemoryKind kind, int64_t bytes) {
                 std::shared_ptr<void>(start, free)};
 }
 
-absl::StatusOr<Memory> AllocateFiller(int64_t bytes) {
+absl::StatusOr<Memory> AllocateFiller(MemoryKind kind, int64_t bytes) {
   KVFERRY_RETURN_IF_ERROR(CheckRoom(bytes));
-  auto memory = AllocateBuffer(MemoryKind::kHost, bytes);
+  auto memory = AllocateBuffer(kind, bytes);
   if (memory.ok()) Poison(memory->bytes);
   return memory;
 }

@@ -13,8 +13,8 @@ namespace kvferry::trial {
 // Ordinary memory asks for transparent huge pages, as NumPy does.
 absl::StatusOr<Memory> AllocateBuffer(MemoryKind kind, int64_t bytes);
 
-// Ordinary memory with every byte written, for a ceiling.
-absl::StatusOr<Memory> AllocateFiller(int64_t bytes);
+// The same with every byte written, for a ceiling.
+absl::StatusOr<Memory> AllocateFiller(MemoryKind kind, int64_t bytes);
 
 // Refuses more than the machine has free, which would end in the OOM killer.
 absl::Status CheckRoom(double bytes);

@@ -24,8 +24,6 @@ namespace {
 // A message is a line of key=value fields, escaped and separated by tabs.
 constexpr size_t kMaxMessageBytes = 1 << 20;
 
-using Context = std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)>;
-
 std::string TlsError() {
   const auto error = ERR_get_error();
   ERR_clear_error();
@@ -34,23 +32,6 @@ std::string TlsError() {
   }
   const char* reason = ERR_reason_error_string(error);
   return reason != nullptr ? reason : "the connection was closed or is silent";
-}
-
-absl::StatusOr<Context> MakeContext(const Tls& tls) {
-  Context context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
-  SSL_CTX* made = context.get();
-  // The agent's own check explains a bad file, and asks for no passphrase.
-  KVFERRY_RETURN_IF_ERROR(config::ReadCredentials(tls).status());
-  if (SSL_CTX_use_certificate_chain_file(made, tls.cert.c_str()) != 1 ||
-      SSL_CTX_use_PrivateKey_file(made, tls.key.c_str(), SSL_FILETYPE_PEM) !=
-          1 ||
-      SSL_CTX_load_verify_locations(made, tls.ca.c_str(), nullptr) != 1) {
-    return Invalid("cannot load the TLS files: ", TlsError());
-  }
-  SSL_CTX_set_min_proto_version(made, TLS1_2_VERSION);
-  SSL_CTX_set_verify(made, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
-                     nullptr);
-  return context;
 }
 
 }  // namespace
@@ -80,8 +61,9 @@ Channel::Channel(Socket socket)
 absl::Status Channel::Secure(const Tls& tls, const std::string& expected_host) {
   // OpenSSL writes without MSG_NOSIGNAL.
   std::signal(SIGPIPE, SIG_IGN);
-  KVFERRY_ASSIGN_OR_RETURN(const Context context, MakeContext(tls));
-  ssl_.reset(SSL_new(context.get()));
+  KVFERRY_ASSIGN_OR_RETURN(const config::Credentials credentials,
+                           config::ReadCredentials(tls));
+  ssl_.reset(SSL_new(credentials.context.get()));
   SSL* ssl = ssl_.get();
   SSL_set_fd(ssl, socket_.fd());
   const bool done = expected_host.empty()
@@ -102,11 +84,36 @@ absl::Status Channel::Send(const Message& message) {
     line += Cat(key, "=", absl::CEscape(value), "\t");
   }
   line += '\n';
-  if (ssl_ == nullptr) return socket_.SendAll(std::as_bytes(std::span(line)));
-  if (SSL_write(ssl_.get(), line.data(), line.size()) > 0) {
-    return absl::OkStatus();
+  return SendAll(std::as_bytes(std::span(line)));
+}
+
+absl::Status Channel::SendAll(std::span<const std::byte> bytes) {
+  if (ssl_ == nullptr) return socket_.SendAll(bytes);
+  for (size_t sent = 0; !bytes.empty(); bytes = bytes.subspan(sent)) {
+    if (SSL_write_ex(ssl_.get(), bytes.data(), bytes.size(), &sent) != 1)
+      return Unavailable(TlsError());
   }
-  return Unavailable(TlsError());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<size_t> Channel::ReceiveSome(std::span<std::byte> bytes) {
+  if (size_t got = 0; ssl_ != nullptr) {
+    if (SSL_read_ex(ssl_.get(), bytes.data(), bytes.size(), &got) == 1)
+      return got;
+    return Unavailable(TlsError());
+  }
+  const ssize_t got =
+      TEMP_FAILURE_RETRY(recv(socket_.fd(), bytes.data(), bytes.size(), 0));
+  if (got <= 0) return SocketError(got);
+  return got;
+}
+
+absl::Status Channel::ReceiveAll(std::span<std::byte> bytes) {
+  while (!bytes.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(const size_t got, ReceiveSome(bytes));
+    bytes = bytes.subspan(got);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Message> Channel::Receive() {
@@ -115,13 +122,9 @@ absl::StatusOr<Message> Channel::Receive() {
   };
   while (received_.find('\n') == std::string::npos) {
     std::array<char, 4096> chunk;
-    const ssize_t got = ssl_ != nullptr
-                            ? SSL_read(ssl_.get(), chunk.data(), chunk.size())
-                            : TEMP_FAILURE_RETRY(recv(
-                                  socket_.fd(), chunk.data(), chunk.size(), 0));
-    if (got <= 0) {
-      return ssl_ != nullptr ? Unavailable(TlsError()) : SocketError(got);
-    }
+    KVFERRY_ASSIGN_OR_RETURN(
+        const size_t got,
+        ReceiveSome(std::as_writable_bytes(std::span(chunk))));
     received_.append(chunk.data(), got);
     if (received_.size() > kMaxMessageBytes ||
         received_.find('\0') != std::string::npos) {

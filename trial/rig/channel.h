@@ -39,7 +39,13 @@ class Channel {
   absl::Status Send(const Message& message);
   absl::StatusOr<Message> Receive();
 
+  // Bare bytes, on a channel that carries no messages.
+  absl::Status SendAll(std::span<const std::byte> bytes);
+  absl::Status ReceiveAll(std::span<std::byte> bytes);
+
  private:
+  absl::StatusOr<size_t> ReceiveSome(std::span<std::byte> bytes);
+
   Socket socket_;
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
   std::string received_;

@@ -10,7 +10,8 @@ namespace kvferry::trial {
 namespace {
 
 constexpr int64_t kMaxRequestsInTurn = 4096;
-constexpr double kRegistrationSeconds = 10;
+constexpr double kRegistrationSeconds = 30;
+constexpr int64_t kMayStream = 1 << 20;  // A pull this small needs no slots.
 
 }  // namespace
 
@@ -176,7 +177,9 @@ absl::Status Flow::AwaitNics() {
       std::ranges::find(prepared_.route.ways, "rdma", &WayOver::transport)->way;
   for (const double end = Now() + kRegistrationSeconds; Now() < end;) {
     KVFERRY_ASSIGN_OR_RETURN(const Round round, Run());
-    if (round.way == best) break;
+    if (round.way == best ||
+        (best == "staged" && prepared_.route.wire_bytes <= kMayStream))
+      break;
   }
   return absl::OkStatus();
 }

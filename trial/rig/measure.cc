@@ -33,13 +33,15 @@ double Series::CpuSecondsPerGb() const {
 }
 
 absl::StatusOr<Measured> Interleave(const std::vector<Flow*>& flows,
-                                    int64_t rounds, Ceiling* ceiling) {
+                                    int64_t rounds,
+                                    std::span<Ceiling> ceilings) {
   for (Flow* flow : flows) KVFERRY_RETURN_IF_ERROR(flow->WarmUp());
   Measured measured{.series = std::vector<Series>(flows.size())};
+  measured.ceiling_seconds.resize(ceilings.size());
   for (int64_t round = 0; round < rounds; ++round) {
-    if (ceiling != nullptr) {
-      KVFERRY_ASSIGN_OR_RETURN(measured.ceiling_seconds.emplace_back(),
-                               ceiling->Run());
+    for (size_t i = 0; i < ceilings.size(); ++i) {
+      KVFERRY_ASSIGN_OR_RETURN(measured.ceiling_seconds[i].emplace_back(),
+                               ceilings[i].Run());
     }
     for (size_t i = 0; i < flows.size(); ++i) {
       KVFERRY_ASSIGN_OR_RETURN(measured.series[i].rounds.emplace_back(),

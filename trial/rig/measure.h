@@ -33,14 +33,15 @@ struct Series {
 };
 
 struct Measured {
-  std::vector<Series> series;  // By flow.
-  std::vector<double> ceiling_seconds;
+  std::vector<Series> series;                        // By flow.
+  std::vector<std::vector<double>> ceiling_seconds;  // By ceiling.
 };
 
 // Warms the flows up, then runs them and the ceiling, if any, in turns, so that
 // a change in the machine's load meets all alike. Checks every byte at the end.
 absl::StatusOr<Measured> Interleave(const std::vector<Flow*>& flows,
-                                    int64_t rounds, Ceiling* ceiling = nullptr);
+                                    int64_t rounds,
+                                    std::span<Ceiling> ceilings = {});
 
 // A link with its flows.
 struct Stage {

@@ -29,9 +29,9 @@ absl::StatusOr<std::unique_ptr<Prefill>> Prefill::Start(
     const std::string& host = site.address->host;
     prefill.reset(new Prefill(nullptr, std::move(socket), host));
     if (site.tls) {
-      const std::string& name = site.tls->server_name;
-      KVFERRY_RETURN_IF_ERROR(
-          prefill->channel_.Secure(*site.tls, name.empty() ? host : name));
+      Tls& tls = prefill->tls_.emplace(*site.tls);
+      if (tls.server_name.empty()) tls.server_name = host;
+      KVFERRY_RETURN_IF_ERROR(prefill->channel_.Secure(tls, tls.server_name));
     }
     // Tickets then name the host as it is known here, and in its certificate.
     const std::string address = site.address->ToString();
@@ -98,20 +98,26 @@ absl::StatusOr<Stats> Prefill::GetStats() {
   return stats;
 }
 
-absl::Status Prefill::OpenStream(int64_t bytes) {
-  KVFERRY_ASSIGN_OR_RETURN(const Message reply,
-                           Call("listen", Message().Set("bytes", bytes)));
+absl::Status Prefill::OpenStreams(int64_t bytes, const Path& path) {
   KVFERRY_ASSIGN_OR_RETURN(
-      stream_,
-      Socket::Connect({host_, static_cast<int>(reply.Number("port"))}));
-  return absl::OkStatus();
+      const Message reply,
+      Call("listen",
+           Message().Set("bytes", bytes).Set("memory", Name(path.filler()))));
+  const std::optional<Tls> tls = streams_encrypted(path) ? tls_ : std::nullopt;
+  KVFERRY_RETURN_IF_ERROR(
+      Ask("accept", Message().Set("encrypted", tls.has_value())));
+  KVFERRY_RETURN_IF_ERROR(
+      streams_.Connect({host_, static_cast<int>(reply.Number("port"))}, tls,
+                       tls ? tls->server_name : ""));
+  return Answer().status();
 }
 
-absl::Status Prefill::Stream(int64_t at, std::span<std::byte> into) {
+absl::Status Prefill::Stream(int64_t at, std::span<std::byte> into, int count) {
+  KVFERRY_RETURN_IF_ERROR(Ask(
+      "send",
+      Message().Set("at", at).Set("bytes", into.size()).Set("count", count)));
   KVFERRY_RETURN_IF_ERROR(
-      Ask("send", Message().Set("at", at).Set("bytes", into.size())));
-  KVFERRY_RETURN_IF_ERROR(
-      Annotate("the plain socket", stream_.ReceiveAll(into)));
+      Annotate("the plain sockets", streams_.Receive(into, count)));
   return Answer().status();
 }
 

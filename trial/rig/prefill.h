@@ -14,6 +14,7 @@
 #include "trial/rig/child.h"
 #include "trial/rig/sidecar.h"
 #include "trial/rig/site.h"
+#include "trial/rig/streams.h"
 
 namespace kvferry::trial {
 
@@ -57,11 +58,15 @@ class Prefill {
   // The agent's, and peak_extra_bytes.
   absl::StatusOr<Stats> GetStats();
 
-  // Opens a plain TCP connection, and a buffer of this size to send from.
-  absl::Status OpenStream(int64_t bytes);
+  // Opens plain connections, and a buffer of this size to send from. Where
+  // pages are encrypted, so are they.
+  absl::Status OpenStreams(int64_t bytes, const Path& path);
+  bool streams_encrypted(const Path& path) const {
+    return tls_ && path.transport == "grpc";
+  }
 
-  // Fills `into` through that connection, from offset `at` of the buffer.
-  absl::Status Stream(int64_t at, std::span<std::byte> into);
+  // Fills `into` through `count` of them, from offset `at` of the buffer.
+  absl::Status Stream(int64_t at, std::span<std::byte> into, int count);
 
  private:
   Prefill(std::unique_ptr<Child> child, Socket socket, std::string host);
@@ -73,7 +78,8 @@ class Prefill {
   std::unique_ptr<Child> child_;  // First, so that it outlasts the channel.
   Channel channel_;
   std::string host_;
-  Socket stream_;
+  std::optional<Tls> tls_;  // With a server name.
+  Streams streams_;
   std::map<std::map<std::string, std::string>, Loaded> loaded_;
 };
 

@@ -39,6 +39,10 @@ struct Path {
   bool mapped() const {
     return transport == "shm" && memory == MemoryKind::kShared;
   }
+  // The kind of host memory that a ceiling reads.
+  MemoryKind filler() const {
+    return memory == MemoryKind::kShared ? memory : MemoryKind::kHost;
+  }
   bool networked() const {
     return transport == "tcp" || transport == "grpc" || transport == "rdma";
   }

@@ -11,6 +11,7 @@
 #include "trial/rig/cache.h"
 #include "trial/rig/channel.h"
 #include "trial/rig/child.h"
+#include "trial/rig/streams.h"
 
 namespace kvferry::trial {
 namespace {
@@ -35,6 +36,11 @@ class Worker {
     if (verb == "offer") return MakeOffers(order, reply);
     if (verb == "ready") return MarkReady(order);
     if (verb == "listen") return Listen(order, reply);
+    if (verb == "accept") {
+      return streams_.Accept(
+          std::exchange(listener_, Socket()),
+          order.Number("encrypted") != 0 ? site_.tls : std::nullopt);
+    }
     if (verb == "send") return Send(order);
     if (verb == "cpu") {
       reply.Set("loop", LoopCpuSeconds());
@@ -124,11 +130,13 @@ class Worker {
     return absl::OkStatus();
   }
 
-  // The ceiling's socket carries filler, so it needs no TLS.
+  // The ceiling's sockets carry only filler.
   absl::Status Listen(const Message& order, Message& reply) {
     KVFERRY_ASSIGN_OR_RETURN(const int64_t bytes,
                              Field(order, "bytes", 1, int64_t{1} << 48));
-    KVFERRY_ASSIGN_OR_RETURN(filler_, AllocateFiller(bytes));
+    KVFERRY_ASSIGN_OR_RETURN(const MemoryKind kind,
+                             FindMemoryKind(order.Text("memory")));
+    KVFERRY_ASSIGN_OR_RETURN(filler_, AllocateFiller(kind, bytes));
     KVFERRY_ASSIGN_OR_RETURN(listener_, Socket::Listen({host_}));
     listener_.SetTimeout(kGreetingSeconds);
     reply.Set("port", listener_.Local().port);
@@ -136,15 +144,13 @@ class Worker {
   }
 
   absl::Status Send(const Message& order) {
-    if (listener_.fd() >= 0) {
-      KVFERRY_ASSIGN_OR_RETURN(stream_, listener_.Accept());
-      listener_ = Socket();
-    }
     const int64_t size = filler_.bytes.size();
     KVFERRY_ASSIGN_OR_RETURN(const int64_t at, Field(order, "at", 0, size));
     KVFERRY_ASSIGN_OR_RETURN(const int64_t bytes,
                              Field(order, "bytes", 0, size - at));
-    return stream_.SendAll(filler_.bytes.subspan(at, bytes));
+    KVFERRY_ASSIGN_OR_RETURN(const int count,
+                             Field(order, "count", 1, Streams::kCount));
+    return streams_.Send(filler_.bytes.subspan(at, bytes), count);
   }
 
   Site site_;
@@ -154,7 +160,7 @@ class Worker {
   std::vector<Offer> latest_;
   Memory filler_;
   Socket listener_;
-  Socket stream_;
+  Streams streams_;
 };
 
 }  // namespace

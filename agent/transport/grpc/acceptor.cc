@@ -44,8 +44,9 @@ Acceptor::~Acceptor() {
 
 void Acceptor::EndProbation(const Address& peer) {
   const std::lock_guard lock(mutex_);
-  const auto found =
-      std::ranges::find(newcomers_, peer.ToString(), &Newcomer::peer);
+  const auto found = std::ranges::find(
+      newcomers_, peer.ToString(),
+      [](const Newcomer& each) { return each.peer.ToString(); });
   if (found == newcomers_.end()) return;
   found->over = true;
   eventfd_write(wake_.fd(), 1);
@@ -97,7 +98,12 @@ void Acceptor::Attend(Newcomer& newcomer, bool has_news, Time now) const {
   if (has_news && !newcomer.handed_over) {
     const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     newcomer.handed_over = copy >= 0;
-    if (copy >= 0) return handlers_.connection(copy);
+    // HTTP/2 starts with 'P', and TLS with 22.
+    char first = 0;
+    const bool lane = recv(fd, &first, 1, MSG_PEEK) == 1 && first == 'K';
+    if (copy >= 0)
+      return lane ? handlers_.lane(File(copy), newcomer.peer)
+                  : handlers_.connection(copy);
   }
   newcomer.over = has_news || now - newcomer.accepted > kProbation;
   if (newcomer.over && !has_news) shutdown(fd, SHUT_RDWR);
@@ -127,8 +133,7 @@ bool Acceptor::Accept(Time now) {
   if (socket.open()) {
     const int on = 1;
     setsockopt(socket.fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    newcomers_.push_back(
-        {std::move(socket), Address::Of(peer).ToString(), now});
+    newcomers_.push_back({std::move(socket), Address::Of(peer), now});
   }
   return health.ok();
 }

@@ -18,16 +18,18 @@ namespace kvferry::transport {
 // many of those, and each for only so long. Thread-safe.
 class Acceptor {
  public:
-  // Both run on the acceptor's thread.
+  // All run on the acceptor's thread.
   struct Handlers {
     std::function<void(int fd)> connection;  // It has sent something.
-    std::function<void()> each_second;       // May be empty.
+    std::function<void(File, const Address&)>
+        lane;                           // What it sent starts a lane.
+    std::function<void()> each_second;  // May be empty.
   };
 
   Acceptor(Listener listener, Handlers handlers);
   ~Acceptor();
 
-  // A call has come from this address and port.
+  // A call, or a lane's secret, has come from this address and port.
   void EndProbation(const Address& peer);
 
   // Why connections are left waiting just now. OK if they are not.
@@ -36,7 +38,7 @@ class Acceptor {
  private:
   struct Newcomer {
     File socket;  // Once handed over, a second descriptor of it.
-    std::string peer;
+    Address peer;
     Time accepted;
     bool handed_over = false;
     bool over = false;

@@ -72,6 +72,7 @@ class GrpcPlane final : public ControlPlane {
       : tls_(std::move(tls)),
         loop_(loop),
         connect_(handlers.connect),
+        lane_(handlers.lane),
         services_(handlers) {}
 
   ~GrpcPlane() override {
@@ -114,6 +115,11 @@ class GrpcPlane final : public ControlPlane {
           connection{from, fd};
       inlet_->HandleNewConnection(&connection);
     };
+    handlers.lane = [this](File socket, const Address& from) {
+      loop_.Post([lane = lane_,
+                  held = std::make_shared<File>(std::move(socket)),
+                  from] { lane(std::move(*held), from); });
+    };
     acceptor_.emplace(std::move(listener), std::move(handlers));
     AcceptNext();
     return absl::OkStatus();
@@ -144,6 +150,15 @@ class GrpcPlane final : public ControlPlane {
                                                    : config::Credentials()));
   }
 
+  std::shared_ptr<const config::Credentials> credentials() const override {
+    return tls_ ? credentials_->current() : nullptr;
+  }
+
+  void Admit(const Address& from) override {
+    const std::lock_guard lock(acceptor_mutex_);
+    if (acceptor_) acceptor_->EndProbation(from);
+  }
+
   void OnReadinessChanged() override { services_.OnReadinessChanged(); }
 
  private:
@@ -152,9 +167,7 @@ class GrpcPlane final : public ControlPlane {
   void AcceptNext() {
     AwaitCall(environment(), service_, [this](std::shared_ptr<Arrival> call) {
       if (call == nullptr) return;
-      if (const std::lock_guard lock(acceptor_mutex_); acceptor_) {
-        acceptor_->EndProbation(AddressOfPeer(call->context.peer()));
-      }
+      Admit(AddressOfPeer(call->context.peer()));
       if (call->context.method() == kConnectMethod) {
         loop_.Post([this, call] { connect_(ChannelOf(call)); });
       } else {
@@ -175,6 +188,7 @@ class GrpcPlane final : public ControlPlane {
   const std::optional<Tls> tls_;
   Loop& loop_;
   const decltype(Handlers::connect) connect_;
+  const decltype(Handlers::lane) lane_;
   Services services_;
   std::optional<config::RotatingCredentials> credentials_;
   std::optional<ServerCredentials> server_credentials_;

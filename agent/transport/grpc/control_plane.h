@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "agent/base/address.h"
 #include "agent/base/loop.h"
+#include "agent/config/credentials.h"
 #include "agent/transport/link.h"
 #include "agent/transport/network.h"
 #include "kvferry/agent.h"
@@ -23,6 +24,8 @@ inline constexpr char kGetHostMethod[] = "/kvferry.v1.Monitor/GetHost";
 // What the agent does with calls that come in. All of these run on the loop.
 struct Handlers {
   std::function<void(std::unique_ptr<Channel>)> connect;
+  // A connection to the port that is not gRPC's. See ControlPlane::Admit.
+  std::function<void(File, const Address& from)> lane;
   // For gRPC's health service.
   std::function<bool()> ready;
   // By method: calls that take no argument, and give one serialized message.
@@ -47,6 +50,12 @@ class ControlPlane {
 
   // Of the certificate in use. Without TLS, never.
   virtual absl::Time expiry() const = 0;
+
+  // The current ones. Null without TLS.
+  virtual std::shared_ptr<const config::Credentials> credentials() const = 0;
+
+  // A lane is cut after some seconds, unless this is called. Thread-safe.
+  virtual void Admit(const Address& from) = 0;
 
   // On the loop's thread. Every call makes a connection of its own, so that no
   // backoff from an earlier failure delays it. Most failures come as OnBroken.

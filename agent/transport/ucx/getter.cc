@@ -39,7 +39,7 @@ struct Getter::Keys {
 
 absl::StatusOr<std::shared_ptr<Getter>> Getter::Create(
     Executor& loop, std::shared_ptr<UcxLink> link) {
-  KVFERRY_ASSIGN_OR_RETURN(Lanes lanes, Lanes::Of(link->endpoint()));
+  KVFERRY_ASSIGN_OR_RETURN(Rails lanes, Rails::Of(link->endpoint()));
   telemetry::Log(telemetry::Level::kInfo, "rdma lanes: ", lanes.names);
   if (!lanes.reads) {
     return Unavailable("UCX would emulate gets over ", lanes.names);
@@ -47,7 +47,7 @@ absl::StatusOr<std::shared_ptr<Getter>> Getter::Create(
   return std::make_shared<Getter>(loop, std::move(link), std::move(lanes));
 }
 
-Getter::Getter(Executor& loop, std::shared_ptr<UcxLink> link, Lanes lanes)
+Getter::Getter(Executor& loop, std::shared_ptr<UcxLink> link, Rails lanes)
     : loop_(loop),
       link_(std::move(link)),
       lanes_(std::move(lanes)),

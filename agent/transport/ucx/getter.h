@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "agent/transport/ucx/get_window.h"
-#include "agent/transport/ucx/lanes.h"
 #include "agent/transport/ucx/nic_registration.h"
+#include "agent/transport/ucx/rails.h"
 #include "agent/transport/ucx/ucx.h"
 
 namespace kvferry::transport {
@@ -29,7 +29,7 @@ class Getter : public std::enable_shared_from_this<Getter> {
   static absl::StatusOr<std::shared_ptr<Getter>> Create(
       Executor& loop, std::shared_ptr<UcxLink> link);
 
-  Getter(Executor& loop, std::shared_ptr<UcxLink> link, Lanes lanes);
+  Getter(Executor& loop, std::shared_ptr<UcxLink> link, Rails lanes);
 
   // What a destination is registered with.
   const std::shared_ptr<UcxContext>& context() const {
@@ -60,7 +60,7 @@ class Getter : public std::enable_shared_from_this<Getter> {
 
   Executor& loop_;
   const std::shared_ptr<UcxLink> link_;
-  const Lanes lanes_;
+  const Rails lanes_;
   GetWindow window_;
   Executor::Timer watchdog_;
   uint64_t ended_before_ = 0;  // When the watchdog last looked.

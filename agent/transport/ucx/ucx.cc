@@ -13,10 +13,10 @@
 #include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/transport/ucx/context.h"
-#include "agent/transport/ucx/lanes.h"
 #include "agent/transport/ucx/log.h"
 #include "agent/transport/ucx/nic_registration.h"
 #include "agent/transport/ucx/nics.h"
+#include "agent/transport/ucx/rails.h"
 #include "agent/transport/ucx/send.h"
 
 namespace kvferry::transport {
@@ -154,7 +154,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     if (status != UCS_OK) return UcxError("reach the peer", status);
     endpoint_ = endpoint;
     if (!tuning().verbs) return absl::OkStatus();
-    KVFERRY_ASSIGN_OR_RETURN(const Lanes lanes, Lanes::Of(endpoint_));
+    KVFERRY_ASSIGN_OR_RETURN(const Rails lanes, Rails::Of(endpoint_));
     local_domains_ = lanes.local_domains;
     return absl::OkStatus();
   }

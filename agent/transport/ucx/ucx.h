@@ -32,7 +32,7 @@ class UcxLink : public DataLink {
  public:
   virtual const std::shared_ptr<UcxContext>& context() const = 0;
   virtual ucp_ep* endpoint() const = 0;        // Null once severed.
-  virtual uint64_t local_domains() const = 0;  // As in Lanes.
+  virtual uint64_t local_domains() const = 0;  // As in Rails.
   virtual Loop::Poller* poller() = 0;
   // The receiver is not called again.
   virtual void Detach() = 0;

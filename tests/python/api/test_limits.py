@@ -40,10 +40,12 @@ def test_incoming_peers_are_limited(cluster):
     first, second, third = (cluster.destination() for _ in range(3))
     for destination in first, second:
         destination.pull(source.offer())
-    assert_exhausted(third.failure(source.offer()), "peers")
+    refused = source.offer()
+    assert_exhausted(third.failure(refused), "peers")
     second.pull(source.offer())
     first.agent.close()
-    eventually(lambda: source.agent.stats()["peers"] < 2)
+    # The third takes the place by itself, to release the offer that it could not pull.
+    assert refused.offer.wait(DEADLINE) == "released"
     third.pull(source.offer())
 
 

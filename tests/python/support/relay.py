@@ -52,6 +52,11 @@ class Relay:
             else:
                 self._swallowed.add(connection)
 
+    def reset_newest(self):
+        """Resets only the connection that came last."""
+        for connection in self._sockets[-2:]:
+            _reset(connection)
+
     def restore(self):
         """New connections work again."""
         self._cut = None

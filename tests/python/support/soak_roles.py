@@ -1,9 +1,13 @@
 """The two kinds of process in the soak. Each checks the guarantees that it can see."""
 
 import collections
+import contextlib
 import heapq
 import itertools
+import os
 import random
+import socket
+import stat
 import threading
 import time
 
@@ -142,3 +146,18 @@ class Decode(Engine):
                 assert not rows[offered.tokens :].any(), f"the tail is not zero: {report}"
         self.counts.update({f"pulls OK over {report.transport}": 1, "bytes": report.bytes})
         self.overwrite(used, SENTINEL)
+
+
+def cut_a_connection(seed):
+    """Of this process's TCP connections, which include its lanes."""
+    files = [int(name) for name in os.listdir("/proc/self/fd")]
+    random.Random(seed).shuffle(files)
+    for file in files:
+        with contextlib.suppress(OSError):
+            copy = os.dup(file)
+            if not stat.S_ISSOCK(os.fstat(copy).st_mode):
+                os.close(copy)
+                continue
+            with socket.socket(fileno=copy) as connection:
+                if connection.family != socket.AF_UNIX and connection.getpeername():
+                    return connection.shutdown(socket.SHUT_RDWR)

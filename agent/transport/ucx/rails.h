@@ -1,6 +1,6 @@
 // The lanes that UCX chose for an endpoint.
-#ifndef KVFERRY_AGENT_TRANSPORT_UCX_LANES_H_
-#define KVFERRY_AGENT_TRANSPORT_UCX_LANES_H_
+#ifndef KVFERRY_AGENT_TRANSPORT_UCX_RAILS_H_
+#define KVFERRY_AGENT_TRANSPORT_UCX_RAILS_H_
 
 #include <cstdint>
 #include <string>
@@ -12,12 +12,12 @@ struct ucp_ep;
 
 namespace kvferry::transport {
 
-struct Lanes {
+struct Rails {
   // UCX has no call that lists lanes in every version, and none that says what
   // each is for, so this reads what ucp_ep_print_info prints. Both fail unless
   // every lane is a verbs transport.
-  static absl::StatusOr<Lanes> Of(ucp_ep* endpoint);
-  static absl::StatusOr<Lanes> Parse(std::string_view printed);
+  static absl::StatusOr<Rails> Of(ucp_ep* endpoint);
+  static absl::StatusOr<Rails> Parse(std::string_view printed);
 
   std::string names;  // Such as "rc_mlx5/mlx5_0:1 ud_mlx5/mlx5_0:1".
   // Whether a reliable connection is set up for one-sided operations.
@@ -30,4 +30,4 @@ struct Lanes {
 
 }  // namespace kvferry::transport
 
-#endif  // KVFERRY_AGENT_TRANSPORT_UCX_LANES_H_
+#endif  // KVFERRY_AGENT_TRANSPORT_UCX_RAILS_H_

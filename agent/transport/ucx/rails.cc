@@ -1,4 +1,4 @@
-#include "agent/transport/ucx/lanes.h"
+#include "agent/transport/ucx/rails.h"
 
 #include <ucp/api/ucp.h>
 
@@ -25,7 +25,7 @@ uint64_t DomainBit(absl::string_view word) {
 
 }  // namespace
 
-absl::StatusOr<Lanes> Lanes::Of(ucp_ep* endpoint) {
+absl::StatusOr<Rails> Rails::Of(ucp_ep* endpoint) {
   char* text = nullptr;
   size_t size = 0;
   FILE* stream = open_memstream(&text, &size);
@@ -37,8 +37,8 @@ absl::StatusOr<Lanes> Lanes::Of(ucp_ep* endpoint) {
   return lanes;
 }
 
-absl::StatusOr<Lanes> Lanes::Parse(std::string_view printed) {
-  Lanes lanes;
+absl::StatusOr<Rails> Rails::Parse(std::string_view printed) {
+  Rails lanes;
   for (const absl::string_view line : absl::StrSplit(ForAbsl(printed), '\n')) {
     // # lane[0]:  2:rc_mlx5/mlx5_0:1.0 md[1] -> md[1]/ib/sysdev[0] rma_bw#0 am
     const std::vector<absl::string_view> words =

@@ -6,8 +6,8 @@
 //
 // UCX's TCP transport does not serve: it binds only an interface's first
 // address, connects both ways, and can be crashed by a stranger's bytes.
-#ifndef KVFERRY_AGENT_TRANSPORT_TCP_H_
-#define KVFERRY_AGENT_TRANSPORT_TCP_H_
+#ifndef KVFERRY_AGENT_TRANSPORT_TCP_LINK_H_
+#define KVFERRY_AGENT_TRANSPORT_TCP_LINK_H_
 
 #include <memory>
 
@@ -31,4 +31,4 @@ absl::StatusOr<std::shared_ptr<DataLink>> DialTcpLink(
 
 }  // namespace kvferry::transport
 
-#endif  // KVFERRY_AGENT_TRANSPORT_TCP_H_
+#endif  // KVFERRY_AGENT_TRANSPORT_TCP_LINK_H_

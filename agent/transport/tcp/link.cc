@@ -1,4 +1,4 @@
-#include "agent/transport/tcp.h"
+#include "agent/transport/tcp/link.h"
 
 #include <netdb.h>
 #include <netinet/in.h>

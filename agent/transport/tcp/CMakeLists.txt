@@ -1,0 +1,3 @@
+kvferry_library(kvferry_tcp
+  PUBLIC kvferry_config kvferry_telemetry
+  PRIVATE OpenSSL::SSL)
