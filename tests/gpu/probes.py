@@ -4,10 +4,12 @@ With KVFERRY_TEST_TORCH=cpu it rehearses on host memory.
 """
 
 import ctypes
+import itertools
 import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import torch
 
@@ -103,28 +105,28 @@ def beside(work, destination, offered):
     return result, rate.result()
 
 
-def interference(worker):
-    print("path    agent     GB/s alone  GB/s beside GEMMs  GEMMs' share of their rate alone")
+def interference(name, cluster):
     spec = sized(256 if CUDA else 16)
-    gemms_a_second()
-    for path in "mapped", "tcp":
-        for sidecars in False, True:
-            with Cluster(worker, path, sidecars) as cluster:
-                source, destination = cluster.pair(spec)
-                offered = source.offer(spec.pages * spec.slots, write=False)
-                destination.start(offered, keep=True).wait()
-                alone = gemms_a_second()
-                _, idle = beside(lambda: time.sleep(SECONDS / 2), destination, offered)
-                gemms, busy = beside(gemms_a_second, destination, offered)
-                agent = "sidecar" if sidecars else "embedded"
-                print(f"{path:7} {agent:9} {idle:10.1f} {busy:18.1f} {gemms / alone:33.2f}")
-                worker.reset()
+    source, destination = cluster.pair(spec)
+    offered = source.offer(spec.pages * spec.slots, write=False)
+    destination.start(offered, keep=True).wait()
+    alone = gemms_a_second()
+    _, idle = beside(lambda: time.sleep(SECONDS / 2), destination, offered)
+    gemms, busy = beside(gemms_a_second, destination, offered)
+    agent = "sidecar" if cluster.sidecars else "embedded"
+    print(f"{name:7} {agent:9} {idle:10.1f} {busy:18.1f} {gemms / alone:33.2f}")
+    cluster.shared_worker.reset()
 
 
 def main():
-    worker = Worker()
-    try:
-        interference(worker)
+    # CUDA cannot share the memory of this allocator, so its pages are staged.
+    unshared = Worker(env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+    with closing(Worker()) as worker, closing(unshared):
+        print("path    agent     GB/s alone  GB/s beside GEMMs  GEMMs' share of their rate alone")
+        gemms_a_second()
+        for path, sidecars in itertools.product(["mapped", "tcp"], [False, True]):
+            with Cluster(worker, path, sidecars) as cluster:
+                interference(path, cluster)
+        with Cluster(unshared, "mapped" if CUDA else "shm") as cluster:
+            interference("staged", cluster)
         dma_buf(worker)
-    finally:
-        worker.close()

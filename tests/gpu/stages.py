@@ -55,10 +55,11 @@ def stages(device, work, logs):
         Stage("kernel-bench", 25, [gpu_test, "bench", "2048" if cuda else "2"]),
         Stage("bench", 30, [*bench, "--json", logs / "bench.json"]),
         Stage("convert", 25, [*bench, "--json", logs / "convert.json", "--dtype", "bf16:fp8"]),
+        Stage("pinned", 20, [*bench, "--json", logs / "pinned.json", "--transport", "tcp"]),
         Stage("pytorch", 70, [*pytest, pools / "test_torch.py"], on_device),
         Stage(
             "suites",
-            190,
+            170,
             [*pytest, "--dist=worksteal", "-m", "paths", *suites],
             on_device | {"KVFERRY_TEST_CASES": "60"},
         ),

@@ -49,7 +49,7 @@ class KvferryConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
 
     @classmethod
     def supports_sleep_mode(cls, kv_transfer_config: Any) -> bool:
-        # A sidecar maps the cache by CUDA IPC, which cannot share the memory of sleep mode.
+        # A sidecar must map the cache, and most GPUs cannot share the memory of sleep mode.
         return not _options_of(kv_transfer_config).has_sidecar
 
     @classmethod

@@ -148,12 +148,23 @@ def test_a_graph_capture_is_undisturbed_and_its_stream_refused(cluster):
 @needs_cuda
 @pytest.mark.paths("mapped")
 def test_expandable_segments_still_arrive(cluster):
-    if cluster.sidecars:
-        pytest.skip("a sidecar cannot map them")
     worker = cluster.worker(env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
     source, destination = engines(cluster, worker)
-    pull(destination, source.offer(1))
+    assert pull(destination, source.offer(1)).transport == "cuda-ipc"
     destination.assert_holds(1)
+
+
+@needs_cuda
+@pytest.mark.paths("mapped")
+def test_memory_that_cannot_be_shared_is_staged_with_no_copy_by_a_cpu(cluster):
+    if cluster.sidecars:
+        pytest.skip("a sidecar cannot map it")
+    worker = cluster.worker(env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+    source, destination = engines(cluster, worker, shape=(256, SLOTS, 8, 256))
+    report = pull(destination, source.offer(1))
+    destination.assert_holds(1)
+    stats = destination.agent.stats()
+    assert (stats["staged_bytes"], stats["cpu_copy_bytes"]) == (report.bytes, 0)
 
 
 @needs_cuda
