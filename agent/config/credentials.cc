@@ -162,7 +162,7 @@ void RotatingCredentials::Refresh() {
     telemetry::Log(telemetry::Level::kWarning, fault.message(),
                    "; using the last good certificate");
   }
-  fault_ = fault;
+  fault_ = std::move(fault);
 }
 
 }  // namespace kvferry::config

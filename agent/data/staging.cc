@@ -56,7 +56,7 @@ std::shared_ptr<Slots> Staging::ForNics(
     const std::shared_ptr<transport::UcxContext>& context, uint64_t domains) {
   if (host_) Mappable();
   for (const Home home : {kOwn, kPinned}) {
-    const auto slots = Find(home);
+    auto slots = Find(home);
     if (slots == nullptr) continue;
     const auto registered = slots->nics().For(context);
     if (registered.ok() && *registered == nullptr) return nullptr;

@@ -43,13 +43,13 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
 
     // Makes a callback do nothing once the pull has stopped or started again.
     template <typename Callback>
-    auto InThisSession(Callback callback) {
+    auto InThisSession(const Callback& callback) {
       return [this, weak = run_.weak_from_this(), restarts = restarts_,
-              callback](auto result) {
+              callback](auto&& result) {
         const auto alive = weak.lock();
         if (alive != nullptr && restarts == restarts_ && session() != nullptr &&
             !pull_.stopping())
-          callback(std::move(result));
+          callback(std::forward<decltype(result)>(result));
       };
     }
 
@@ -97,7 +97,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     }
 
     void OnStaged(uint64_t id, const v1::Staged& staged,
-                  data::SlotReader::Lease lease) override {
+                  const data::SlotReader::Lease& lease) override {
       if (pull_.stopping()) return;
       const auto reader = readers.slots;
       if (reader == nullptr || staged.slot().slots() != slots_.id() ||
@@ -110,7 +110,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
       }
       // The reader goes with the pull, and when that starts again.
       reader->Read(size_t{staged.slot().index()} * slots_.slot_bytes(),
-                   staged.bytes(), std::move(lease),
+                   staged.bytes(), lease,
                    [this, id, staged](const std::byte* payload,
                                       std::shared_ptr<const void> kept) {
                      pull_.OnChunk(index_, id,

@@ -140,7 +140,7 @@ void PullerSession::OnStaged(const v1::Reply& reply) {
   const v1::Staged& staged = reply.staged();
   triage_.OnArrived(id_, staged.bytes());
   const auto bulk = std::make_shared<Executor::Bulk>(environment_.executor);
-  data::SlotReader::Lease lease(
+  const data::SlotReader::Lease lease(
       this, [weak = weak_from_this(), slot = staged.slot(), bulk](const void*) {
         const auto self = weak.lock();
         if (self == nullptr) return;
@@ -149,7 +149,7 @@ void PullerSession::OnStaged(const v1::Reply& reply) {
       });
   const auto found = subscriptions_.find(reply.id() / kPullIds);
   if (found != subscriptions_.end())
-    found->second->OnStaged(reply.id() % kPullIds, staged, std::move(lease));
+    found->second->OnStaged(reply.id() % kPullIds, staged, lease);
 }
 
 void PullerSession::OnAnnounced(const transport::LaneHead& head,

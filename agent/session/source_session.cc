@@ -227,8 +227,7 @@ void SourceSession::Attach(const v1::Request& request) {
         core::ReplyOf(request.id(),
                       Refused("the source does not allow this transport")));
   }
-  if (!HasDataLink(*kind))
-    return AnswerAttach(request, *kind, absl::OkStatus());
+  if (!HasDataLink(*kind)) return AnswerAttach(request, kind, absl::OkStatus());
   data_reader_ = std::make_shared<FrameReader>(
       environment_.executor,
       FrameReader::Handlers{

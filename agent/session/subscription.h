@@ -46,7 +46,7 @@ class Subscription {
   virtual void OnLost(const absl::Status& why) = 0;
 
   virtual void OnStaged(uint64_t /*id*/, const v1::Staged& /*staged*/,
-                        data::SlotReader::Lease /*lease*/) {}
+                        const data::SlotReader::Lease& /*lease*/) {}
   // As in Lanes::Handlers. It gives the bytes of a task that it takes.
   virtual int64_t OnAnnounced(const core::ChunkHeader& /*header*/,
                               const transport::Lanes::Handlers::Then& then) {

@@ -90,7 +90,7 @@ TEST(Slots, Keep128MibOfACastInFlight) {
 
 TEST(Slots, AreReservedOnlyWhereAPeerCouldNeedThem) {
   InstallTestGpu();
-  const auto staging = [](Home home, AgentOptions options) {
+  const auto staging = [](Home home, const AgentOptions& options) {
     const Agent agent = Must(Agent::Create(options));
     const TestPool pool(agent, home);
     return agent.GetStats()["staging_bytes"] / kMib - 16;

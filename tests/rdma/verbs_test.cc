@@ -218,6 +218,7 @@ TEST_F(Verbs, AFrozenHolderLosesItsSlotsAndNeverTakesTheNextRequestsBytes) {
 
   std::optional<GpuPause> pause(std::in_place);
   std::vector<Transfer> stuck;
+  stuck.reserve(pools.size());
   for (const TestPool& pool : pools)
     stuck.push_back(pool.Pull({prefill.Offer()}));
   EXPECT_TRUE(Eventually([&] {

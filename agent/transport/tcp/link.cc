@@ -293,7 +293,8 @@ class SourceEnd final : public TcpLink {
           recv(caller->socket.fd(), &caller->secret[caller->filled],
                sizeof(TcpSecret) - caller->filled, 0);
       if (got < 0 && errno == EAGAIN) continue;
-      if (got > 0 && (caller->filled += got) < sizeof(TcpSecret)) continue;
+      caller->filled += std::max<ssize_t>(got, 0);
+      if (got > 0 && caller->filled < sizeof(TcpSecret)) continue;
       if (got <= 0 || CRYPTO_memcmp(caller->secret.data(), local_.secret.data(),
                                     sizeof(TcpSecret)) != 0) {
         return Drop(caller);

@@ -55,7 +55,8 @@ bool Socket::Write(std::span<const std::byte> bytes, size_t& done) {
                         : send(fd(), rest.data(), rest.size(), MSG_NOSIGNAL);
     if (!Moved(sent, /*writing=*/true)) return false;
     done += sent;
-    if (tls_ != nullptr && (since_new_key_ += sent) > kBytesPerKey) {
+    since_new_key_ += sent;
+    if (tls_ != nullptr && since_new_key_ > kBytesPerKey) {
       since_new_key_ = 0;
       SSL_key_update(tls_, SSL_KEY_UPDATE_NOT_REQUESTED);
     }
