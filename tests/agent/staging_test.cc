@@ -96,7 +96,8 @@ TEST(Slots, AreReservedOnlyWhereAPeerCouldNeedThem) {
     return agent.GetStats()["staging_bytes"] / kMib - 16;
   };
   EXPECT_EQ(staging(Home::kGpu, {.transports = {{"shm", "cuda-ipc"}}}), 0);
-  EXPECT_EQ(staging(Home::kPrivateGpu, {.transports = {{"tcp"}}}), 0);
+  EXPECT_EQ(staging(Home::kPrivateGpu, {.transports = {{"shm"}}}), 0);
+  EXPECT_EQ(staging(Home::kGpu, {.transports = {{"tcp"}}}), 256);  // Pinned.
   EXPECT_EQ(staging(Home::kPrivateGpu, {.transports = {{"cuda-ipc"}}}), 256);
   EXPECT_EQ(staging(Home::kPrivateGpu,
                     {.transports = {{"cuda-ipc"}}, .staging_bytes = 32 * kMib}),

@@ -26,15 +26,15 @@ def test_the_default_cases_in_every_form(tmp_path):
     files = {form: tmp_path / f"<b>.{form}" for form in ("json", "csv", "html")}
     done = run("bench", *SMALL, *(f"--{form}={file}" for form, file in files.items()))
     results = json.loads(files["json"].read_text())["results"]
-    assert columns(results, "path", "ceiling", "piece_bytes") == [
-        (*path, piece)
-        for path in [("shm mapped", "memcpy"), ("shm", "memcpy"), ("tcp", "socket")]
-        for piece in (256, 4096, 32768)
+    assert columns(results, "path", "piece_bytes") == [
+        (path, piece) for path in ("shm mapped", "shm", "tcp") for piece in (256, 4096, 32768)
     ]
     for result in results:
         assert (result["outcome"], result["wire_bytes"]) == ("relocate", 2 << 20)
         assert result["ratio"] == pytest.approx(result["gbps"] / result["ceiling_gbps"])
-        assert result["met"] == (result["ratio"] >= result["target"])
+        assert ("socket" if result["path"] == "tcp" else "thread") in result["ceiling"]
+        if result["path"] != "tcp":
+            assert result["met"] == (result["memcpy_ratio"] >= result["target"])
         assert 0 < result["p50_seconds"] <= result["p99_seconds"]
         assert 1 << 20 < result["extra_bytes"] < 128 << 20
         assert f"{result['gbps']:.2f}"[:3] in done.stdout

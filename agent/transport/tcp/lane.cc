@@ -41,7 +41,11 @@ class Sender final : public Lane {
       case State::kSecret:
         return Read(secret_) && Join() && Enter(State::kIdle);
       case State::kIdle:
-        return TakeTask() && Enter(State::kSending);
+        if (!TakeTask()) return false;
+        message_ = task_->Next(scratch());
+        // One that was recalled before it began is never announced.
+        if (message_.empty()) task_.reset();
+        return Enter(task_ != nullptr ? State::kSending : State::kIdle);
       case State::kSending:
         break;
     }

@@ -135,10 +135,9 @@ def test_a_dead_decode_leaves_offers_to_their_leases(cluster):
 @pytest.mark.paths
 def test_a_frozen_decode_cannot_hold_an_offer(cluster):
     spec, decode = sized(64), cluster.worker()
-    source, destination = (
-        cluster.source(spec),
-        cluster.destination(spec, agent=cluster.agent(decode)),
-    )
+    # With room to stage all of it, a GPU would be done with the pages at once.
+    source = cluster.source(spec, agent=cluster.prefill_agent(staging_bytes=16 << 20))
+    destination = cluster.destination(spec, agent=cluster.agent(decode))
     offered = source.offer(spec.pages * spec.slots, write=False, ready_layers=1)
     transfer = destination.start(offered)
     transfer.wait_layer(0)

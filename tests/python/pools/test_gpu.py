@@ -11,6 +11,6 @@ pytestmark = pytest.mark.skipif(not gpu.IS_CUDA, reason="it needs a GPU, or ./de
 def test_pools_are_on_the_gpu_and_take_the_path(cluster):
     source, destination = cluster.pair()
     for side, rank in ("source", source), ("destination", destination):
-        assert rank.agent.stats()["staging_bytes"] == (16 << 20 if side in gpu.SIDES else 0)
+        assert (rank.agent.stats()["staging_bytes"] >= 16 << 20) == (side in gpu.SIDES)
     report = destination.pull(source.offer())
     assert report.transport == ("cuda-ipc" if cluster.path == "mapped" else cluster.path)

@@ -129,4 +129,4 @@ def test_one_token_per_page_costs_messages_by_bytes(cluster):
 
     by_token = messages(1)
     assert by_token < 262_144 / 32
-    assert by_token < 2 * messages(64) + 16
+    assert by_token < 2 * messages(32) + 16

@@ -38,6 +38,7 @@ class Relay:
         self.delay = 0  # Seconds before a new connection carries anything.
         self.flip_at = None  # Flips a bit of the byte that finds `forwarded` at this count.
         self.recording = None  # A bytearray that collects the traffic.
+        self._wire = threading.Lock()  # All connections share the rate.
         self._cut = None
         self._sockets = []
         self._swallowed = set()
@@ -106,5 +107,6 @@ class Relay:
         if self.recording is not None:
             self.recording += data
         if rate := self.bytes_per_second:
-            time.sleep(len(data) / rate)
+            with self._wire:
+                time.sleep(len(data) / rate)
         return data
