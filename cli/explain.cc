@@ -83,6 +83,7 @@ Json ToJson(const PoolSpec& spec, int64_t tokens) {
   return {{"model", spec.model},   {"layout", spec.layout},
           {"layers", spec.layers}, {"tp", spec.tp},
           {"pp", spec.pp},         {"page_size", spec.PageSize(tokens)},
+          {"cp", spec.cp},         {"token_block", spec.token_block},
           {"parts", parts}};
 }
 
@@ -177,7 +178,7 @@ Command ExplainCommand() {
       .summary = "Show what would happen between two pools, and why",
       .footer =
           R"(A pool is a YAML file, or words joined by colons in any order:
-  MODEL:LAYOUT:tp=N:pp=N:page=N:TYPE:scale=X
+  MODEL:LAYOUT:tp=N:pp=N:cp=N:page=N:TYPE:scale=X
 Each word is optional, and `kvferry presets` lists the names.
 The exit status is 3 for a refusal, and 2 for bad input.
 

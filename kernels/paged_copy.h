@@ -58,12 +58,27 @@ class PagedCopy {
   Layout destination_;
 };
 
-// Where one side's tokens are. Token i of a copy has position first + i, and
-// lies in slot position % page_size of page pages[position / page_size].
+// Where one side's tokens are. A token lies in slot position % page_size of
+// page pages[position / page_size].
 struct Tokens {
+  int64_t PositionOf(int64_t token) const {
+    return positions == nullptr ? first + token : positions[first + token];
+  }
+
+  // How many tokens from this one on have positions in a row, up to `most`.
+  int64_t InARow(int64_t token, int64_t most) const {
+    const int64_t start = PositionOf(token);
+    if (PositionOf(token + most - 1) == start + most - 1) return most;
+    int64_t count = 1;
+    while (PositionOf(token + count) == start + count) ++count;
+    return count;
+  }
+
   std::byte* base = nullptr;       // Element zero of page zero. Any alignment.
   const int32_t* pages = nullptr;  // Null stands for 0, 1, 2, ...
   int64_t first = 0;
+  const int32_t* positions =
+      nullptr;  // They rise. Null stands for 0, 1, 2, ...
 };
 
 // One run of a PagedCopy. It owns nothing, and nothing in it is checked. Only

@@ -94,6 +94,7 @@ void Session::Handle(const wire::Command& command, sidecar::Files files) {
       break;
     case Command::kRevoke:
     case Command::kMarkReady:
+    case Command::kGrow:
       return ControlOffer(command);
     case Command::kPagesFree:
     case Command::kCancel:
@@ -129,6 +130,13 @@ void Session::Handle(const wire::Command& command, sidecar::Files files) {
         }
         Answer(id, absl::OkStatus());
       });
+    case Command::kPublish: {
+      const auto pool = FindPool(command.target());
+      status = pool.ok() ? (*pool)->Publish(command.publish()) : pool.status();
+      return id != 0 ? Answer(id, status) : WarnUnlessOk("publish", status);
+    }
+    case Command::kLookup:
+      return InBackground([this, command] { Lookup(command); });
     case Command::kRefused:
       return host_.agent.CountRefusal(command.refused());
     case Command::kDrainSeen:
@@ -139,6 +147,17 @@ void Session::Handle(const wire::Command& command, sidecar::Files files) {
           "the sidecar is too old for this call; upgrade it");
   }
   if (!status.ok() && id != 0) Answer(id, status);
+}
+
+void Session::Lookup(const wire::Command& command) {
+  const wire::Lookup& request = command.lookup();
+  const auto issuer =
+      host_.agent.Lookup(request.address(), request.label(),
+                         Bounded(absl::Nanoseconds(request.timeout())),
+                         [this] { return ending_.load(); });
+  wire::Event event;
+  event.set_issuer(issuer.value_or(""));
+  Answer(command.id(), issuer.status(), std::move(event));
 }
 
 void Session::End() {

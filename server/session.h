@@ -47,6 +47,7 @@ class Session {
  private:
   bool Greet();
   void Handle(const wire::Command& command, sidecar::Files files);
+  void Lookup(const wire::Command& command);
   void End();
 
   void Answer(uint64_t id, const absl::Status& status, wire::Event event = {},

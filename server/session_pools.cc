@@ -77,6 +77,7 @@ absl::Status Session::Register(const wire::Command& command,
 void Session::ClosePool(const wire::Command& command) {
   auto entry = pools_.extract(command.target());
   if (entry.empty()) return Answer(command.id(), absl::OkStatus());
+  host_.agent.Unpublish(entry.mapped()->pool->id());
   InBackground([this, id = command.id(), pool = std::move(entry.mapped())] {
     pool->Close();
     Answer(id, absl::OkStatus());
@@ -102,10 +103,21 @@ absl::Status Session::Offer(const wire::Command& command) {
                    .lease = absl::Nanoseconds(request.lease()),
                    .tag = request.tag(),
                    .name = request.name(),
-                   .ready_layers = request.ready_layers()}));
+                   .ready_layers = request.ready_layers(),
+                   .ready_tokens = request.has_ready_tokens()
+                                       ? std::optional(request.ready_tokens())
+                                       : std::nullopt}));
   offers_.Put(command.id(), state);
-  state->Watch([this, id = command.id()](OfferEnd end) {
+  if (request.tell_claim()) {
+    state->WatchClaim([this, id = command.id()] {
+      wire::Event event;
+      event.mutable_claimed();
+      Answer(id, absl::OkStatus(), std::move(event));
+    });
+  }
+  state->Watch([this, id = command.id(), &offer = *state](OfferEnd end) {
     wire::Event event;
+    event.set_delivered(offer.delivered);
     event.set_offer_end(WireEnd(end));
     Answer(id, absl::OkStatus(), std::move(event));
     offers_.Erase(id);
@@ -146,10 +158,15 @@ void Session::ControlOffer(const wire::Command& command) {
   const auto state = offers_.Find(command.target());
   const auto controls = state ? state->controls() : nullptr;
   if (controls == nullptr) return;
-  if (command.has_revoke() || command.mark_ready() > state->layers) {
-    return controls->Revoke(state->id(), state->key);
-  }
-  controls->MarkReady(state->id(), state->key, command.mark_ready());
+  const wire::Growth& growth = command.grow();
+  const std::vector<int64_t> pages(growth.pages().begin(),
+                                   growth.pages().end());
+  const absl::Status grown =
+      command.has_revoke() ? absl::CancelledError()
+      : command.has_grow()
+          ? state->Grow(pages, growth.ready_tokens(), growth.ready_layers(), {})
+          : state->Grow(std::nullopt, 0, command.mark_ready(), {});
+  if (!grown.ok()) controls->Revoke(state->id(), state->key);
 }
 
 void Session::ControlPull(const wire::Command& command) {

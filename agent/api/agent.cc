@@ -1,6 +1,7 @@
 #include "kvferry/agent.h"
 
 #include "agent/api/backend.h"
+#include "agent/api/checks.h"
 #include "agent/base/status.h"
 
 namespace kvferry {
@@ -25,6 +26,18 @@ absl::Status Agent::Renew(std::span<const std::string> tickets) const {
 absl::Status Agent::Release(std::span<const std::string> tickets) const {
   KVFERRY_RETURN_IF_ERROR(state_->fork_guard().Check());
   return state_->Release(tickets, 0, 0);
+}
+
+absl::StatusOr<std::string> Agent::Lookup(
+    std::string_view address, std::string_view label, absl::Duration timeout,
+    const Interrupted& interrupted) const {
+  KVFERRY_RETURN_IF_ERROR(state_->fork_guard().Check());
+  KVFERRY_RETURN_IF_ERROR(state_->admission().CheckOpen());
+  KVFERRY_RETURN_IF_ERROR(plan::CheckText("address", address));
+  KVFERRY_RETURN_IF_ERROR(plan::CheckText("label", label));
+  KVFERRY_RETURN_IF_ERROR(api::CheckPositive("timeout", timeout));
+  return state_->Lookup(std::string(address), std::string(label),
+                        Bounded(timeout), interrupted);
 }
 
 std::vector<std::variant<Offer, Transfer>> Agent::Finished() const {

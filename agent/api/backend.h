@@ -56,6 +56,9 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual absl::Status Release(Tickets tickets, int rank, int ranks) = 0;
   virtual absl::StatusOr<std::shared_ptr<BorrowState>> Borrow(
       const std::string& ticket, const BorrowOptions& options) = 0;
+  virtual absl::StatusOr<std::string> Lookup(
+      const std::string& address, const std::string& label, Duration timeout,
+      const Interrupted& interrupted) = 0;
   virtual Stats GetStats() = 0;
   virtual std::string Metrics() = 0;
   virtual void Close() = 0;
@@ -78,7 +81,8 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
                                                   const PullOptions& options);
 
   virtual const std::string& issuer() const = 0;
-  // Only while the pool is held open.
+  // These two only while the pool is held open.
+  virtual absl::Status Publish(const std::string& label) = 0;
   virtual snapshot::PoolAccess access() const = 0;
 
   virtual void Close() {
@@ -89,10 +93,10 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   const core::PoolPtr pool;
 
  protected:
-  // The options have passed their checks, which gave `table`.
+  // The options have passed their checks, which gave `ready`.
   virtual absl::StatusOr<std::shared_ptr<OfferState>> StartOffer(
-      const OfferOptions& options, int ready_layers, std::vector<int32_t> table,
-      plan::OfferedSlots::Hold hold) = 0;
+      const OfferOptions& options, const core::Growth& ready,
+      std::unique_ptr<Promise> promise) = 0;
   virtual absl::StatusOr<std::shared_ptr<PullState>> StartPull(
       Tickets tickets, const PullOptions& options) = 0;
 

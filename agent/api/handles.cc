@@ -53,6 +53,35 @@ uint64_t NextHandleId() {
   return ++last;
 }
 
+absl::Status OfferState::Grow(std::optional<std::span<const int64_t>> pages,
+                              int64_t ready_tokens, int ready_layers,
+                              Stream stream) const {
+  KVFERRY_RETURN_IF_ERROR(fork_guard().Check());
+  KVFERRY_ASSIGN_OR_RETURN(core::Growth growth,
+                           promise->Grow(pages, ready_tokens, ready_layers));
+  if (!promise->grows()) growth.table = nullptr;
+  After(stream, [id = id(), key = key, growth](Controls& controls,
+                                               const absl::Status& status) {
+    if (status.ok()) return controls.Grow(id, key, growth);
+    telemetry::Log(telemetry::Level::kWarning,
+                   "revoking an offer: ", status.message());
+    controls.Revoke(id, key);
+  });
+  return absl::OkStatus();
+}
+
+void OfferState::OnNews(core::OfferNews news) {
+  const std::lock_guard lock(mutex_);
+  (news == core::OfferNews::kClaimed ? claimed : delivered) = true;
+  if (claim_watcher_) std::exchange(claim_watcher_, nullptr)();
+}
+
+void OfferState::WatchClaim(std::function<void()> watcher) {
+  const std::lock_guard lock(mutex_);
+  if (claimed) return watcher();
+  claim_watcher_ = std::move(watcher);
+}
+
 void PullState::SetLayers(int layers) {
   const std::lock_guard lock(mutex_);
   layers_ = layers;
@@ -131,21 +160,21 @@ void Offer::Revoke() const {
 }
 
 absl::Status Offer::MarkReady(int layers, Stream stream) const {
-  KVFERRY_RETURN_IF_ERROR(state_->fork_guard().Check());
-  if (layers < 0 || layers > state_->layers) {
-    return Invalid("cannot mark ", layers, " layers ready in a pool of ",
-                   state_->layers, "; pass how many of its layers are written");
-  }
-  state_->After(stream ? stream : state_->default_stream,
-                [id = id(), key = state_->key, layers](
-                    api::Controls& controls, const absl::Status& status) {
-                  if (status.ok()) return controls.MarkReady(id, key, layers);
-                  telemetry::Log(telemetry::Level::kWarning,
-                                 "revoking an offer: ", status.message());
-                  controls.Revoke(id, key);
-                });
-  return absl::OkStatus();
+  return state_->Grow(std::nullopt, 0, layers,
+                      stream ? stream : state_->default_stream);
 }
+
+absl::Status Offer::Extend(std::span<const int64_t> pages, int64_t ready_tokens,
+                           Stream stream) const {
+  if (!state_->promise->grows()) {
+    return Invalid("this offer cannot be extended; make it with ready_tokens");
+  }
+  return state_->Grow(pages, ready_tokens, 0,
+                      stream ? stream : state_->default_stream);
+}
+
+bool Offer::Claimed() const { return state_->claimed; }
+bool Offer::Delivered() const { return state_->delivered && Done(); }
 
 Transfer::Transfer(std::shared_ptr<api::PullState> state)
     : state_(std::move(state)) {}

@@ -12,12 +12,13 @@
 #include <variant>
 #include <vector>
 
+#include <atomic>
 #include "absl/container/flat_hash_map.h"
 #include "agent/api/fork_guard.h"
+#include "agent/api/promise.h"
 #include "agent/base/latch.h"
 #include "agent/core/ticket.h"
 #include "agent/plan/geometry.h"
-#include "agent/plan/offered_slots.h"
 #include "kvferry/offer.h"
 #include "kvferry/transfer.h"
 
@@ -63,7 +64,8 @@ class Controls {
   virtual void After(uintptr_t stream, Done done) = 0;
 
   virtual void Revoke(uint64_t id, const core::Key& key) = 0;
-  virtual void MarkReady(uint64_t id, const core::Key& key, int layers) = 0;
+  virtual void Grow(uint64_t id, const core::Key& key,
+                    const core::Growth& growth) = 0;
 
   // Lets a pull that waited for a stream go on, or fails it.
   virtual void PagesFree(uint64_t id, const absl::Status& status) = 0;
@@ -157,18 +159,31 @@ class OfferState : public Work<OfferEnd> {
  public:
   OfferState(std::weak_ptr<Controls> controls,
              std::weak_ptr<Completions> completions, const core::Ticket& ticket,
-             const plan::Geometry& geometry)
+             const plan::Geometry& geometry, std::unique_ptr<Promise> promise)
       : Work(std::move(controls), std::move(completions)),
         ticket(ticket.ToString()),
         key(ticket.key),
-        layers(geometry.layers.size()),
-        default_stream(DefaultStream(geometry)) {}
+        default_stream(DefaultStream(geometry)),
+        promise(std::move(promise)) {}
+
+  // Checks at once, and tells the backend after the work on `stream`.
+  absl::Status Grow(std::optional<std::span<const int64_t>> pages,
+                    int64_t ready_tokens, int ready_layers,
+                    Stream stream) const;
+
+  void OnNews(core::OfferNews news);
+  // Calls `watcher`, which must not block, once the offer is claimed.
+  void WatchClaim(std::function<void()> watcher);
 
   const std::string ticket;
   const core::Key key;
-  const int layers;
   const Stream default_stream;
-  plan::OfferedSlots::Hold hold;  // Until it ends.
+  const std::unique_ptr<Promise> promise;
+  std::atomic<bool> claimed = false;
+  std::atomic<bool> delivered = false;
+
+ private:
+  std::function<void()> claim_watcher_;
 };
 
 class PullState : public Work<absl::StatusOr<Report>> {

@@ -65,8 +65,12 @@ absl::Status CheckWritable(const PoolOptions& options,
   return plan::CheckNoOverlap(geometry);
 }
 
-absl::Status CheckOffer(const OfferOptions& options, int layers) {
-  KVFERRY_RETURN_IF_ERROR(plan::CheckTableLength(options.pages.size()));
+int ReadyLayers(const OfferOptions& options, const core::Pool& pool) {
+  return options.ready_layers.value_or(
+      options.ready_tokens ? 0 : pool.geometry->layers.size());
+}
+
+absl::Status CheckOffer(const OfferOptions& options) {
   KVFERRY_RETURN_IF_ERROR(CheckTokenCount("tokens", options.tokens));
   KVFERRY_RETURN_IF_ERROR(CheckTokenCount("first_token", options.first_token));
   if (options.first_token > options.tokens) {
@@ -74,11 +78,6 @@ absl::Status CheckOffer(const OfferOptions& options, int layers) {
                    options.tokens,
                    " tokens; tokens counts from the start of "
                    "the prompt");
-  }
-  const int ready = options.ready_layers.value_or(layers);
-  if (ready < 0 || ready > layers) {
-    return Invalid("ready_layers is ", ready, " in a pool of ", layers,
-                   " layers");
   }
   KVFERRY_RETURN_IF_ERROR(plan::CheckText("tag", options.tag));
   KVFERRY_RETURN_IF_ERROR(plan::CheckText("name", options.name.value_or("")));
@@ -114,18 +113,16 @@ std::shared_ptr<core::Pool> PoolSpec::Register(core::Issuer issuer) {
 
 absl::StatusOr<std::shared_ptr<OfferState>> PoolState::Offer(
     const OfferOptions& options) {
-  const int layers = pool->geometry->layers.size();
   KVFERRY_RETURN_IF_ERROR(agent->fork_guard().Check());
-  KVFERRY_RETURN_IF_ERROR(CheckOffer(options, layers));
+  KVFERRY_RETURN_IF_ERROR(CheckOffer(options));
+  auto promise = std::make_unique<Promise>(pool, options);
   KVFERRY_ASSIGN_OR_RETURN(
-      std::vector<int32_t> table,
-      plan::CheckTable(*pool->geometry, options.pages, options.first_token,
-                       options.tokens, /*distinct=*/false));
+      core::Growth ready,
+      promise->Grow(options.pages, options.ready_tokens.value_or(0),
+                    ReadyLayers(options, *pool)));
   KVFERRY_RETURN_IF_ERROR(agent->completions()->CheckRoom());
-  auto hold = pool->offered.Add(table, options.first_token, options.tokens);
-  return StartOffer(options,
-                    options.stream ? 0 : options.ready_layers.value_or(layers),
-                    std::move(table), std::move(hold));
+  if (options.stream) ready = {ready.table};
+  return StartOffer(options, ready, std::move(promise));
 }
 
 absl::StatusOr<std::shared_ptr<PullState>> PoolState::Pull(
@@ -138,7 +135,7 @@ absl::StatusOr<std::shared_ptr<PullState>> PoolState::Pull(
 
 void PoolState::End(const std::shared_ptr<OfferState>& state,
                     OfferEnd end) const {
-  state->hold.reset();
+  state->promise->End();
   agent->admission().End(pool->id(), Admission::kOffer,
                          [&] { state->Finish(end, kvferry::Offer(state)); });
 }
@@ -179,12 +176,24 @@ absl::StatusOr<Offer> Pool::Offer(const OfferOptions& options) const {
   const OfferOptions ordered = api::WithStream(options, *state_);
   KVFERRY_ASSIGN_OR_RETURN(auto state,
                            UnlessShort([&] { return state_->Offer(ordered); }));
-  const int ready = options.ready_layers.value_or(state->layers);
-  kvferry::Offer offer(std::move(state));
   if (ordered.stream) {
-    KVFERRY_RETURN_IF_ERROR(offer.MarkReady(ready, ordered.stream));
+    KVFERRY_RETURN_IF_ERROR(
+        state->Grow(std::nullopt, options.ready_tokens.value_or(0),
+                    api::ReadyLayers(options, *state_->pool), ordered.stream));
   }
-  return offer;
+  return kvferry::Offer(std::move(state));
+}
+
+absl::Status Pool::Publish(std::string_view label) const {
+  KVFERRY_RETURN_IF_ERROR(state_->agent->fork_guard().Check());
+  KVFERRY_RETURN_IF_ERROR(plan::CheckText("label", label));
+  api::Admission& admission = state_->agent->admission();
+  const uint32_t id = state_->pool->id();
+  KVFERRY_RETURN_IF_ERROR(
+      admission.Begin(id, api::Admission::kFile, absl::OkStatus));
+  absl::Status status = state_->Publish(std::string(label));
+  admission.End(id, api::Admission::kFile, [] {});
+  return status;
 }
 
 absl::StatusOr<Transfer> Pool::Pull(std::span<const std::string> tickets,

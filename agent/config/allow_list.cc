@@ -72,9 +72,10 @@ bool AllowList::Allows(const Address& address) const {
 
 absl::Status DialPolicy::Check(const Address& address) const {
   const auto denied = [&](std::string_view why) {
-    return Because(Refusal::kAllowPeers,
-                   absl::PermissionDeniedError(
-                       Cat("the ticket points to ", address.ToString(), why)));
+    return Because(
+        Refusal::kAllowPeers,
+        absl::PermissionDeniedError(Cat("the ticket or the lookup points to ",
+                                        address.ToString(), why)));
   };
   if (allowed && !allowed->Allows(address)) {
     return denied(", which is not in this agent's allow_peers");

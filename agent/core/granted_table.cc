@@ -24,15 +24,15 @@ absl::StatusOr<GrantedTable> GrantedTable::From(const v1::Grant& grant,
                                    grant.tokens()));
   }
   GrantedTable result;
-  if (!AllowsReadInPlace(grant) || grant.first_token() == grant.tokens() ||
-      source.planes.empty()) {
+  result.source_ = &source;
+  const auto [first, end] =
+      source.EntriesFor(grant.first_token(), grant.tokens());
+  if (!AllowsReadInPlace(grant) || end == 0) {
     result.table_ = std::make_shared<std::vector<int32_t>>();
     return result;
   }
   result.serial_ = grant.serial();
-  result.pool_pages_ = source.pages;
-  result.first_ = grant.first_token() / source.page_size;
-  const int64_t end = (grant.tokens() - 1) / source.page_size + 1;
+  result.first_ = first;
   if (end > plan::kMaxTableEntries) return TableMisfit();
   if (!grant.in_place()) {
     result.missing_ = end - result.first_;
@@ -44,6 +44,13 @@ absl::StatusOr<GrantedTable> GrantedTable::From(const v1::Grant& grant,
                         grant.pages().end());
   KVFERRY_RETURN_IF_ERROR(result.Check({0, grant.pages_size()}));
   return result;
+}
+
+Table GrantedTable::Upto(int64_t token) const {
+  return missing_ == 0 ||
+                 first_ + received_.prefix() >= source_->EntriesFor(0, token).to
+             ? table_
+             : nullptr;
 }
 
 v1::Fetch GrantedTable::Fetch(bool digests) {
@@ -77,7 +84,7 @@ absl::Status GrantedTable::Check(const plan::Slice& entries) const {
   const auto first = table_->begin() + first_;
   const bool valid = std::all_of(
       first + entries.from, first + entries.to,
-      [&](int32_t page) { return page >= 0 && page < pool_pages_; });
+      [&](int32_t page) { return page >= 0 && page < source_->pages; });
   return valid ? absl::OkStatus() : TableMisfit();
 }
 

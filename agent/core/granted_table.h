@@ -18,15 +18,19 @@ inline bool AllowsReadInPlace(const v1::Grant& grant) {
 }
 
 // A short table comes with the grant. A long one is fetched in chunks, under
-// credit, and only by a rank that will read it. Every entry is checked.
+// credit, and only by a rank that will read it. So is one that grows, whose
+// entries come as they are ready. Every entry is checked.
 class GrantedTable {
  public:
-  // Checks the grant's tokens too.
+  // Checks the grant's tokens too. `source` must outlive the table.
   static absl::StatusOr<GrantedTable> From(const v1::Grant& grant,
                                            const plan::Geometry& source);
 
   // Null until it is whole. Entries before the first token's page are -1.
   Table whole() const { return missing_ == 0 ? table_ : nullptr; }
+  // Null until it has the entries of the tokens before this one.
+  Table Upto(int64_t token) const;
+  bool unasked() const { return table_ == nullptr; }
   bool fetching() const { return table_ != nullptr && missing_ > 0; }
 
   // For a table that is neither whole nor being fetched.
@@ -37,7 +41,7 @@ class GrantedTable {
   absl::Status Check(const plan::Slice& entries) const;
 
   uint64_t serial_ = 0;
-  int64_t pool_pages_ = 0;
+  const plan::Geometry* source_ = nullptr;
   int64_t first_ = 0;
   int64_t missing_ = 0;
   bool digests_ = false;

@@ -44,7 +44,10 @@ void OfferBook::Add(OfferSpec spec) {
   pools->live[entry.spec.serial] = key;
   pages_held_ += pools->held.Count(*entry.spec.table, 1);
   SetDeadline(key, entry, entry.spec.made + entry.spec.lease);
-  if (entry.released_by_all) {
+  Extend(entry, {});
+  if (entry.claimed.complete)
+    listener_.OnNews(entry.spec.serial, OfferNews::kClaimed);
+  if (entry.released.complete) {
     End(key, entry, OfferEnd::kReleased);
   } else {
     listener_.OnChanged(key);
@@ -65,13 +68,25 @@ void OfferBook::RevokePool(uint32_t pool) {
     Revoke(key, serial);
 }
 
-void OfferBook::MarkReady(const Key& key, uint64_t serial, int layers) {
+void OfferBook::Grow(const Key& key, uint64_t serial, const Growth& growth) {
   Entry* entry = Live(key);
-  if (entry != nullptr && entry->spec.serial == serial &&
-      layers > entry->spec.ready_layers) {
-    entry->spec.ready_layers = layers;
-    listener_.OnChanged(key);
+  if (entry == nullptr || entry->spec.serial != serial) return;
+  if (entry->spec.grows) Renew(key);
+  Extend(*entry, growth);
+  listener_.OnChanged(key);
+}
+
+void OfferBook::Extend(Entry& entry, const Growth& growth) {
+  OfferSpec& spec = entry.spec;
+  if (growth.table != nullptr && growth.table->size() > spec.table->size()) {
+    pages_held_ += entry.pools->held.Count(*growth.table, 1);
+    pages_held_ += entry.pools->held.Count(*spec.table, -1);
+    spec.table = growth.table;
   }
+  spec.ready_tokens = std::max(spec.ready_tokens, growth.ready_tokens);
+  spec.ready_layers = spec.grows && spec.ready_tokens >= spec.tokens
+                          ? static_cast<int>(spec.pool->geometry->layers.size())
+                          : std::max(spec.ready_layers, growth.ready_layers);
 }
 
 void OfferBook::Renew(const Key& key) {
@@ -82,10 +97,17 @@ void OfferBook::Renew(const Key& key) {
   }
 }
 
-absl::Status OfferBook::Release(const Key& key, bool named, uint32_t rank,
-                                uint32_t ranks) {
+bool OfferBook::Roll::Add(uint32_t rank, uint32_t of) {
+  // Ranks of two differently sized groups must not add up to one whole.
+  if (std::exchange(ranks, of) != of) present.clear();
+  if (std::ranges::count(present, rank) == 0) present.push_back(rank);
+  return present.size() >= ranks && !std::exchange(complete, true);
+}
+
+absl::Status OfferBook::Claim(const Key& key, bool named, uint32_t rank,
+                              uint32_t ranks) {
   if (ranks > kMaxRanks || (ranks != 0 && rank >= ranks)) {
-    return Invalid("a release names rank ", rank, " of ", ranks);
+    return Invalid("a request names rank ", rank, " of ", ranks);
   }
   auto found = entries_.find(key);
   if (found == entries_.end()) {
@@ -99,15 +121,21 @@ absl::Status OfferBook::Release(const Key& key, bool named, uint32_t rank,
     SetDeadline(key, found->second, clock_.Now() + kRemembered);
   }
   Entry& entry = found->second;
-  // Ranks of two differently sized groups must not add up to one whole.
-  if (ranks != entry.ranks) entry.released.clear();
-  entry.ranks = ranks;
-  if (std::find(entry.released.begin(), entry.released.end(), rank) ==
-      entry.released.end()) {
-    entry.released.push_back(rank);
+  if (entry.claimed.Add(rank, ranks) && entry.state != State::kAwaited) {
+    listener_.OnNews(entry.spec.serial, OfferNews::kClaimed);
   }
-  entry.released_by_all |= entry.released.size() >= ranks;
-  if (entry.released_by_all && entry.state == State::kLive) {
+  return absl::OkStatus();
+}
+
+absl::Status OfferBook::Release(const Key& key, bool named,
+                                const v1::Release& release) {
+  KVFERRY_RETURN_IF_ERROR(Claim(key, named, release.rank(), release.ranks()));
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return absl::OkStatus();
+  Entry& entry = found->second;
+  entry.all_succeeded &= release.succeeded();
+  if (entry.released.Add(release.rank(), release.ranks()) &&
+      entry.state == State::kLive) {
     End(key, entry, OfferEnd::kReleased);
   }
   return absl::OkStatus();
@@ -163,9 +191,9 @@ void OfferBook::ForEach(
     absl::FunctionRef<bool(const OfferSpec&, const Standing&)> visit) const {
   for (const auto& [deadline, key] : deadlines_) {
     const Entry& entry = entries_.at(key);
-    const uint32_t released = entry.released.size();
+    const uint32_t released = entry.released.present.size();
     if (entry.state == State::kLive &&
-        !visit(entry.spec, {deadline, released, entry.ranks})) {
+        !visit(entry.spec, {deadline, released, entry.released.ranks})) {
       return;
     }
   }
@@ -191,6 +219,8 @@ void OfferBook::End(Key key, Entry& entry, OfferEnd end) {
   entry.pools->live.erase(entry.spec.serial);
   entry.state = State::kEnding;
   entry.end = end;
+  if (end == OfferEnd::kReleased && entry.all_succeeded)
+    listener_.OnNews(entry.spec.serial, OfferNews::kDelivered);
   listener_.OnChanged(key);
   if (entry.pins > 0) listener_.OnPinnedAtEnd(key);
   FinishIfUnpinned(key);

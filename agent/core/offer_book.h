@@ -4,7 +4,7 @@
 //   (awaited) -----> live ------------------------------------------> ending
 //                                                 no pin is left: final <-'
 //
-// A named offer is awaited when a release has come before it.
+// A named offer is awaited when a claim or a release has come before it.
 #ifndef KVFERRY_AGENT_CORE_OFFER_BOOK_H_
 #define KVFERRY_AGENT_CORE_OFFER_BOOK_H_
 
@@ -42,6 +42,22 @@ struct OfferSpec {
   int ready_layers = 0;
   Time made;
   Duration lease{};
+  // If so, its table covers only `ready_tokens`, until a layer is ready.
+  bool grows = false;
+  int64_t ready_tokens = 0;
+};
+
+// How much of an offer is ready. Nothing that has been ready becomes less so.
+struct Growth {
+  Table table;  // Of all that is ready. Null unless the offer grows.
+  int64_t ready_tokens = 0;
+  int ready_layers = 0;
+};
+
+// What an offer's owner learns before its end.
+enum class OfferNews {
+  kClaimed,    // Every pulling rank has asked for it, or released it.
+  kDelivered,  // Every one has released it, after a pull that succeeded.
 };
 
 // The entries of its table that are used.
@@ -57,10 +73,11 @@ class OfferBook {
   class Listener {
    public:
     virtual ~Listener() = default;
-    // The offer began, has more layers ready, or is no longer live.
+    // The offer began, has more that is ready, or is no longer live.
     virtual void OnChanged(const Key& key) = 0;
     // It is no longer live, and reads of it have yet to end.
     virtual void OnPinnedAtEnd(const Key& key) = 0;
+    virtual void OnNews(uint64_t serial, OfferNews news) = 0;
     // Exactly once per offer. Its pages are not read again.
     virtual void OnFinal(uint64_t serial, OfferEnd end) = 0;
   };
@@ -80,11 +97,12 @@ class OfferBook {
   // These do nothing to an offer that has ended.
   void Revoke(const Key& key, uint64_t serial);
   void RevokePool(uint32_t pool);
-  void MarkReady(const Key& key, uint64_t serial, int layers);
+  // One that grows has its lease renewed too.
+  void Grow(const Key& key, uint64_t serial, const Growth& growth);
   void Renew(const Key& key);
   // `ranks` of zero releases for all. Repeating a release changes nothing.
-  absl::Status Release(const Key& key, bool named, uint32_t rank,
-                       uint32_t ranks);
+  absl::Status Release(const Key& key, bool named, const v1::Release& release);
+  absl::Status Claim(const Key& key, bool named, uint32_t rank, uint32_t ranks);
 
   // Null unless the offer is live.
   const OfferSpec* Find(const Key& key) const;
@@ -118,19 +136,30 @@ class OfferBook {
     std::map<uint64_t, Key> live;  // By serial.
   };
 
+  // The ranks of one group that have done something.
+  struct Roll {
+    // True if that makes it complete.
+    bool Add(uint32_t rank, uint32_t of);
+
+    std::vector<uint32_t> present;
+    uint32_t ranks = 0;
+    bool complete = false;
+  };
+
   struct Entry {
     State state = State::kAwaited;
     OfferSpec spec;
     std::shared_ptr<PoolsOffers> pools;  // Its pool's.
     Time deadline;
-    std::vector<uint32_t> released;  // Ranks, of `ranks`.
-    uint32_t ranks = 0;
-    bool released_by_all = false;
+    Roll claimed;
+    Roll released;
+    bool all_succeeded = true;
     int pins = 0;
     OfferEnd end = OfferEnd::kReleased;
   };
 
   Entry* Live(const Key& key);
+  void Extend(Entry& entry, const Growth& growth);
   void SetDeadline(const Key& key, Entry& entry, Time deadline);
   void End(Key key, Entry& entry, OfferEnd end);
   void FinishIfUnpinned(const Key& key);

@@ -25,7 +25,7 @@ struct Pool {
         regions(std::move(found.regions)),
         location(found.location),
         eraser(geometry),
-        offered(geometry->page_size),
+        offered(*geometry),
         description(std::move(description)) {}
 
   uint32_t id() const { return issuer.origin.pool; }

@@ -2,11 +2,7 @@
 #include "agent/core/pull.h"
 
 #include <algorithm>
-
-#include "absl/strings/str_join.h"
-#include "agent/base/refusal.h"
-#include "agent/plan/cover.h"
-#include "agent/plan/table.h"
+#include "agent/base/status.h"
 
 namespace kvferry::core {
 
@@ -26,17 +22,17 @@ void Pull::OnNegotiated(int index, Terms terms) {
   source.plan = std::move(terms.plan);
   source.transport = terms.stream;
   source.digests = terms.digests || spec_.verify;
-  if (const absl::Status mixed = CheckTickets(index); !mixed.ok()) {
-    Lose(index, mixed);
-  } else if (!spec_.lossy && !source.plan->loss.ok()) {
+  if (!spec_.lossy && !source.plan->loss.ok()) {
     Lose(index, source.plan->loss);
-  } else if (source.plan->steps.empty()) {
+  } else if (source.plan->steps.empty() || source.plan->tokens.runs().empty()) {
     source.state = Source::State::kUnneeded;
   } else {
     source.state = Source::State::kOpening;
     source.opened = true;
     v1::Request request = RequestTo(index, kOpenId);
     *request.mutable_open() = std::move(terms.open);
+    request.mutable_open()->mutable_rank()->set_rank(spec_.pool->rank);
+    request.mutable_open()->mutable_rank()->set_ranks(spec_.pool->ranks);
     effects_.Send(index, std::move(request));
   }
   Advance();
@@ -63,32 +59,19 @@ void Pull::OnReply(int index, const v1::Reply& reply,
     source.ready_layers = std::max<int>(
         source.ready_layers,
         std::min<size_t>(ready, source.plan->source->layers.size()));
+    source.ready_tokens = std::max({source.ready_tokens, reply.ready_tokens(),
+                                    reply.grant().ready_tokens()});
     if (reply.has_grant() && source.state == Source::State::kOpening) {
-      const absl::Status status = Admit(source, reply.grant(), reach);
+      const absl::Status status = Admit(index, reply.grant(), reach);
       if (!status.ok()) Lose(index, status);
     }
   }
   Advance();
 }
 
-absl::Status Pull::CheckTickets(int index) const {
-  const Ticket& own = spec_.tickets[index];
-  for (const Ticket& other : spec_.tickets) {
-    const bool same_pool = other.origin.incarnation == own.origin.incarnation &&
-                           other.origin.pool == own.origin.pool;
-    if (same_pool && other.key == own.key) continue;
-    if (same_pool) {
-      return RefusedFor(Refusal::kCoverage,
-                        "two tickets are offers of one pool, and so of two "
-                        "requests; pass one ticket for each prefill rank");
-    }
-    if (sources_[index].plan->source->whole) return plan::NotAlone("ticket");
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Pull::Admit(Source& source, const v1::Grant& grant,
+absl::Status Pull::Admit(int index, const v1::Grant& grant,
                          std::optional<Reach> reach) {
+  Source& source = sources_[index];
   KVFERRY_RETURN_IF_ERROR(plan::CheckSame("tag", grant.tag(), spec_.tag));
   KVFERRY_ASSIGN_OR_RETURN(GrantedTable table,
                            GrantedTable::From(grant, *source.plan->source));
@@ -97,6 +80,8 @@ absl::Status Pull::Admit(Source& source, const v1::Grant& grant,
   source.serial = grant.serial();
   source.first_token = grant.first_token();
   source.tokens = grant.tokens();
+  source.ranks = grant.ranks();
+  source.grows = grant.grows();
   if (reach && reach->lanes != 0) {
     source.lanes = reach->lanes;
   } else if (reach && (reach->slots != 0 || AllowsReadInPlace(grant))) {
@@ -104,7 +89,7 @@ absl::Status Pull::Admit(Source& source, const v1::Grant& grant,
     source.slots = reach->slots;
     if (reach->slots == 0) source.in_place = std::move(table);
   }
-  if (state_ == State::kMoving) KVFERRY_RETURN_IF_ERROR(CheckTokens(source));
+  if (state_ == State::kMoving) KVFERRY_RETURN_IF_ERROR(CheckApart(index));
   source.state = Source::State::kGranted;
   return absl::OkStatus();
 }
@@ -138,7 +123,9 @@ bool Pull::Restart(int index) {
   source = {.stalled = source.stalled,
             .plan = source.plan,
             .transport = source.transport,
-            .serial = source.serial};
+            .serial = source.serial,
+            .first_token = source.first_token,
+            .tokens = source.tokens};
   EnterStage();
   return true;
 }
@@ -160,82 +147,9 @@ void Pull::Advance() {
   if (state_ == State::kStopping && writes_ == 0) Finish();
 }
 
-void Pull::Gather() {
-  // A silent source is not waited for if the others have all that is needed.
-  bool silent = false;
-  const Source* lost = nullptr;
-  for (const Source& source : sources_) {
-    if (source.state < Source::State::kGranted) {
-      if (!source.stalled) return;
-      silent = true;
-    }
-    if (source.state == Source::State::kLost && lost == nullptr) lost = &source;
-  }
-  const plan::Selection all = plan::Everything(*spec_.pool->geometry);
-  auto shares = Deal(all, /*use_stalled=*/true);
-  if (!shares.ok()) {
-    if (!silent) Stop(lost != nullptr ? lost->error : shares.status());
-    return;
-  }
-  if (const absl::Status status = ChooseTokens(); !status.ok()) {
-    return Stop(status);
-  }
-  if (spec_.gated) return;
-  state_ = State::kMoving;
-  if (begin_ >= end_) return;
-  StartJobs(*shares);
-  Task task{.pool = spec_.pool,
-            .table = table_,
-            .urgency = {spec_.id, clock_.Now(), spec_.deadline}};
-  plan::Copies copies;
-  spec_.pool->eraser.Around(spec_.skip_tokens, begin_, end_, task.pages(),
-                            copies);
-  for (const kernels::Copy& copy : copies) task.bytes += plan::BytesOf(copy);
-  if (copies.empty() || stopping()) return;
-  erasing_ = !effects_.Zero(copies, task);
-  writes_ += erasing_;
-}
-
-absl::Status Pull::ChooseTokens() {
-  if (spec_.pool->geometry->planes.empty()) return absl::OkStatus();
-  begin_ = std::max(spec_.first_token, spec_.skip_tokens);
-  end_ = spec_.tokens.value_or(0);
-  for (const Source& source : sources_) {
-    if (source.state == Source::State::kGranted && !spec_.tokens) {
-      end_ = std::max(end_, source.tokens);
-    }
-  }
-  for (int i = 0; i < sources_.size(); ++i) {
-    if (sources_[i].state != Source::State::kGranted) continue;
-    KVFERRY_RETURN_IF_ERROR(Annotate(PeerName(i), CheckTokens(sources_[i])));
-  }
-  KVFERRY_ASSIGN_OR_RETURN(
-      auto table, plan::CheckTable(*spec_.pool->geometry, spec_.pages, begin_,
-                                   end_, /*distinct=*/true));
-  table_ = std::make_shared<std::vector<int32_t>>(std::move(table));
-  return spec_.pool->offered.CheckWrite(*table_, spec_.skip_tokens, begin_,
-                                        end_);
-}
-
-absl::Status Pull::CheckTokens(const Source& source) const {
-  if (begin_ >= end_) return absl::OkStatus();
-  if (source.first_token > begin_) {
-    return RefusedFor(Refusal::kTokens, "the offer has first_token ",
-                      source.first_token,
-                      ", but the pull wants the tokens from ", begin_,
-                      " on; pass the same first_token");
-  }
-  if (source.tokens < end_) {
-    return RefusedFor(
-        Refusal::kTokens, "the offer has ", source.tokens, " tokens, but ",
-        spec_.tokens ? "the pull wants " : "another rank's has ", end_);
-  }
-  return absl::OkStatus();
-}
-
 void Pull::Lose(int index, const absl::Status& why) {
   Source& source = sources_[index];
-  if (source.state == Source::State::kLost) return;
+  if (source.state >= Source::State::kUnneeded) return;
   source.state = Source::State::kLost;
   source.error = Annotate(PeerName(index), why);
   if (state_ == State::kGathering && absl::IsFailedPrecondition(why)) {

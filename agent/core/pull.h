@@ -4,8 +4,10 @@
 //   gathering --------------------> moving -------------> stopping --> final
 //       '--------- failure, cancel or deadline ----------->'   no write is left
 //
-// A job reads one source's share, streamed or in place. Where a source fails,
-// its share is dealt to the others that hold the same heads.
+// A job reads one source's share, streamed or in place. A share of an offer
+// that grows waits, and gives a job for each part that becomes ready. Where a
+// source fails, its share is dealt to the others that hold the same heads and
+// tokens.
 #ifndef KVFERRY_AGENT_CORE_PULL_H_
 #define KVFERRY_AGENT_CORE_PULL_H_
 
@@ -17,6 +19,7 @@
 #include <string_view>
 #include <vector>
 
+#include <ranges>
 #include "agent/base/clock.h"
 #include "agent/base/transports.h"
 #include "agent/core/granted_table.h"
@@ -25,6 +28,7 @@
 #include "agent/core/stages.h"
 #include "agent/core/task.h"
 #include "agent/core/wire.h"
+#include "agent/plan/cover.h"
 #include "kvferry/transfer.h"
 
 namespace kvferry::core {
@@ -141,6 +145,7 @@ class Pull {
   bool Granted(int source) const {
     return sources_[source].state == Source::State::kGranted;
   }
+  bool Opened(int source) const { return sources_[source].opened; }
   // Call it by the deadline.
   void Tick();
   void Fail(const absl::Status& why);
@@ -169,6 +174,9 @@ class Pull {
     uint64_t serial = 0;
     int64_t first_token = 0;
     int64_t tokens = 0;
+    uint32_t ranks = 0;
+    bool grows = false;
+    int64_t ready_tokens = 0;
     int ready_layers = 0;
     std::optional<GrantedTable> in_place;
     uint32_t slots = 0;
@@ -198,33 +206,41 @@ class Pull {
 
   // pull.cc: the states.
   void Advance();
-  void Gather();
   void Move();
   void Stop(const absl::Status& result);
   void Finish();
   void Lose(int source, const absl::Status& why);
   void FailJobs(int source);
-  absl::Status Admit(Source& source, const v1::Grant& grant,
+  absl::Status Admit(int source, const v1::Grant& grant,
                      std::optional<Reach> reach);
-  absl::Status CheckTickets(int source) const;
-  absl::Status ChooseTokens();
-  absl::Status CheckTokens(const Source& source) const;
   std::string PeerName(int source) const;
   v1::Request RequestTo(int source, uint64_t id) const;
 
   void SendFetch(int source, uint64_t id, v1::Fetch fetch);
   void SendStop(int source, uint64_t id);
 
+  // pull_shares.cc: who is read for what.
+  void Gather();
+  absl::Status CheckApart(int source) const;
+  bool Joins() const;
+  absl::Status ChooseTokens();
+  absl::StatusOr<std::vector<plan::Share>> Deal(const plan::Selection& heads,
+                                                const plan::TokenSet& tokens,
+                                                bool use_stalled) const;
+  void StartWhatIsReady();
+  void Replace(int index);
+
   // pull_jobs.cc: the work.
-  absl::StatusOr<std::vector<plan::PlanPtr>> Deal(const plan::Selection& wanted,
-                                                  bool use_stalled) const;
-  void StartJobs(const std::vector<plan::PlanPtr>& shares);
+  void StartJob(plan::Share share);
+  int64_t EndOfReady(const Job& job) const;
+  auto open_jobs() const {
+    return std::ranges::subrange(jobs_.begin() + first_open_, jobs_.end());
+  }
   void StopFetch(int index);
   Job* FindJob(int source, uint64_t id);
   static bool Fits(const Job& job, const plan::Slice& slice);
   void Drive(int index);
   void CheckLayers(Job& job);
-  void Replace(int index);
   void ReadInPlace(int index);
   // Valid until the next call.
   const Task& NextTask(int index, const plan::Slice& slice);
@@ -249,8 +265,10 @@ class Pull {
   State state_ = State::kGathering;
   absl::Status result_;
   std::vector<Source> sources_;
+  std::vector<plan::Share> waiting_;
   std::deque<Job> jobs_;
-  int64_t begin_ = 0;  // The tokens to write.
+  int first_open_ = 0;  // The jobs before it are done or replaced.
+  int64_t begin_ = 0;   // The tokens to write.
   int64_t end_ = 0;
   Table table_;
   int writes_ = 0;

@@ -1,11 +1,8 @@
-// A pull's jobs: dealing them out, moving their bytes, and replacing them.
+// A pull's jobs, which move its bytes.
 #include <algorithm>
-#include <array>
-#include <set>
 
 #include "agent/base/status.h"
 #include "agent/core/pull.h"
-#include "agent/plan/cover.h"
 
 namespace kvferry::core {
 namespace {
@@ -17,45 +14,45 @@ constexpr size_t kMaxSlicesAhead = 1 << 16;
 
 }  // namespace
 
-absl::StatusOr<std::vector<plan::PlanPtr>> Pull::Deal(
-    const plan::Selection& wanted, bool use_stalled) const {
-  std::vector<plan::PlanPtr> plans;
-  for (const Source& source : sources_) {
-    const bool usable = source.state == Source::State::kGranted &&
-                        (use_stalled || !source.stalled);
-    plans.push_back(usable ? source.plan : nullptr);
+void Pull::StartJob(plan::Share share) {
+  if (jobs_.size() + 1 == kTableId)
+    return Stop(Exhausted("too many of the pull's sources failed"));
+  const Source& source = sources_[share.source];
+  jobs_.push_back(
+      {share.source,
+       std::make_shared<plan::Walk>(share.plan, std::move(share.tokens)),
+       clock_.Now()});
+  jobs_.back().reads = source.in_place.has_value();
+  if (source.in_place) return;
+  const plan::TokenSet& tokens = jobs_.back().walk->tokens();
+  v1::Fetch fetch;
+  fetch.set_serial(source.serial);
+  fetch.set_destination_id(spec_.pool->id());
+  fetch.set_begin(tokens.begin);
+  fetch.set_end(tokens.end);
+  fetch.set_verify(source.digests);
+  fetch.set_slots(source.slots);
+  fetch.set_lanes(source.lanes);
+  if (share.plan != source.plan) {
+    for (const plan::Heads& heads : share.plan->selection) {
+      v1::Fetch::Heads& added = *fetch.add_selection();
+      added.set_first(heads.first);
+      added.set_count(heads.count);
+    }
   }
-  return plan::Cover(*spec_.pool->geometry, wanted, plans, spec_.pool->rank);
+  if (tokens.residues.total() != source.plan->tokens.total()) {
+    fetch.set_period(tokens.residues.period());
+    for (const plan::Slice& run : tokens.residues.runs()) {
+      fetch.add_runs(run.from);
+      fetch.add_runs(run.to);
+    }
+  }
+  SendFetch(share.source, jobs_.size(), std::move(fetch));
 }
 
-void Pull::StartJobs(const std::vector<plan::PlanPtr>& shares) {
-  for (int i = 0; i < shares.size(); ++i) {
-    if (shares[i] == nullptr) continue;
-    if (jobs_.size() + 1 == kTableId) {
-      return Stop(Exhausted("too many of the pull's sources failed"));
-    }
-    jobs_.push_back({i, std::make_shared<plan::Walk>(shares[i], begin_, end_),
-                     clock_.Now()});
-    const Source& source = sources_[i];
-    jobs_.back().reads = source.in_place.has_value();
-    if (source.in_place) continue;
-    v1::Fetch fetch;
-    fetch.set_serial(source.serial);
-    fetch.set_destination_id(spec_.pool->id());
-    fetch.set_begin(begin_);
-    fetch.set_end(end_);
-    fetch.set_verify(source.digests);
-    fetch.set_slots(source.slots);
-    fetch.set_lanes(source.lanes);
-    if (shares[i] != source.plan) {
-      for (const plan::Heads& heads : shares[i]->selection) {
-        v1::Fetch::Heads& added = *fetch.add_selection();
-        added.set_first(heads.first);
-        added.set_count(heads.count);
-      }
-    }
-    SendFetch(i, jobs_.size(), std::move(fetch));
-  }
+int64_t Pull::EndOfReady(const Job& job) const {
+  const Source& source = sources_[job.source];
+  return job.walk->EndOfReady(source.ready_tokens, source.ready_layers);
 }
 
 void Pull::StopFetch(int index) {
@@ -129,16 +126,16 @@ const Task& Pull::NextTask(int index, const plan::Slice& slice) {
   Job& job = jobs_[index];
   const Source& source = sources_[job.source];
   job.next = std::max(job.next, slice.to);
-  const int64_t ready =
-      std::max(job.next, job.walk->EndOfSourceLayers(source.ready_layers));
+  const int64_t ready = std::max(job.next, EndOfReady(job));
   Task& task = job.task;
   if (task.pool == nullptr) {
-    task = {
-        .pool = spec_.pool,
-        .table = table_,
-        .source_table = source.in_place ? source.in_place->whole() : nullptr,
-        .walk = job.walk,
-        .job = index};
+    task = {.pool = spec_.pool,
+            .table = table_,
+            .source_table = source.in_place
+                                ? source.in_place->Upto(job.walk->tokens().end)
+                                : nullptr,
+            .walk = job.walk,
+            .job = index};
   }
   task.slice = slice;
   task.bytes = job.walk->Bytes(slice);
@@ -179,20 +176,21 @@ void Pull::OnWritten(const Task& task, const absl::Status& status) {
 }
 
 void Pull::Move() {
-  bool done = !erasing_;
+  if (!waiting_.empty()) StartWhatIsReady();
   // Replace appends jobs, which this loop then drives too.
-  for (int i = 0; i < jobs_.size() && state_ == State::kMoving; ++i) {
+  for (int i = first_open_; i < jobs_.size() && state_ == State::kMoving; ++i) {
     if (jobs_[i].state == Job::State::kRunning) Drive(i);
     const Job& job = jobs_[i];
     if (job.state == Job::State::kFailed ||
         (job.state < Job::State::kDone && sources_[job.source].stalled)) {
       Replace(i);
     }
-    done &=
-        job.state == Job::State::kDone || job.state == Job::State::kReplaced;
+    first_open_ += i == first_open_ && (job.state == Job::State::kDone ||
+                                        job.state == Job::State::kReplaced);
   }
   if (state_ != State::kMoving) return;
-  if (done) return Stop(absl::OkStatus());
+  if (!erasing_ && waiting_.empty() && open_jobs().empty())
+    return Stop(absl::OkStatus());
   PublishLayers();
 }
 
@@ -200,10 +198,10 @@ void Pull::ReadInPlace(int index) {
   Job& job = jobs_[index];
   Source& source = sources_[job.source];
   GrantedTable& table = *source.in_place;
-  if (table.fetching()) return;
-  if (table.whole() == nullptr)
-    return SendFetch(job.source, kTableId, table.Fetch(source.digests));
-  const int64_t limit = job.walk->EndOfSourceLayers(source.ready_layers);
+  if (table.unasked())
+    SendFetch(job.source, kTableId, table.Fetch(source.digests));
+  if (table.Upto(job.walk->tokens().end) == nullptr) return;
+  const int64_t limit = EndOfReady(job);
   if (job.writes == 0) job.resumed = clock_.Now();
   while (job.next < limit && job.writes < kReadsInFlight) {
     const Task& task =
@@ -251,40 +249,12 @@ void Pull::CheckLayers(Job& job) {
   effects_.Send(job.source, std::move(request));
 }
 
-void Pull::Replace(int index) {
-  Job& job = jobs_[index];
-  const Source& source = sources_[job.source];
-  const bool failed = job.state == Job::State::kFailed;
-  // A late write of this job must not land on its replacement's bytes.
-  if (job.writes > 0 && (failed || source.lanes == 0)) return;
-  // The engine may be using the published layers, and another source's bytes
-  // could be wrong until it has confirmed them.
-  const plan::Geometry& geometry = *spec_.pool->geometry;
-  const plan::Plan& plan = job.walk->plan();
-  plan::Selection rest = plan.selection;
-  for (size_t i = 0; i < rest.size() && layers_ > 0; ++i) {
-    if (geometry.planes[i].layer <= geometry.layers[layers_ - 1]) rest[i] = {};
-  }
-  const auto shares = Deal(rest, /*use_stalled=*/failed);
-  if (!shares.ok()) {
-    if (failed && source.state == Source::State::kLost) Stop(source.error);
-    return;
-  }
-  if (job.writes > 0) return Lose(job.source, Unavailable("it is silent"));
-  const auto next = std::ranges::lower_bound(plan.steps, layers_, {},
-                                             &plan::Step::destination_layer);
-  kept_bytes_ +=
-      (end_ - begin_) *
-      (next == plan.steps.end() ? plan.token_bytes : next->bytes_before);
-  StopFetch(index);
-  job.state = Job::State::kReplaced;
-  StartJobs(*shares);
-}
-
 void Pull::PublishLayers() {
   if (erasing_) return;
   int layers = spec_.pool->geometry->layers.size();
-  for (const Job& job : jobs_) {
+  for (const plan::Share& share : waiting_)
+    layers = std::min(layers, share.plan->steps.front().destination_layer);
+  for (const Job& job : open_jobs()) {
     if (job.state == Job::State::kFailed) return;
     if (job.state == Job::State::kReplaced) continue;
     const bool unconfirmed = job.reads && job.state != Job::State::kDone;

@@ -21,9 +21,16 @@ std::pair<Stage, int> Pull::WaitsFor() const {
     }
     return {stage, -1};
   }
-  const auto job = std::ranges::find_if(
-      jobs_, [](const Job& one) { return one.state < Job::State::kDone; });
+  const auto job = std::find_if(
+      open_jobs().begin(), jobs_.end(),
+      [](const Job& one) { return one.state < Job::State::kDone; });
   if (stopping()) return {Stage::kDevice, -1};
+  if (job == jobs_.end() && !waiting_.empty()) {
+    const int source = waiting_[0].source;
+    return {Granted(source) && !sources_[source].stalled ? Stage::kOffer
+                                                         : Stage::kConnection,
+            -1};
+  }
   if (job == jobs_.end())
     return {erasing_ ? Stage::kDevice : Stage::kConnection, -1};
   const Source& source = sources_[job->source];
@@ -34,8 +41,7 @@ std::pair<Stage, int> Pull::WaitsFor() const {
   }
   if (source.stalled) return {Stage::kConnection, -1};
   const bool starved =
-      job->next < job->walk->size() &&
-      job->next >= job->walk->EndOfSourceLayers(source.ready_layers);
+      job->next < job->walk->size() && job->next >= EndOfReady(*job);
   return {starved ? Stage::kOffer : Stage::kLink, job->source};
 }
 
@@ -64,10 +70,15 @@ absl::Status Pull::TimedOut() const {
     const bool working = std::ranges::any_of(jobs_, [&](const Job& job) {
       return job.source == i && job.state < Job::State::kDone;
     });
-    if (!working && source.state >= Source::State::kGranted) continue;
+    const bool awaited =
+        std::ranges::count(waiting_, i, &plan::Share::source) > 0;
+    if (!working && !awaited && source.state >= Source::State::kGranted)
+      continue;
     const char* what = "has not answered";
     if (source.stalled) {
       what = "is silent";
+    } else if (awaited && Granted(i)) {
+      what = "has not extended its offer to every token";
     } else if (working) {
       what = source.ready_layers < source.plan->source->layers.size()
                  ? "has not marked every layer ready"
@@ -94,6 +105,8 @@ Pull::Standing Pull::standing() const {
                                                          : "stopping",
                     .stage = stage,
                     .waited = times.of(stage)};
+  for (const plan::Share& share : waiting_)
+    standing.bytes += share.tokens.size() * share.plan->token_bytes;
   for (const Job& job : jobs_) {
     if (job.state == Job::State::kReplaced) continue;
     standing.bytes += job.walk->Bytes({0, job.walk->size()});

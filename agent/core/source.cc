@@ -17,6 +17,24 @@ absl::Status PoolClosed() {
       "the offer's pool has been closed; ask for a new offer");
 }
 
+absl::StatusOr<plan::TokenSet> TokensOf(const plan::Plan& plan,
+                                        const v1::Fetch& fetch) {
+  plan::TokenSet tokens{fetch.begin(), fetch.end(), plan.tokens};
+  if (fetch.period() != 0) {
+    std::vector<plan::Slice> runs;
+    for (int i = 1; i < fetch.runs_size(); i += 2)
+      runs.push_back({fetch.runs(i - 1), fetch.runs(i)});
+    KVFERRY_ASSIGN_OR_RETURN(tokens.residues,
+                             plan::Residues::From(fetch.period(), runs));
+    for (const auto& pool : {plan.source, plan.destination}) {
+      KVFERRY_ASSIGN_OR_RETURN(tokens.residues,
+                               tokens.residues.Select(pool->tokens));
+    }
+  }
+  if (tokens.size() == 0) return Invalid("the fetch asks for nothing");
+  return tokens;
+}
+
 }  // namespace
 
 Source::Source(const Clock& clock, OfferNames& names, Effects& effects,
@@ -94,6 +112,7 @@ void Source::OnRequest(PeerId id, const v1::Request& request) {
       if (status.ok()) return;
       break;
     case v1::Request::kConfirm:
+    case v1::Request::kClaim:
     case v1::Request::kRelease:
     case v1::Request::kRenew:
       status = OnTicketed(id, request);
@@ -154,8 +173,10 @@ absl::Status Source::OnTicketed(PeerId id, const v1::Request& request) {
       effects_.OnConfirmed(request.confirm());
       return absl::OkStatus();
     case v1::Request::kRelease:
-      return offers_.Release(claim.key, claim.named, request.release().rank(),
-                             request.release().ranks());
+      return offers_.Release(claim.key, claim.named, request.release());
+    case v1::Request::kClaim:
+      return offers_.Claim(claim.key, claim.named, request.claim().rank(),
+                           request.claim().ranks());
     default:
       offers_.Renew(claim.key);
       return absl::OkStatus();
@@ -201,12 +222,17 @@ absl::Status Source::AddFetch(Reader reader, const Claim& claim,
   if (!fetch.table()) {
     KVFERRY_ASSIGN_OR_RETURN(auto plan,
                              PlanOf(peers_.at(reader.peer), *offer, fetch));
-    reader.chunk.task.walk = std::make_shared<plan::Walk>(
-        std::move(plan), fetch.begin(), fetch.end());
+    KVFERRY_ASSIGN_OR_RETURN(plan::TokenSet tokens, TokensOf(*plan, fetch));
+    reader.chunk.task.walk =
+        std::make_shared<plan::Walk>(std::move(plan), std::move(tokens));
     reader.walk = reader.chunk.task.walk.get();
+    reader.end = reader.walk->size();
     reader.outlet = effects_.OutletFor(reader.peer, *offer->pool, fetch);
-  } else if (FromFirstToken(*offer).empty()) {
-    return Invalid("the fetch asks for nothing");
+  } else {
+    const plan::Slice entries =
+        offer->pool->geometry->EntriesFor(offer->first_token, offer->tokens);
+    reader.end = entries.to - entries.from;
+    if (reader.end == 0) return Invalid("the fetch asks for nothing");
   }
   reader.fetch = true;
   reader.urgency.order = ++fetches_;

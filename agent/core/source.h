@@ -66,6 +66,8 @@ struct Reader {
   v1::Open open;
   bool early = false;  // It counts against the limit on early arrivals.
   bool granted = false;
+  int told_layers = 0;
+  int64_t told_tokens = 0;
 
   bool fetch = false;
   const plan::Walk* walk =
@@ -75,6 +77,7 @@ struct Reader {
   Outlet* outlet = nullptr;
   int64_t position = 0;
   int64_t limit = 0;  // The end of what is ready.
+  int64_t end = 0;
   Urgency urgency;
   std::optional<std::pair<uint64_t, uint64_t>> place;  // In its peer's queue.
 };
@@ -94,6 +97,7 @@ class Source : private OfferBook::Listener {
     // The same for a part of a block table, which is there already.
     virtual void SendTable(const OutgoingChunk& chunk,
                            std::span<const int32_t> entries) = 0;
+    virtual void OnNews(uint64_t /*serial*/, OfferNews /*news*/) {}
     virtual void OnFinal(uint64_t serial, OfferEnd end) = 0;
     // A puller has read in place, and its offer held.
     virtual void OnConfirmed(const v1::Confirm& /*confirm*/) {}
@@ -186,6 +190,9 @@ class Source : private OfferBook::Listener {
 
   void OnChanged(const Key& key) override;
   void OnPinnedAtEnd(const Key& key) override;
+  void OnNews(uint64_t serial, OfferNews news) override {
+    effects_.OnNews(serial, news);
+  }
   void OnFinal(uint64_t serial, OfferEnd end) override;
 
   absl::StatusOr<Claim> Authenticate(const v1::OfferRef& ref) const;

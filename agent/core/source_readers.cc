@@ -83,9 +83,11 @@ void Source::Update(const std::shared_ptr<Reader>& reader) {
   } else if (reader->fetch) {
     if (reader->position == reader->limit)
       reader->urgency.started = clock_.Now();
-    reader->limit = reader->walk != nullptr
-                        ? reader->walk->EndOfSourceLayers(offer->ready_layers)
-                        : std::ssize(FromFirstToken(*offer));
+    reader->chunk.task.table = offer->table;
+    reader->limit =
+        reader->walk != nullptr
+            ? reader->walk->EndOfReady(offer->ready_tokens, offer->ready_layers)
+            : std::ssize(FromFirstToken(*offer));
     Queue(reader.get());
   } else {
     UpdateOpen(*reader, *offer);
@@ -98,9 +100,22 @@ void Source::Update(const std::shared_ptr<Reader>& reader) {
 void Source::UpdateOpen(Reader& reader, const OfferSpec& offer) {
   early_ -= std::exchange(reader.early, false);
   v1::Reply reply = ReplyOf(reader.id, absl::OkStatus());
+  const bool more_layers =
+      std::exchange(reader.told_layers, offer.ready_layers) <
+      offer.ready_layers;
+  const bool more_tokens =
+      std::exchange(reader.told_tokens, offer.ready_tokens) <
+      offer.ready_tokens;
   if (std::exchange(reader.granted, true)) {
+    reply.set_ready_tokens(offer.ready_tokens);
+    if (more_tokens) effects_.Reply(reader.peer, reply);
     reply.set_ready_layers(offer.ready_layers);
-    return effects_.Reply(reader.peer, std::move(reply));
+    if (more_layers) effects_.Reply(reader.peer, std::move(reply));
+    return;
+  }
+  if (const v1::Rank& rank = reader.open.rank(); rank.ranks() > 0) {
+    offers_.Claim(reader.key, reader.named, rank.rank(), rank.ranks())
+        .IgnoreError();
   }
   v1::Grant& grant = *reply.mutable_grant();
   grant.set_serial(offer.serial);
@@ -108,14 +123,18 @@ void Source::UpdateOpen(Reader& reader, const OfferSpec& offer) {
   grant.set_tokens(offer.tokens);
   grant.set_tag(offer.tag);
   grant.set_ready_layers(offer.ready_layers);
+  grant.set_grows(offer.grows && offer.ready_layers == 0);
+  grant.set_ready_tokens(offer.ready_tokens);
   const Pool& pool = *offer.pool;
+  grant.set_ranks(pool.ranks);
   const bool mapped = reader.open.in_place() &&
                       pool.memory.regions_size() > 0 &&
                       effects_.MayMap(reader.peer, pool);
   if (effects_.AddWays(reader.peer, pool, reader.open, mapped, grant) ||
       mapped) {
     const std::span<const int32_t> table = FromFirstToken(offer);
-    if (std::ssize(table) > peers_.at(reader.peer).flow.granted_entries) {
+    if (grant.grows() ||
+        std::ssize(table) > peers_.at(reader.peer).flow.granted_entries) {
       grant.set_table_on_request(true);
     } else {
       grant.set_in_place(true);
@@ -214,8 +233,7 @@ bool Source::SendOne(PeerId id, Peer& peer, Outlet* outlet,
   } else if (!effects_.Send(chunk)) {
     offers_.Pin(reader->key);
   }
-  if (slice.to ==
-      (reader->walk != nullptr ? reader->walk->size() : reader->limit)) {
+  if (slice.to == reader->end) {
     Close(peer.readers.at(reader->id));
   } else {
     Queue(reader);

@@ -24,7 +24,7 @@ struct PageRuns {
 
 int64_t OffsetOf(const kernels::Tokens& tokens, const kernels::Layout& layout,
                  int64_t token) {
-  const int64_t position = tokens.first + token;
+  const int64_t position = tokens.PositionOf(token);
   const int64_t entry = position / layout.page_size;
   return (tokens.pages != nullptr ? tokens.pages[entry] : entry) * layout.page +
          position % layout.page_size * layout.slot;
@@ -49,10 +49,11 @@ void AppendRuns(const RemoteCopy& remote, std::vector<transport::Get>& gets) {
   const kernels::Layout& to = copy.op->destination();
   const PageRuns whole(*copy.op, to.page_size);
   for (int64_t token = 0; token < copy.tokens;) {
-    const int64_t slots = std::min(
+    int64_t slots = std::min(
         {copy.tokens - token,
-         from.page_size - (copy.source.first + token) % from.page_size,
-         to.page_size - (copy.destination.first + token) % to.page_size});
+         from.page_size - copy.source.PositionOf(token) % from.page_size,
+         to.page_size - copy.destination.PositionOf(token) % to.page_size});
+    slots = copy.destination.InARow(token, copy.source.InARow(token, slots));
     const PageRuns runs =
         slots == to.page_size ? whole : PageRuns(*copy.op, slots);
     int64_t count = 1;

@@ -125,6 +125,28 @@ absl::Status LocalBackend::Release(api::Tickets tickets, int rank, int ranks) {
       });
 }
 
+absl::StatusOr<std::string> LocalBackend::Lookup(
+    const std::string& address, const std::string& label, Duration timeout,
+    const Interrupted& interrupted) {
+  KVFERRY_ASSIGN_OR_RETURN(const Address peer, Address::Parse(address));
+  KVFERRY_RETURN_IF_ERROR(local_->settings().dial.Check(peer));
+  v1::LookupRequest request;
+  request.set_label(label);
+  const auto answer =
+      transport::Query(peer, local_->settings().tls, transport::kLookupMethod,
+                       timeout, request.SerializeAsString(), interrupted);
+  v1::LookupReply reply;
+  absl::Status status = answer.status();
+  if (status.ok() && !(reply.ParseFromString(*answer) &&
+                       core::Issuer::Parse(reply.issuer()).ok())) {
+    status = absl::DataLossError("LookupReply.issuer is no issuer");
+  }
+  KVFERRY_RETURN_IF_ERROR(Annotate(Cat("peer ", peer.ToString()), status));
+  return reply.issuer();
+}
+
+void LocalBackend::Unpublish(uint32_t pool) { local_->labels().Remove(pool); }
+
 const std::string& LocalBackend::http_address() const {
   return local_->http_address();
 }

@@ -32,9 +32,15 @@ class LocalBackend final : public api::Backend {
   absl::Status Release(api::Tickets tickets, int rank, int ranks) override;
   absl::StatusOr<std::shared_ptr<api::BorrowState>> Borrow(
       const std::string& ticket, const BorrowOptions& options) override;
+  absl::StatusOr<std::string> Lookup(const std::string& address,
+                                     const std::string& label, Duration timeout,
+                                     const Interrupted& interrupted) override;
   Stats GetStats() override;
   std::string Metrics() override;
   void Close() override;
+
+  // Frees a pool's labels ahead of its closing.
+  void Unpublish(uint32_t pool);
 
   // For a call that an attached engine has refused itself.
   void CountRefusal(std::string_view reason);

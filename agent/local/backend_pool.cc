@@ -74,9 +74,10 @@ class LocalControls final : public api::Controls {
     });
   }
 
-  void MarkReady(uint64_t id, const core::Key& key, int layers) override {
-    local_->Post([id, key, layers](LoopState& state) {
-      state.offers.source().offers().MarkReady(key, id, layers);
+  void Grow(uint64_t id, const core::Key& key,
+            const core::Growth& growth) override {
+    local_->Post([id, key, growth](LoopState& state) {
+      state.offers.source().offers().Grow(key, id, growth);
     });
   }
 
@@ -112,6 +113,10 @@ class LocalPoolState final : public api::PoolState {
 
   const std::string& issuer() const override { return issuer_; }
 
+  absl::Status Publish(const std::string& label) override {
+    return local_.labels().Add(label, pool->issuer);
+  }
+
   snapshot::PoolAccess access() const override {
     return {pool->geometry,
             pool->regions,
@@ -125,19 +130,19 @@ class LocalPoolState final : public api::PoolState {
 
  private:
   absl::StatusOr<std::shared_ptr<api::OfferState>> StartOffer(
-      const OfferOptions& options, int ready_layers, std::vector<int32_t> table,
-      plan::OfferedSlots::Hold hold) override {
+      const OfferOptions& options, const core::Growth& ready,
+      std::unique_ptr<api::Promise> promise) override {
     const core::Ticket ticket = options.name
                                     ? pool->issuer.Named(*options.name)
                                     : pool->issuer.Unnamed(Random<core::Key>());
     auto state = std::make_shared<api::OfferState>(
-        controls_, local_.completions(), ticket, *pool->geometry);
-    state->hold = std::move(hold);
+        controls_, local_.completions(), ticket, *pool->geometry,
+        std::move(promise));
     auto spec = std::make_shared<core::OfferSpec>(core::OfferSpec{
-        state->id(), ticket.key, ticket.named, pool,
-        std::make_shared<std::vector<int32_t>>(std::move(table)),
-        options.first_token, options.tokens, options.tag, ready_layers,
-        local_.Now(), Bounded(options.lease)});
+        state->id(), ticket.key, ticket.named, pool, ready.table,
+        options.first_token, options.tokens, options.tag, ready.ready_layers,
+        local_.Now(), Bounded(options.lease), state->promise->grows(),
+        ready.ready_tokens});
     auto ended = [this, self = shared_from_this(), state](OfferEnd end) {
       using telemetry::Counter;
       constexpr std::array kEnds = {Counter::kOffersReleased,
@@ -151,8 +156,10 @@ class LocalPoolState final : public api::PoolState {
           if (ticket.named) {
             KVFERRY_RETURN_IF_ERROR(local_.names().Claim(ticket.key));
           }
-          local_.Post([spec, ended](LoopState& state) {
-            state.offers.AddOffer(std::move(*spec), ended);
+          local_.Post([spec, state, ended](LoopState& loop) {
+            loop.offers.AddOffer(
+                std::move(*spec),
+                std::bind_front(&api::OfferState::OnNews, state), ended);
           });
           return absl::OkStatus();
         }));
@@ -234,6 +241,9 @@ absl::StatusOr<std::shared_ptr<api::PoolState>> LocalBackend::Register(
   if (usable.staging != nullptr && !usable.queue->host_accessible())
     ReserveSlots(settings, *pool, *usable.staging);
   usable.nics = PrepareForRdma(*pool, entry.owners);
+  // Its labels go with its memory, when no call can add one any more.
+  entry.owners.emplace_back(
+      nullptr, [&local, id](const void*) { local.labels().Remove(id); });
   KVFERRY_RETURN_IF_ERROR(local.admission().AddPool(id, std::move(entry), [&] {
     local.Post([usable](LoopState& state) { state.offers.AddPool(usable); });
   }));

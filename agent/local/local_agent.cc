@@ -59,11 +59,12 @@ absl::Status LocalAgent::Listen() {
 
 transport::Handlers LocalAgent::ControlHandlers() {
   const auto query = [this](auto answer) {
-    return
-        [this, answer](const Address& caller) -> absl::StatusOr<std::string> {
-          if (listening_ && state_) return answer(*this, *state_, caller);
-          return Unavailable("the agent is starting or closing");
-        };
+    return [this, answer](
+               const Address& caller,
+               const std::string& request) -> absl::StatusOr<std::string> {
+      if (listening_ && state_) return answer(*this, *state_, caller, request);
+      return Unavailable("the agent is starting or closing");
+    };
   };
   return {.connect =
               [this](std::unique_ptr<transport::Channel> channel) {
@@ -71,7 +72,8 @@ transport::Handlers LocalAgent::ControlHandlers() {
               },
           .ready = [this] { return admission_.ready(); },
           .queries = {{transport::kGetStatusMethod, query(AnswerGetStatus)},
-                      {transport::kGetHostMethod, query(AnswerGetHost)}}};
+                      {transport::kGetHostMethod, query(AnswerGetHost)},
+                      {transport::kLookupMethod, query(AnswerLookup)}}};
 }
 
 LocalAgent::LocalAgent(config::Settings settings, std::unique_ptr<Loop> loop)

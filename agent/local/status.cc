@@ -205,7 +205,8 @@ struct stat StatOf(const char* path) {
 }  // namespace
 
 absl::StatusOr<std::string> AnswerGetStatus(LocalAgent& local, LoopState& state,
-                                            const Address& caller) {
+                                            const Address& caller,
+                                            const std::string& /*request*/) {
   if (!IsTrusted(local, caller)) {
     return absl::PermissionDeniedError(
         Cat("an agent with neither `tls` nor `insecure` shows its work only to "
@@ -241,9 +242,28 @@ absl::StatusOr<std::string> AnswerGetStatus(LocalAgent& local, LoopState& state,
   return status.SerializeAsString();
 }
 
+absl::StatusOr<std::string> AnswerLookup(LocalAgent& local,
+                                         LoopState& /*state*/,
+                                         const Address& caller,
+                                         const std::string& request) {
+  if (!IsTrusted(local, caller)) {
+    return absl::PermissionDeniedError(
+        "an agent with neither tls nor insecure gives its issuers only to its "
+        "own user");
+  }
+  v1::LookupRequest lookup;
+  if (!lookup.ParseFromString(request))
+    return Invalid("the request is no LookupRequest");
+  v1::LookupReply reply;
+  KVFERRY_ASSIGN_OR_RETURN(*reply.mutable_issuer(),
+                           local.labels().Find(lookup.label()));
+  return reply.SerializeAsString();
+}
+
 absl::StatusOr<std::string> AnswerGetHost(LocalAgent& local,
                                           LoopState& /*state*/,
-                                          const Address& caller) {
+                                          const Address& caller,
+                                          const std::string& /*request*/) {
   v1::Host host = DescribeHost();
   host.set_address(local.address().ToString());
   // With it, a caller can attach a link, and give UCX an address that crashes

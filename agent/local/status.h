@@ -1,4 +1,4 @@
-// An agent's answers to the calls in monitor.proto.
+// An agent's answers to the calls in monitor.proto, and to Lookup.
 #ifndef KVFERRY_AGENT_LOCAL_STATUS_H_
 #define KVFERRY_AGENT_LOCAL_STATUS_H_
 
@@ -23,10 +23,16 @@ class LocalAgent;
 // number of offers or pulls.
 absl::StatusOr<std::string> AnswerGetStatus(LocalAgent& local,
                                             session::LoopState& state,
-                                            const Address& caller);
+                                            const Address& caller,
+                                            const std::string& request);
 absl::StatusOr<std::string> AnswerGetHost(LocalAgent& local,
                                           session::LoopState& state,
-                                          const Address& caller);
+                                          const Address& caller,
+                                          const std::string& request);
+absl::StatusOr<std::string> AnswerLookup(LocalAgent& local,
+                                         session::LoopState& state,
+                                         const Address& caller,
+                                         const std::string& request);
 
 // All of a Host that needs no agent.
 v1::Host DescribeHost();

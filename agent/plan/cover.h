@@ -10,19 +10,33 @@
 
 namespace kvferry::plan {
 
-// Deals each `wanted` head of `destination` to exactly one of the sources, and
-// returns each source's plan for its share: null for one that is not needed. A
-// null in `plans` is a source that cannot be used. Where several hold the same
-// heads, `rank` picks among them, so that decode ranks spread their reads.
-// The refusal names the first head that no `source` has.
-absl::StatusOr<std::vector<PlanPtr>> Cover(const Geometry& destination,
-                                           const Selection& wanted,
-                                           std::span<const PlanPtr> plans,
-                                           int rank,
-                                           std::string_view source = "ticket");
+// What one source has. Its plan is null where it cannot be used.
+struct Holding {
+  PlanPtr plan;
+  int64_t first_token = 0;
+  int64_t tokens = kMaxTokens;
+};
 
-// The refusal of a source that has no shard and is one of several. Workers that
-// forgot their shards would all look like copies of the first.
+// What to read from one source.
+struct Share {
+  int source = 0;
+  PlanPtr plan;
+  TokenSet tokens;
+};
+
+// Deals each wanted head of each wanted token to exactly one of the sources.
+// Where several hold it, `rank` picks among them, so that decode ranks spread
+// their reads. The refusal names the first gap, and calls a source `noun`.
+absl::StatusOr<std::vector<Share>> Cover(const Geometry& destination,
+                                         const Selection& heads,
+                                         const TokenSet& tokens,
+                                         std::span<const Holding> sources,
+                                         int rank,
+                                         std::string_view noun = "ticket");
+
+// The refusal of a source that has no shard and is one of several with its
+// tokens. Workers that forgot their shards would all look like copies of the
+// first.
 absl::Status NotAlone(std::string_view source);
 
 }  // namespace kvferry::plan

@@ -25,6 +25,12 @@ hurray::Descriptor DataOf(const Geometry& geometry, const Plane& plane) {
     strides.push_back(1);
   }
   hurray::Shard shard{shape, hurray::Dims(shape.size(), 0)};
+  if (geometry.tokens.ranks > 1) {
+    shape.push_back(1);
+    strides.push_back(0);
+    shard.parent_shape.push_back(geometry.tokens.ranks);
+    shard.offset.push_back(geometry.tokens.rank);
+  }
   shard.parent_shape[kLayerAxis] = geometry.layers.back() + 1;
   shard.parent_shape[kHeadAxis] = plane.total_heads;
   shard.offset[kLayerAxis] = plane.layer;
@@ -76,6 +82,27 @@ absl::StatusOr<hurray::Descriptor> DecodeData(const v1::Plane& message) {
   return data;
 }
 
+// Removes the last axis, which places the pool among the token ranks.
+absl::Status TakeTokenAxis(hurray::Descriptor& data, Geometry& geometry) {
+  auto* const strided = std::get_if<hurray::Strided>(&data.layout);
+  if (strided == nullptr || !data.shard || data.shape.empty() ||
+      data.shape.back() != 1) {
+    return Invalid(
+        "Pool.token_block is set, but it has no last axis of token ranks");
+  }
+  const TokenShard earlier = geometry.tokens;
+  geometry.tokens.rank = data.shard->offset.back();
+  geometry.tokens.ranks = data.shard->parent_shape.back();
+  if (!geometry.planes.empty() && geometry.tokens != earlier) {
+    return Invalid("its token rank is not the rest of the pool's");
+  }
+  data.shape.pop_back();
+  strided->strides.pop_back();
+  data.shard->offset.pop_back();
+  data.shard->parent_shape.pop_back();
+  return absl::OkStatus();
+}
+
 absl::Status ReadAxes(const hurray::Descriptor& data, Plane& plane) {
   const Element& element = plane.element;
   const auto strides = hurray::ElementStrides(data);
@@ -103,12 +130,14 @@ absl::Status ReadAxes(const hurray::Descriptor& data, Plane& plane) {
       "it splits bytes, or is a shard of more than layers and heads");
 }
 
-absl::Status ReadPlane(const v1::Plane& message, Geometry& geometry) {
+absl::Status ReadPlane(const v1::Plane& message, bool token_axis,
+                       Geometry& geometry) {
   if (message.part() >= geometry.parts.size() ||
       message.region() >= kMaxPlanes) {
     return Invalid("its part or region is out of range");
   }
-  KVFERRY_ASSIGN_OR_RETURN(const hurray::Descriptor data, DecodeData(message));
+  KVFERRY_ASSIGN_OR_RETURN(hurray::Descriptor data, DecodeData(message));
+  if (token_axis) KVFERRY_RETURN_IF_ERROR(TakeTokenAxis(data, geometry));
   Plane plane{.part = static_cast<int>(message.part()),
               .region = static_cast<int>(message.region()),
               .offset = static_cast<int64_t>(data.byte_offset),
@@ -144,6 +173,7 @@ absl::StatusOr<v1::Pool> Describe(const Geometry& geometry) {
   v1::Pool pool;
   pool.set_model(geometry.model);
   pool.set_whole(geometry.whole);
+  if (geometry.tokens.ranks > 1) pool.set_token_block(geometry.tokens.block);
   for (const std::string& part : geometry.parts) pool.add_parts(part);
   for (const Plane& plane : geometry.planes) {
     v1::Plane& message = *pool.add_planes();
@@ -173,10 +203,13 @@ absl::StatusOr<std::shared_ptr<const Geometry>> ReadDescription(
   auto geometry = std::make_shared<Geometry>();
   geometry->model = description.model();
   geometry->whole = description.whole();
+  geometry->tokens.block = std::max(description.token_block(), 1U);
   geometry->parts.assign(description.parts().begin(),
                          description.parts().end());
   for (const v1::Plane& plane : description.planes()) {
-    if (const absl::Status read = ReadPlane(plane, *geometry); !read.ok()) {
+    if (const absl::Status read =
+            ReadPlane(plane, description.token_block() != 0, *geometry);
+        !read.ok()) {
       return Annotate(
           Cat("descriptor ", geometry->planes.size(), " of the peer's pool"),
           read);

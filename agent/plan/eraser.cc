@@ -20,6 +20,9 @@ Eraser::Eraser(std::shared_ptr<const Geometry> geometry)
 
 void Eraser::Around(int64_t skip, int64_t begin, int64_t end, const Pages& pool,
                     Copies& out) const {
+  for (int64_t* token : {&skip, &begin, &end})
+    *token = geometry_->tokens.Before(*token);
+  if (begin >= end) return;
   const int64_t size = geometry_->page_size;
   const Slice before{std::max(skip, begin / size * size), begin};
   const Slice after{end, (end + size - 1) / size * size};

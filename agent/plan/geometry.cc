@@ -76,6 +76,13 @@ kernels::Layout Plane::Layout() const {
   return layout;
 }
 
+Slice Geometry::EntriesFor(int64_t begin, int64_t end) const {
+  const int64_t first = tokens.Before(begin);
+  const int64_t last = tokens.Before(end) - 1;
+  if (first > last || planes.empty()) return {};
+  return {first / page_size, last / page_size + 1};
+}
+
 std::string Geometry::Name(const Plane& plane) const {
   return absl::StrCat("part ", Quoted(parts[plane.part]), ", layer ",
                       plane.layer);
@@ -133,6 +140,8 @@ absl::Status Finish(Geometry& geometry) {
   }
   KVFERRY_RETURN_IF_ERROR(CheckText("model", geometry.model));
   KVFERRY_RETURN_IF_ERROR(CheckPartNames(geometry.parts));
+  KVFERRY_RETURN_IF_ERROR(CheckTokenShard(geometry.tokens));
+  if (geometry.tokens.ranks == 1) geometry.tokens = {};
   const auto key = [](const Plane& plane) {
     return std::tie(plane.layer, plane.part);
   };

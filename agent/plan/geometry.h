@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "agent/base/words.h"
 #include "agent/plan/element.h"
+#include "agent/plan/tokens.h"
 #include "kernels/layout.h"
 #include "kvferry/view.h"
 
@@ -19,7 +20,6 @@ inline constexpr int64_t kMaxParts = 16;
 inline constexpr int64_t kMaxPlanes = 4096;  // Layers times parts.
 inline constexpr int64_t kMaxLayerNumber = 1 << 20;
 inline constexpr int64_t kMaxHeads = 1 << 20;
-inline constexpr int64_t kMaxTokens = 1 << 24;  // Also slots in a page.
 inline constexpr int64_t kMaxPages = INT32_MAX;
 inline constexpr int64_t kMaxTokenBytes = int64_t{1} << 31;  // All planes.
 inline constexpr int64_t kMaxRegionBytes = int64_t{1} << 48;
@@ -69,11 +69,16 @@ struct Geometry {
   std::vector<Plane> planes;       // Sorted by layer, then part.
   std::vector<int64_t> region_bytes;
   bool whole = false;  // No part has a shard, so it claims to be the model.
+  TokenShard tokens;
 
   // Set by Finish.
   std::vector<int> layers;  // Sorted.
   int64_t pages = 0;
   int64_t page_size = 1;
+
+  // The entries of a block table that hold its share of the tokens [begin,
+  // end).
+  Slice EntriesFor(int64_t begin, int64_t end) const;
 
   // Such as `part "key", layer 3`.
   std::string Name(const Plane& plane) const;

@@ -16,6 +16,7 @@ OfferedSlots::Slots OfferedSlots::SlotsOf(int64_t entry, int64_t begin,
 OfferedSlots::Hold OfferedSlots::Add(std::vector<int32_t> table, int64_t begin,
                                      int64_t end) {
   if (table.empty()) return nullptr;
+  for (int64_t* token : {&begin, &end}) *token = shard_.Before(*token);
   const std::lock_guard lock(mutex_);
   std::vector<decltype(partial_)::iterator> edges;
   for (const int64_t entry : {begin / page_size_, (end - 1) / page_size_}) {
@@ -36,6 +37,7 @@ OfferedSlots::Hold OfferedSlots::Add(std::vector<int32_t> table, int64_t begin,
 absl::Status OfferedSlots::CheckWrite(std::span<const int32_t> table,
                                       int64_t skip, int64_t begin,
                                       int64_t end) const {
+  for (int64_t* token : {&skip, &begin, &end}) *token = shard_.Before(*token);
   const std::lock_guard lock(mutex_);
   if (whole_.offers() == 0 || begin >= end) return absl::OkStatus();
   for (int64_t entry = begin / page_size_; entry < std::ssize(table); ++entry) {

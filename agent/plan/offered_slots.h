@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "agent/plan/geometry.h"
 #include "agent/plan/held_pages.h"
 
 namespace kvferry::plan {
@@ -22,7 +23,8 @@ class OfferedSlots {
   // the OfferedSlots is destroyed.
   using Hold = std::shared_ptr<const void>;
 
-  explicit OfferedSlots(int64_t page_size) : page_size_(page_size) {}
+  explicit OfferedSlots(const Geometry& pool)
+      : page_size_(pool.page_size), shard_(pool.tokens) {}
 
   // `table` is CheckTable's, for the tokens [begin, end).
   Hold Add(std::vector<int32_t> table, int64_t begin, int64_t end);
@@ -38,6 +40,7 @@ class OfferedSlots {
   Slots SlotsOf(int64_t entry, int64_t begin, int64_t end) const;
 
   const int64_t page_size_;
+  const TokenShard shard_;
   mutable std::mutex mutex_;
   HeldPages whole_;
   std::multimap<int32_t, Slots> partial_;  // By page. An offer has at most two.

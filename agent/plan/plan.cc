@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include <numeric>
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -102,6 +103,13 @@ class LossFinder {
       seen_;
 };
 
+// Tokens that are neighbours in both pools come in multiples of this. Zero
+// where all are.
+int64_t TokensTogether(const TokenShard& a, const TokenShard& b) {
+  if (a == b) return 0;
+  return std::gcd(a.ranks > 1 ? a.block : 0, b.ranks > 1 ? b.block : 0);
+}
+
 absl::StatusOr<PlanPtr> Build(std::shared_ptr<const Geometry> source,
                               std::shared_ptr<const Geometry> destination,
                               const Selection& wanted) {
@@ -110,6 +118,14 @@ absl::StatusOr<PlanPtr> Build(std::shared_ptr<const Geometry> source,
   plan->destination = std::move(destination);
   const std::vector<Plane>& planes = plan->destination->planes;
   plan->selection.resize(planes.size());
+  KVFERRY_ASSIGN_OR_RETURN(
+      plan->tokens,
+      Residues(plan->destination->tokens).Select(plan->source->tokens));
+  const int64_t together =
+      TokensTogether(plan->source->tokens, plan->destination->tokens);
+  if (together % plan->destination->page_size != 0) {
+    plan->reason = "the ranks split the tokens of a page in another way";
+  }
   StepWriter writer(*plan);
   LossFinder losses(*plan);
   std::vector<Match> layer;
@@ -142,9 +158,9 @@ absl::StatusOr<PlanPtr> Build(std::shared_ptr<const Geometry> source,
     plan->reason = "the pages have the same type, scales, size and order";
   }
   for (const auto& form : plan->forms) {
-    if (plan->piece_bytes == 0 || form->piece_bytes() < plan->piece_bytes) {
-      plan->piece_bytes = form->piece_bytes();
-    }
+    const int64_t piece = form->PieceBytes(together);
+    if (plan->piece_bytes == 0 || piece < plan->piece_bytes)
+      plan->piece_bytes = piece;
   }
   return plan;
 }

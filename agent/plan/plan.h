@@ -61,6 +61,7 @@ struct Plan {
   std::shared_ptr<const Geometry> source;
   std::shared_ptr<const Geometry> destination;
   Selection selection;  // What the steps fill.
+  Residues tokens;      // Those that both pools hold.
 
   Mode mode = Mode::kRelocate;
   std::string reason;
@@ -71,7 +72,7 @@ struct Plan {
   std::vector<std::unique_ptr<const StepKernels>> forms;
   std::vector<kernels::Scale> scales;
   int64_t token_bytes = 0;  // On the wire.
-  int64_t piece_bytes = 0;  // The shortest StepKernels::piece_bytes.
+  int64_t piece_bytes = 0;  // The shortest StepKernels::PieceBytes.
   // Of the wire format, to catch two versions that plan differently.
   uint64_t digest = 0;
 };

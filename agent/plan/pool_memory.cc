@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include <utility>
 #include "absl/strings/str_join.h"
 #include "agent/base/status.h"
 
@@ -127,6 +128,14 @@ absl::StatusOr<PoolMemory> DescribeViews(std::string_view model,
   PoolMemory survey;
   for (const Part& part : parts) {
     KVFERRY_RETURN_IF_ERROR(CheckCounts(part));
+    const TokenShard tokens{part.shard.token_rank, part.shard.token_ranks,
+                            part.shard.token_block};
+    if (std::exchange(geometry->tokens, tokens) != tokens &&
+        &part != parts.data()) {
+      return Invalid("parts ", Quoted(parts[0].name), " and ",
+                     Quoted(part.name),
+                     " hold different tokens; register them as two pools");
+    }
     const int index = std::lower_bound(geometry->parts.begin(),
                                        geometry->parts.end(), part.name) -
                       geometry->parts.begin();
@@ -173,6 +182,9 @@ std::vector<Part> ViewsOf(const Geometry& geometry,
     part.shard.layers.push_back(plane.layer);
     part.shard.first_head = plane.first_head;
     part.shard.total_heads = plane.total_heads;
+    part.shard.token_rank = geometry.tokens.rank;
+    part.shard.token_ranks = geometry.tokens.ranks;
+    part.shard.token_block = geometry.tokens.block;
     if (!plane.scales.empty()) part.scales.push_back(plane.scales);
   }
   return parts;

@@ -21,7 +21,8 @@ struct PoolMemory {
 };
 
 inline bool HasShard(const Part& part) {
-  return !part.shard.layers.empty() || part.shard.total_heads != 0;
+  return !part.shard.layers.empty() || part.shard.total_heads != 0 ||
+         part.shard.token_ranks != 1;
 }
 
 // Works on the addresses alone and never reads through them, so a pool that

@@ -66,7 +66,7 @@ Layout StepKernels::Wire(int64_t slots) const {
   return wire;
 }
 
-int64_t StepKernels::piece_bytes() const {
+int64_t StepKernels::PieceBytes(int64_t together) const {
   const Shape& shape = direct_->shape();
   const Layout& from = direct_->source();
   const Layout& to = direct_->destination();
@@ -87,7 +87,8 @@ int64_t StepKernels::piece_bytes() const {
        {shape.dim / outer, stride_at(from, outer), stride_at(to, outer)},
        {shape.heads, from.head, to.head},
        {shape.parts, from.part, to.part},
-       {std::gcd(from.page_size, to.page_size), from.slot, to.slot}}};
+       {std::gcd(std::gcd(from.page_size, to.page_size), together), from.slot,
+        to.slot}}};
   int64_t elements = 1;
   for (size_t pass = 0; pass < axes.size(); ++pass) {
     for (const Axis& axis : axes) {

@@ -32,8 +32,9 @@ class StepKernels {
 
   kernels::Layout Wire(int64_t slots) const;
   int64_t token_bytes() const { return token_bytes_; }
-  // The longest run of source bytes that is a run in the destination too.
-  int64_t piece_bytes() const;
+  // The longest run of source bytes that is a run in the destination too, where
+  // tokens are neighbours in multiples of `together`, or with zero always.
+  int64_t PieceBytes(int64_t together) const;
 
  private:
   StepKernels() = default;

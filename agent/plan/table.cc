@@ -32,12 +32,14 @@ absl::StatusOr<std::vector<int32_t>> CheckTable(const Geometry& pool,
                                                 std::span<const int64_t> table,
                                                 int64_t begin, int64_t end,
                                                 bool distinct) {
-  if (begin >= end || pool.planes.empty()) return std::vector<int32_t>();
-  const size_t first = begin / pool.page_size;
-  const size_t last = (end - 1) / pool.page_size;
+  const Slice entries = pool.EntriesFor(begin, end);
+  if (entries.to == 0) return std::vector<int32_t>();
+  const size_t first = entries.from;
+  const size_t last = entries.to - 1;
   if (last >= table.size()) {
     return Invalid(end, " tokens need ", last + 1, " pages of ", pool.page_size,
-                   " slots, but the block table has ", table.size());
+                   " slots", pool.tokens.ranks > 1 ? " on this token rank" : "",
+                   ", but the block table has ", table.size());
   }
   std::vector<int32_t> checked;
   KVFERRY_RETURN_IF_ERROR(UnlessShort([&] {

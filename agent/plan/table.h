@@ -20,9 +20,9 @@ inline absl::Status CheckTableLength(size_t entries) {
                    kMaxTableEntries);
 }
 
-// Checks that the table has an entry for each of the tokens [begin, end), and
-// that these name pages of the pool: each once, if `distinct`. Returns those
-// entries in their places, with -1 before them.
+// Checks that the table has an entry for the pool's share of the tokens [begin,
+// end), and that these name pages of the pool: each once, if `distinct`.
+// Returns those entries in their places, with -1 before them.
 absl::StatusOr<std::vector<int32_t>> CheckTable(const Geometry& pool,
                                                 std::span<const int64_t> table,
                                                 int64_t begin, int64_t end,

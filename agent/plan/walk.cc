@@ -3,16 +3,34 @@
 #include <algorithm>
 
 namespace kvferry::plan {
-namespace {
 
-kernels::Tokens At(const Pages& pool, const Step::Place& place, int64_t token) {
-  return {pool.regions[place.region] + place.offset, pool.table, token};
+Walk::Walk(PlanPtr plan, TokenSet tokens)
+    : plan_(std::move(plan)),
+      set_(std::move(tokens)),
+      begin_(set_.residues.Before(set_.begin)),
+      tokens_(set_.size()),
+      in_source_(PositionsIn(*plan_->source)),
+      in_destination_(PositionsIn(*plan_->destination)) {}
+
+Walk::Positions Walk::PositionsIn(const Geometry& pool) const {
+  Positions positions;
+  if (set_.residues.total() == pool.tokens.Before(kMaxTokens)) return positions;
+  positions.reserve(tokens_);
+  set_.residues.ForEach({set_.begin, set_.end}, [&](Slice run) {
+    for (int32_t at = pool.tokens.Before(run.from); run.from < run.to;
+         ++run.from)
+      positions.push_back(at++);
+    return true;
+  });
+  return positions;
 }
 
-}  // namespace
-
-Walk::Walk(PlanPtr plan, int64_t begin, int64_t end)
-    : plan_(std::move(plan)), begin_(begin), tokens_(end - begin) {}
+kernels::Tokens Walk::At(const Pages& pool, const Step::Place& place,
+                         const Positions& positions, int64_t token) const {
+  std::byte* const base = pool.regions[place.region] + place.offset;
+  if (positions.empty()) return {base, pool.table, token};
+  return {base, pool.table, token - begin_, positions.data()};
+}
 
 int64_t Walk::BytesBefore(int64_t position) const {
   if (position == size()) return plan_->token_bytes * tokens_;
@@ -49,7 +67,8 @@ Slice Walk::Cut(int64_t from, int64_t limit, int64_t bytes) const {
   return {from, to};
 }
 
-int64_t Walk::EndOfSourceLayers(int layers) const {
+int64_t Walk::EndOfReady(int64_t tokens, int layers) const {
+  if (tokens >= set_.end) return size();
   const std::vector<Step>& steps = plan_->steps;
   const auto end = std::partition_point(
       steps.begin(), steps.end(),
@@ -80,9 +99,10 @@ const kernels::Scale* Walk::ScalesOf(const Step& step) const {
 void Walk::Direct(const Slice& slice, const Pages& source,
                   const Pages& destination, Copies& out) const {
   ForEachStep(slice, [&](const Step& step, int64_t token, int64_t count) {
-    out.push_back({&step.form->direct(), At(source, step.source, token),
-                   At(destination, step.destination, token), count,
-                   ScalesOf(step)});
+    out.push_back({&step.form->direct(),
+                   At(source, step.source, in_source_, token),
+                   At(destination, step.destination, in_destination_, token),
+                   count, ScalesOf(step)});
   });
 }
 
@@ -116,9 +136,10 @@ void Walk::Stage(bool pack, const Slice& slice, const Pages& pool,
         op = kernel.get();
       }
       const kernels::Tokens staged{wire};
-      out.push_back({op, pack ? At(pool, step.source, token) : staged,
-                     pack ? staged : At(pool, step.destination, token), taken,
-                     ScalesOf(step)});
+      out.push_back(
+          {op, pack ? At(pool, step.source, in_source_, token) : staged,
+           pack ? staged : At(pool, step.destination, in_destination_, token),
+           taken, ScalesOf(step)});
       wire += taken * form.token_bytes();
       token += taken;
       count -= taken;

@@ -1,4 +1,4 @@
-// A plan applied to a range of tokens, as one line that can be cut anywhere.
+// A plan applied to some tokens, as one line that can be cut anywhere.
 #ifndef KVFERRY_AGENT_PLAN_WALK_H_
 #define KVFERRY_AGENT_PLAN_WALK_H_
 
@@ -15,12 +15,6 @@
 
 namespace kvferry::plan {
 
-// Positions [from, to) of a walk.
-struct Slice {
-  int64_t from = 0;
-  int64_t to = 0;
-};
-
 // A request's pages in one pool.
 struct Pages {
   std::span<std::byte* const> regions;
@@ -36,14 +30,16 @@ inline int64_t BytesOf(const kernels::Copy& copy) {
          copy.op->destination().element_bytes;
 }
 
-// Position p is token begin + p % n of step p / n, where n = end - begin. A
+// Position p is token p % n of the n tokens, in step p / n. A
 // slice's two positions describe its bytes fully, so a sender may cut as it
 // likes. The copies point into the walk, which must outlive them. Thread-safe.
 class Walk {
  public:
-  Walk(PlanPtr plan, int64_t begin, int64_t end);
+  // The tokens are among the plan's, and there is at least one.
+  Walk(PlanPtr plan, TokenSet tokens);
 
   const Plan& plan() const { return *plan_; }
+  const TokenSet& tokens() const { return set_; }
   int64_t size() const { return plan_->steps.size() * tokens_; }
   const Step& StepAt(int64_t position) const {
     return plan_->steps[position / tokens_];
@@ -54,8 +50,9 @@ class Walk {
   // `bytes`, which is kMaxStepBytes or more. It prefers whole source pages.
   Slice Cut(int64_t from, int64_t limit, int64_t bytes) const;
 
-  // The end of what the source's first `layers` layers supply.
-  int64_t EndOfSourceLayers(int layers) const;
+  // The end of what a source can supply that has so many tokens and layers
+  // ready.
+  int64_t EndOfReady(int64_t tokens, int layers) const;
 
   // How many of the destination's layers need nothing from `position` on.
   int DestinationLayersBefore(int64_t position) const;
@@ -77,9 +74,20 @@ class Walk {
              Copies& out) const;
   const kernels::Scale* ScalesOf(const Step& step) const;
 
+  // Where each token lies in a pool. Empty where that holds just these
+  // residues.
+  using Positions = std::vector<int32_t>;
+  Positions PositionsIn(const Geometry& pool) const;
+  kernels::Tokens At(const Pages& pool, const Step::Place& place,
+                     const Positions& positions, int64_t token) const;
+
   PlanPtr plan_;
+  TokenSet set_;
+  // Tokens are counted among the set's residues, from the request's start.
   int64_t begin_;
   int64_t tokens_;
+  Positions in_source_;
+  Positions in_destination_;
   mutable std::mutex mutex_;
   // For parts of pages: by form, slots and whether it packs.
   mutable absl::flat_hash_map<std::tuple<const StepKernels*, int64_t, bool>,

@@ -85,6 +85,8 @@ class BorrowDriver::Attempt final
     if (!open.ok()) return CannotMap(open.status());
     v1::Request request;
     *request.mutable_open() = *open;
+    request.mutable_open()->mutable_rank()->set_rank(spec_.rank);
+    request.mutable_open()->mutable_rank()->set_ranks(spec_.ranks);
     opened_ = true;
     Ask(kOpenId, std::move(request));
   }

@@ -78,8 +78,10 @@ void OfferDriver::RemovePool(uint32_t pool) {
 }
 
 void OfferDriver::AddOffer(core::OfferSpec spec,
+                           std::function<void(core::OfferNews)> news,
                            std::function<void(OfferEnd)> ended) {
-  offers_[spec.serial] = {spec.made, spec.pool->id(), std::move(ended)};
+  offers_[spec.serial] = {spec.made, spec.pool->id(), std::move(news),
+                          std::move(ended)};
   source().offers().Add(std::move(spec));
 }
 

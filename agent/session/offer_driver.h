@@ -27,7 +27,8 @@ class OfferDriver final : private core::Source::Effects,
   void AddPool(data::LocalPool pool);
   // Revokes its offers.
   void RemovePool(uint32_t pool);
-  void AddOffer(core::OfferSpec spec, std::function<void(OfferEnd)> ended);
+  void AddOffer(core::OfferSpec spec, std::function<void(core::OfferNews)> news,
+                std::function<void(OfferEnd)> ended);
 
   // For a change, whose consequences are seen to afterwards.
   core::Source& source();
@@ -49,6 +50,9 @@ class OfferDriver final : private core::Source::Effects,
   bool Send(const core::OutgoingChunk& chunk) override;
   void SendTable(const core::OutgoingChunk& chunk,
                  std::span<const int32_t> entries) override;
+  void OnNews(uint64_t serial, core::OfferNews news) override {
+    offers_.at(serial).news(news);
+  }
   void OnFinal(uint64_t serial, OfferEnd end) override;
   bool MayMap(core::PeerId peer, const core::Pool& pool) override {
     return sessions_.at(peer)->MayMap(pool);
@@ -67,6 +71,7 @@ class OfferDriver final : private core::Source::Effects,
   struct Live {
     Time made;
     uint32_t pool;
+    std::function<void(core::OfferNews)> news;
     std::function<void(OfferEnd)> ended;
   };
 

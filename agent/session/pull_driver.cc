@@ -7,6 +7,13 @@
 #include "agent/data/lane_inlet.h"
 
 namespace kvferry::session {
+namespace {
+
+// A pull that ends sooner claims its other tickets by releasing them.
+constexpr std::chrono::milliseconds kClaimAfter{5};
+
+}  // namespace
+
 class PullDriver::Run final : public std::enable_shared_from_this<Run>,
                               private core::Pull::Effects {
  public:
@@ -16,13 +23,15 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
         destination_(std::move(destination)),
         observer_(std::move(observer)),
         pull_(std::move(spec), owner.environment_.executor.clock(), *this),
-        deadline_(owner.environment_.executor, [this] { pull_.Tick(); }) {}
+        deadline_(owner.environment_.executor, [this] { pull_.Tick(); }),
+        claims_(owner.environment_.executor, [this] { ClaimUnopened(); }) {}
 
   core::Pull& pull() { return pull_; }
 
   void Start() {
     const core::PullSpec& spec = pull_.spec();
     deadline_.Set(spec.deadline);
+    if (spec.tickets.size() > 1) claims_.SetAfter(kClaimAfter);
     for (int i = 0; i < spec.tickets.size() && !pull_.final(); ++i) {
       owner_.peers_.Subscribe(spec.tickets[i].origin,
                               sources_.emplace_back(*this, i),
@@ -158,6 +167,15 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     bool digests_ = false;
   };
 
+  void ClaimUnopened() {
+    const core::PullSpec& spec = pull_.spec();
+    for (int i = 0; i < spec.tickets.size(); ++i) {
+      if (!pull_.Opened(i))
+        owner_.requests_.Claim(spec.tickets[i], spec.pool->rank,
+                               spec.pool->ranks);
+    }
+  }
+
   data::Done WhenWritten(const core::Task& task,
                          std::shared_ptr<const void> held = nullptr) {
     return [self = shared_from_this(), task,
@@ -219,6 +237,8 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
 
   void OnFinal(absl::StatusOr<Report> result) override {
     deadline_.Cancel();
+    claims_.Cancel();
+    succeeded_ = result.ok();
     // The pull is still at work on the stack, so it is destroyed later.
     owner_.environment_.executor.Post([self = shared_from_this()] {});
     owner_.runs_.erase(pull_.spec().id);
@@ -234,7 +254,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
   void Release(int source) override {
     const core::PullSpec& spec = pull_.spec();
     owner_.requests_.Release(spec.tickets[source], spec.pool->rank,
-                             spec.pool->ranks);
+                             spec.pool->ranks, succeeded_);
   }
 
   PullDriver& owner_;
@@ -242,6 +262,8 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
   Observer observer_;
   core::Pull pull_;
   Executor::Timer deadline_;
+  Executor::Timer claims_;
+  bool succeeded_ = false;
   std::deque<Source> sources_;
 };
 

@@ -117,8 +117,14 @@ core::Terms RemotePools::TermsFor(uint32_t pool, plan::PlanPtr plan,
   using data::Way;
   const Location& reader = destination.pool->location;
   const int64_t tokens =
-      spec.tokens.value_or(spec.pages.size() * plan->destination->page_size) -
-      std::max(spec.first_token, spec.skip_tokens);
+      plan::TokenSet{
+          std::max(spec.first_token, spec.skip_tokens),
+          spec.tokens.value_or(std::min<double>(
+              plan::kMaxTokens, 1.0 * spec.pages.size() *
+                                    plan->destination->page_size *
+                                    plan->destination->tokens.ranks)),
+          plan->tokens}
+          .size();
   const bool small = static_cast<double>(tokens) * plan->token_bytes <=
                      destination.queue->sizes().streamed;
   const data::Move move{route_,     plan->source->memory, reader.kind,

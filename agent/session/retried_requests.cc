@@ -90,10 +90,19 @@ RetriedRequests::~RetriedRequests() {
         absl::CancelledError("this agent was closed"));
 }
 
-void RetriedRequests::Release(const core::Ticket& ticket, int rank, int ranks) {
+void RetriedRequests::Release(const core::Ticket& ticket, int rank, int ranks,
+                              bool succeeded) {
   v1::Request request;
+  request.mutable_release()->set_succeeded(succeeded);
   request.mutable_release()->set_rank(rank);
   request.mutable_release()->set_ranks(ranks);
+  Start(ticket, std::move(request), kPersistence, nullptr);
+}
+
+void RetriedRequests::Claim(const core::Ticket& ticket, int rank, int ranks) {
+  v1::Request request;
+  request.mutable_claim()->set_rank(rank);
+  request.mutable_claim()->set_ranks(ranks);
   Start(ticket, std::move(request), kPersistence, nullptr);
 }
 

@@ -1,4 +1,5 @@
-// Single requests that need no state: releases, renewals and confirmations.
+// Single requests that need no state: claims, releases, renewals and
+// confirmations.
 #ifndef KVFERRY_AGENT_SESSION_RETRIED_REQUESTS_H_
 #define KVFERRY_AGENT_SESSION_RETRIED_REQUESTS_H_
 
@@ -20,7 +21,9 @@ class RetriedRequests {
   ~RetriedRequests();
 
   // `ranks` of zero releases for all.
-  void Release(const core::Ticket& ticket, int rank, int ranks);
+  void Release(const core::Ticket& ticket, int rank, int ranks,
+               bool succeeded = false);
+  void Claim(const core::Ticket& ticket, int rank, int ranks);
   void Renew(const core::Ticket& ticket);
   // Fails as soon as the source is lost.
   void Confirm(const core::Ticket& ticket, uint64_t serial, Duration timeout,

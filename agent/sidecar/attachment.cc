@@ -124,7 +124,7 @@ absl::Status Attachment::Introduce(const std::shared_ptr<SidecarPool>& pool) {
   KVFERRY_ASSIGN_OR_RETURN(
       Files files,
       OpenMemory(command.register_pool().memory(), memory::Access::kOwner));
-  return client.Send(
+  absl::Status sent = client.Send(
       command,
       [pool](const absl::Status& status, const wire::Event& event,
              const auto&) {
@@ -132,6 +132,19 @@ absl::Status Attachment::Introduce(const std::shared_ptr<SidecarPool>& pool) {
                                     : status);
       },
       std::move(files));
+  for (const auto& [label, publish] : pool->labels_)
+    sent.Update(client.Send(publish));
+  return sent;
+}
+
+absl::Status Attachment::Publish(SidecarPool& pool, const std::string& label) {
+  wire::Command command;
+  command.set_target(pool.command_.target());
+  command.set_publish(label);
+  KVFERRY_RETURN_IF_ERROR(Ask(command, kRegisterTime).status());
+  const std::lock_guard lock(mutex_);
+  pool.labels_[label] = std::move(command);
+  return absl::OkStatus();
 }
 
 absl::Status Attachment::Register(const std::shared_ptr<SidecarPool>& pool,

@@ -42,7 +42,9 @@ class SidecarPool {
   api::Owners held_;
   Latch<absl::Status> first_answer_;
   Latch<bool> unmapped_;
-  Time introduced_;  // Under the attachment's lock.
+  // These two are under the attachment's lock.
+  Time introduced_;
+  std::map<std::string, wire::Command> labels_;
   mutable std::mutex mutex_;
   absl::StatusOr<core::Issuer> issuer_;
   std::list<std::string> issuer_texts_;
@@ -71,6 +73,8 @@ class Attachment {
   absl::Status Register(const std::shared_ptr<SidecarPool>& pool,
                         const Interrupted& interrupted);
   void Withdraw(uint64_t pool);
+  // Likewise, of a label.
+  absl::Status Publish(SidecarPool& pool, const std::string& label);
 
   // Of an open pool, at the present sidecar. Where that could not take the
   // pool, this asks it again now and then, without waiting.

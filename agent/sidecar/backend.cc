@@ -101,6 +101,19 @@ absl::Status SidecarBackend::Release(api::Tickets tickets, int rank,
   return SendTickets(*attachment_, tickets, command, release);
 }
 
+absl::StatusOr<std::string> SidecarBackend::Lookup(
+    const std::string& address, const std::string& label, Duration timeout,
+    const Interrupted& interrupted) {
+  wire::Command command;
+  command.mutable_lookup()->set_address(address);
+  command.mutable_lookup()->set_label(label);
+  command.mutable_lookup()->set_timeout(timeout.count());
+  KVFERRY_ASSIGN_OR_RETURN(
+      const auto reply,
+      attachment_->Ask(command, timeout + kStatsTime, interrupted));
+  return reply.event.issuer();
+}
+
 Stats SidecarBackend::GetStats() {
   Stats stats = attachment_->counters.Snapshot();
   if (fork_guard().forked()) return stats;

@@ -33,6 +33,9 @@ class SidecarBackend final : public api::Backend {
   absl::Status Release(api::Tickets tickets, int rank, int ranks) override;
   absl::StatusOr<std::shared_ptr<api::BorrowState>> Borrow(
       const std::string& ticket, const BorrowOptions& options) override;
+  absl::StatusOr<std::string> Lookup(const std::string& address,
+                                     const std::string& label, Duration timeout,
+                                     const Interrupted& interrupted) override;
   Stats GetStats() override;
   std::string Metrics() override;
   void Close() override;

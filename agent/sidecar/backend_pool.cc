@@ -37,8 +37,16 @@ class SidecarControls final : public api::Controls {
     Tell(id, [](wire::Command& command) { command.mutable_revoke(); });
   }
 
-  void MarkReady(uint64_t id, const core::Key& /*key*/, int layers) override {
-    Tell(id, [&](wire::Command& command) { command.set_mark_ready(layers); });
+  void Grow(uint64_t id, const core::Key& /*key*/,
+            const core::Growth& growth) override {
+    Tell(id, [&](wire::Command& command) {
+      if (growth.table == nullptr)
+        return command.set_mark_ready(growth.ready_layers);
+      wire::Growth& message = *command.mutable_grow();
+      message.mutable_pages()->Add(growth.table->begin(), growth.table->end());
+      message.set_ready_tokens(growth.ready_tokens);
+      message.set_ready_layers(growth.ready_layers);
+    });
   }
 
   void PagesFree(uint64_t id, const absl::Status& status) override {
@@ -94,6 +102,10 @@ class SidecarPoolState final : public api::PoolState {
     return sidecar_pool_->issuer_text();
   }
 
+  absl::Status Publish(const std::string& label) override {
+    return attachment_.Publish(*sidecar_pool_, label);
+  }
+
   snapshot::PoolAccess access() const override {
     return {pool->geometry,  pool->regions,
             pool->eraser,    pool->offered,
@@ -109,20 +121,22 @@ class SidecarPoolState final : public api::PoolState {
 
  private:
   absl::StatusOr<std::shared_ptr<api::OfferState>> StartOffer(
-      const OfferOptions& options, int ready_layers, std::vector<int32_t> table,
-      plan::OfferedSlots::Hold hold) override {
+      const OfferOptions& options, const core::Growth& ready,
+      std::unique_ptr<api::Promise> promise) override {
     wire::Command command = About(pool->id());
     wire::Offer& offer = *command.mutable_offer();
     // A pull may reach the sidecar before this does, and waits only for a name.
     const auto random = Random<core::Key>();
     offer.set_name(
         options.name.value_or(std::string(random.begin(), random.end())));
-    offer.mutable_pages()->Add(table.begin(), table.end());
+    offer.mutable_pages()->Add(ready.table->begin(), ready.table->end());
     offer.set_tokens(options.tokens);
     offer.set_first_token(options.first_token);
     offer.set_lease(Bounded(options.lease).count());
     offer.set_tag(options.tag);
-    offer.set_ready_layers(ready_layers);
+    offer.set_ready_layers(ready.ready_layers);
+    if (promise->grows()) offer.set_ready_tokens(ready.ready_tokens);
+    offer.set_tell_claim(true);
 
     std::shared_ptr<api::OfferState> state;
     KVFERRY_RETURN_IF_ERROR(attachment_.Counted(
@@ -131,14 +145,16 @@ class SidecarPoolState final : public api::PoolState {
                                    attachment_.IssuerOf(sidecar_pool_));
           state = std::make_shared<api::OfferState>(
               controls_, agent->completions(), issuer.Named(offer.name()),
-              *pool->geometry);
-          state->hold = std::move(hold);
+              *pool->geometry, std::move(promise));
           KVFERRY_RETURN_IF_ERROR(attachment_.names.Claim(state->key));
           command.set_id(state->id());
           absl::Status sent = attachment_.client.Send(
-              command, [this, self = shared_from_this(), state](
-                           const auto& status, const wire::Event& event,
-                           const auto&) { OnOfferEnd(state, status, event); });
+              command,
+              [this, self = shared_from_this(), state](
+                  const auto& status, const wire::Event& event, const auto&) {
+                event.has_claimed() ? state->OnNews(core::OfferNews::kClaimed)
+                                    : OnOfferEnd(state, status, event);
+              });
           if (!sent.ok()) attachment_.names.Unclaim(state->key);
           return sent;
         })));
@@ -156,6 +172,7 @@ class SidecarPoolState final : public api::PoolState {
       telemetry::Log(telemetry::Level::kWarning,
                      "the sidecar refused an offer: ", status.message());
     }
+    if (event.delivered()) state->OnNews(core::OfferNews::kDelivered);
     attachment_.names.End(state->key, true, end);
     End(state, end);
   }

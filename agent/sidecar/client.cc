@@ -175,7 +175,7 @@ void Client::Dispatch(const wire::Event& event, Files files) {
   const auto found = calls_.find(event.id());
   if (found == calls_.end()) return;
   const std::shared_ptr<const Answer> answer = found->second;
-  if (!event.has_layers()) calls_.erase(found);
+  if (!event.has_layers() && !event.has_claimed()) calls_.erase(found);
   lock.unlock();
   (*answer)(StatusOf(event.error()), event, std::move(files));
 }

@@ -22,7 +22,12 @@ void ForEachField(Self& manifest, const One& one, const Each& each) {
   one("kvferry.tag", manifest.tag);
   one("kvferry.first_token", manifest.first_token);
   one("kvferry.tokens", manifest.tokens);
-  if (manifest.version >= 2) one("kvferry.whole", manifest.whole);
+  if (manifest.version >= 2) {
+    one("kvferry.whole", manifest.whole);
+    one("kvferry.token_rank", manifest.shard.rank);
+    one("kvferry.token_ranks", manifest.shard.ranks);
+    one("kvferry.token_block", manifest.shard.block);
+  }
   each("kvferry.parts", &Entry::part);
   each("kvferry.layers", &Entry::layer);
   each("kvferry.first_heads", &Entry::first_head);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "agent/plan/tokens.h"
 #include "hurray/metadata.h"
 #include "hurray/tensor.h"
 
@@ -40,7 +41,9 @@ struct Manifest {
   std::string tag;
   int64_t first_token = 0;
   int64_t tokens = 0;
-  int64_t whole = 0;  // 1 where its pool had no shard. Since version 2.
+  // These two are since version 2.
+  int64_t whole = 0;  // 1 where its pool had no shard.
+  plan::TokenShard shard;
   std::vector<Entry> entries;
 };
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <set>
 #include "agent/base/clock.h"
 #include "agent/plan/cover.h"
 #include "agent/plan/table.h"
@@ -30,19 +31,25 @@ absl::StatusOr<plan::PlanPtr> PlanFor(const Saved& saved,
   return plan;
 }
 
-absl::Status CheckSaved(const Saved& saved, int64_t begin, int64_t end,
-                        int threads) {
-  const Manifest& manifest = saved.manifest;
-  if (manifest.first_token <= begin && end <= manifest.tokens) {
-    return saved.CheckPages(threads);
+// A pool with no shard is the whole model, so no other file may have its
+// tokens.
+absl::Status CheckApart(std::span<const Saved> files,
+                        std::span<const std::string> paths) {
+  for (size_t i = 0; i < files.size(); ++i) {
+    const Manifest& own = files[i].manifest;
+    for (size_t j = 0; own.whole != 0 && j < files.size(); ++j) {
+      const Manifest& other = files[j].manifest;
+      if (paths[i] != paths[j] && other.first_token < own.tokens &&
+          own.first_token < other.tokens) {
+        return Annotate(FileName(paths[i]), plan::NotAlone("snapshot"));
+      }
+    }
   }
-  return Refused("it has the tokens from ", manifest.first_token, " to ",
-                 manifest.tokens, ", but those from ", begin, " to ", end,
-                 " are wanted");
+  return absl::OkStatus();
 }
 
-absl::Status Fill(const Saved& saved, plan::Walk& walk, const PoolAccess& pool,
-                  const plan::Pages& to) {
+absl::Status Fill(const Saved& saved, const plan::Walk& walk,
+                  const PoolAccess& pool, const plan::Pages& to) {
   const plan::Pages from{saved.survey.regions, saved.table.data()};
   plan::Copies copies;
   if (pool.device.host_accessible()) {
@@ -69,29 +76,26 @@ absl::StatusOr<Report> Load(const PoolAccess& pool,
                             const LoadOptions& options) {
   const Time started = SteadyClock().Now();
   std::vector<Saved> files;
-  std::vector<plan::PlanPtr> plans;
+  std::vector<plan::Holding> holdings;
   int64_t end = options.tokens.value_or(0);
   for (const std::string& path : paths) {
     auto saved = Saved::Open(path);
     auto plan = saved.ok() ? PlanFor(*saved, pool, options) : saved.status();
     KVFERRY_RETURN_IF_ERROR(Annotate(FileName(path), plan.status()));
-    if (saved->manifest.whole != 0 &&
-        std::ranges::count(paths, path) != std::ssize(paths)) {
-      return Annotate(FileName(path), plan::NotAlone("snapshot"));
-    }
-    if ((*plan)->steps.empty()) {
-      *saved = {};  // Frees its memory.
-    } else if (!options.tokens) {
-      end = std::max(end, saved->manifest.tokens);
-    }
-    files.push_back(*std::move(saved));
-    plans.push_back(*std::move(plan));
+    if ((*plan)->steps.empty())
+      *saved = {saved->manifest};  // Frees its memory.
+    const Manifest& manifest = files.emplace_back(*std::move(saved)).manifest;
+    if (!options.tokens) end = std::max(end, manifest.tokens);
+    holdings.push_back(
+        {*std::move(plan), manifest.first_token, manifest.tokens});
   }
+  KVFERRY_RETURN_IF_ERROR(CheckApart(files, paths));
+  const int64_t begin = std::max(options.first_token, options.skip_tokens);
   KVFERRY_ASSIGN_OR_RETURN(
       const auto shares,
-      plan::Cover(*pool.geometry, plan::Everything(*pool.geometry), plans,
+      plan::Cover(*pool.geometry, plan::Everything(*pool.geometry),
+                  {begin, end, plan::Residues(pool.geometry->tokens)}, holdings,
                   pool.rank, "snapshot"));
-  const int64_t begin = std::max(options.first_token, options.skip_tokens);
   KVFERRY_ASSIGN_OR_RETURN(
       const auto table, plan::CheckTable(*pool.geometry, options.pages, begin,
                                          end, /*distinct=*/true));
@@ -102,23 +106,23 @@ absl::StatusOr<Report> Load(const PoolAccess& pool,
   if (begin >= end) return report;
   KVFERRY_RETURN_IF_ERROR(
       pool.offered.CheckWrite(table, options.skip_tokens, begin, end));
-  for (size_t i = 0; i < files.size(); ++i) {
-    if (shares[i] == nullptr) continue;
-    KVFERRY_RETURN_IF_ERROR(Annotate(
-        FileName(paths[i]), CheckSaved(files[i], begin, end, pool.threads)));
-  }
+  std::set<int> read;
+  for (const plan::Share& share : shares) read.insert(share.source);
+  for (const int i : read)
+    KVFERRY_RETURN_IF_ERROR(
+        Annotate(FileName(paths[i]), files[i].CheckPages(pool.threads)));
+  report.sources = read.size();
 
   const plan::Pages to{pool.regions, table.data()};
   plan::Copies zeros;
   pool.eraser.Around(options.skip_tokens, begin, end, to, zeros);
   KVFERRY_RETURN_IF_ERROR(pool.Run(zeros, kernels::Stores::kCached));
-  for (size_t i = 0; i < files.size(); ++i) {
-    if (shares[i] == nullptr) continue;
-    plan::Walk walk(shares[i], begin, end);
-    KVFERRY_RETURN_IF_ERROR(Fill(files[i], walk, pool, to));
-    if (report.sources++ == 0 || shares[i]->mode == plan::Mode::kConvert) {
-      report.mode = Name(shares[i]->mode);
-      report.reason = shares[i]->reason;
+  for (const plan::Share& share : shares) {
+    const plan::Walk walk(share.plan, share.tokens);
+    KVFERRY_RETURN_IF_ERROR(Fill(files[share.source], walk, pool, to));
+    if (report.bytes == 0 || share.plan->mode == plan::Mode::kConvert) {
+      report.mode = Name(share.plan->mode);
+      report.reason = share.plan->reason;
     }
     report.bytes += walk.Bytes({0, walk.size()});
   }

@@ -29,8 +29,10 @@ class Saver {
         options_(options),
         table_(std::move(table)),
         page_size_(pool.geometry->page_size),
-        base_(options.first_token / page_size_ * page_size_),
-        pages_((options.tokens - base_ + page_size_ - 1) / page_size_) {}
+        begin_(pool.geometry->tokens.Before(options.first_token)),
+        end_(pool.geometry->tokens.Before(options.tokens)),
+        base_(begin_ / page_size_ * page_size_),
+        pages_((end_ - base_ + page_size_ - 1) / page_size_) {}
 
   absl::Status Write(hurray::FileWriter& writer) {
     const plan::Geometry& geometry = *pool_.geometry;
@@ -40,9 +42,10 @@ class Saver {
     }
     KVFERRY_ASSIGN_OR_RETURN(buffer_,
                              pool_.Staging(widest * pages_ * page_size_ + 1));
-    Manifest manifest{kVersion,        geometry.model,
-                      options_.tag,    options_.first_token,
-                      options_.tokens, geometry.whole};
+    Manifest manifest{
+        kVersion,        geometry.model, options_.tag,   options_.first_token,
+        options_.tokens, geometry.whole, geometry.tokens};
+    if (begin_ == end_) return writer.Commit(manifest.Write());
     for (const plan::Plane& plane : geometry.planes) {
       Manifest::Entry entry{geometry.parts[plane.part], plane.layer,
                             plane.first_head, plane.total_heads};
@@ -87,16 +90,16 @@ class Saver {
                                 .dim_inner = from.element_bytes};
     const auto op = kernels::PagedCopy::Create({1, plane.heads(), plane.dim()},
                                                from, dense, /*scaled=*/false);
-    const int64_t first = options_.first_token - base_;
-    const int64_t end = options_.tokens - base_;
+    const int64_t first = begin_ - base_;
+    const int64_t end = end_ - base_;
     const int64_t slots = pages_ * page_size_;
     std::memset(buffer_.get(), 0, first * each);
     std::memset(buffer_.get() + end * each, 0, (slots - end) * each);
-    const kernels::Copy copy{op.get(),
-                             {pool_.regions[plane.region] + plane.offset,
-                              table_.data(), options_.first_token},
-                             {buffer_.get(), nullptr, first},
-                             end - first};
+    const kernels::Copy copy{
+        op.get(),
+        {pool_.regions[plane.region] + plane.offset, table_.data(), begin_},
+        {buffer_.get(), nullptr, first},
+        end - first};
     KVFERRY_RETURN_IF_ERROR(pool_.Run({&copy, 1}, kernels::Stores::kCached));
     return hurray::Buffer{buffer_.get(), static_cast<size_t>(slots * each)};
   }
@@ -122,7 +125,7 @@ class Saver {
         .layer_index = static_cast<uint32_t>(plane.layer)};
     return hurray::Tensor::Create(
         {.type = type,
-         .shape = {static_cast<uint64_t>(options_.tokens - base_),
+         .shape = {static_cast<uint64_t>(end_ - base_),
                    static_cast<uint64_t>(plane.heads()),
                    static_cast<uint64_t>(plane.dim() * plane.element.packed)},
          .layout = layout,
@@ -134,6 +137,9 @@ class Saver {
   const SaveOptions& options_;
   const std::vector<int32_t> table_;
   const int64_t page_size_;
+  // These count only the tokens that the pool holds.
+  const int64_t begin_;
+  const int64_t end_;
   const int64_t base_;  // The first token of the first page.
   const int64_t pages_;
   std::shared_ptr<std::byte> buffer_;

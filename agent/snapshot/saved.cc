@@ -53,9 +53,10 @@ absl::StatusOr<View> ViewOf(const hurray::Tensor& tensor,
         std::memcmp(tensor.buffers()[1].data + i * sizeof i, &i, sizeof i) == 0;
   }
   if (!fits || tensor.shape()[0] > paged->num_pages * paged->page_size ||
-      manifest.first_token / paged->page_size * paged->page_size +
+      manifest.shard.Before(manifest.first_token) / paged->page_size *
+                  paged->page_size +
               tensor.shape()[0] !=
-          manifest.tokens) {
+          manifest.shard.Before(manifest.tokens)) {
     return Invalid("it is not the request's tokens, as pages in order");
   }
   return View{
@@ -93,6 +94,9 @@ absl::Status AddEntry(const hurray::File& file, const Manifest::Entry& entry,
   }
   part->shard.layers.push_back(narrow(entry.layer));
   part->shard.first_head = narrow(entry.first_head);
+  part->shard.token_rank = saved.manifest.shard.rank;
+  part->shard.token_ranks = saved.manifest.shard.ranks;
+  part->shard.token_block = saved.manifest.shard.block;
   if (!whole) part->shard.total_heads = total_heads;
   if (scales.ok()) {
     if (scales->type() != hurray::ElementType::kFloat32 ||
@@ -136,6 +140,7 @@ absl::StatusOr<Saved> Saved::Parse(const hurray::Buffer& bytes) {
       manifest.entries.size() > plan::kMaxPlanes) {
     return Invalid("its tokens or its tensors are outside the limits");
   }
+  KVFERRY_RETURN_IF_ERROR(plan::CheckTokenShard(manifest.shard));
   std::vector<Part> parts;
   for (const Manifest::Entry& entry : manifest.entries) {
     KVFERRY_RETURN_IF_ERROR(Annotate(Cat("tensor ", Quoted(entry.TensorName())),
@@ -144,7 +149,8 @@ absl::StatusOr<Saved> Saved::Parse(const hurray::Buffer& bytes) {
   KVFERRY_ASSIGN_OR_RETURN(saved.survey,
                            plan::DescribeViews(manifest.model, parts));
   const plan::Geometry& geometry = *saved.survey.geometry;
-  const int64_t first = manifest.first_token / geometry.page_size;
+  const int64_t first =
+      manifest.shard.Before(manifest.first_token) / geometry.page_size;
   saved.table.resize(first + geometry.pages);
   std::iota(saved.table.begin(), saved.table.end(), -first);
   return saved;

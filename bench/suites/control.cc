@@ -18,7 +18,7 @@ void Add(Rows& rows, const char* name, double value, Unit unit, double limit) {
 }
 
 absl::StatusOr<double> TimePull(Flow& flow, int peer) {
-  KVFERRY_ASSIGN_OR_RETURN(Flight flight, flow.Start(/*unready=*/false, peer));
+  KVFERRY_ASSIGN_OR_RETURN(Flight flight, flow.Start(Readiness::kAtOnce, peer));
   KVFERRY_ASSIGN_OR_RETURN(const Round round, flight.Wait());
   return round.seconds;
 }

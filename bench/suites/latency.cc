@@ -88,23 +88,29 @@ absl::Status UnderLoad(const Settings& settings, const Path& path, Row& row) {
   return absl::OkStatus();
 }
 
-// Makes the layers ready over `seconds`, and gives the wait after the last.
-absl::StatusOr<double> Produce(const Stage& stage, double seconds) {
+// Makes an offer ready over `seconds`, and gives the wait after the last step.
+absl::StatusOr<double> Produce(const Stage& stage, Readiness readiness,
+                               double seconds) {
   Flow& flow = *stage.flows[0];
-  const int layers = flow.prepared().source.layers;
-  KVFERRY_ASSIGN_OR_RETURN(Flight flight, flow.Start(/*unready=*/true));
+  const bool chunks = readiness == Readiness::kByToken;
+  const int64_t all =
+      chunks ? flow.prepared().tokens : flow.prepared().source.layers;
+  const int steps = chunks ? 8 : all;
+  KVFERRY_ASSIGN_OR_RETURN(Flight flight, flow.Start(readiness));
   double last = 0;
-  for (int ready = 1; ready <= layers; ++ready) {
-    const double due = flight.start + seconds * ready / layers;
+  for (int ready = 1; ready <= steps; ++ready) {
+    const double due = flight.start + seconds * ready / steps;
     std::this_thread::sleep_for(std::chrono::duration<double>(due - Now()));
     last = Now();
-    KVFERRY_RETURN_IF_ERROR(stage.link->prefill().MarkReady(ready));
+    KVFERRY_RETURN_IF_ERROR(
+        stage.link->prefill().MarkReady(all * ready / steps));
   }
   KVFERRY_RETURN_IF_ERROR(flight.Wait().status());
   return Now() - last;
 }
 
-absl::Status Overlap(const Settings& settings, const Path& path, Row& row) {
+absl::Status Overlap(const Settings& settings, Readiness readiness,
+                     const Path& path, Row& row) {
   KVFERRY_ASSIGN_OR_RETURN(
       const Stage stage,
       Stage::Create(settings.site, path,
@@ -116,14 +122,14 @@ absl::Status Overlap(const Settings& settings, const Path& path, Row& row) {
   KVFERRY_RETURN_IF_ERROR(stage.flows[0]->WarmUp());
   std::vector<double> waits(rounds);
   for (double& wait : waits) {
-    KVFERRY_ASSIGN_OR_RETURN(wait, Produce(stage, 2 * whole));
+    KVFERRY_ASSIGN_OR_RETURN(wait, Produce(stage, readiness, 2 * whole));
   }
   KVFERRY_RETURN_IF_ERROR(stage.flows[0]->Check());
   row.Add("wire_bytes", "bytes", plain.series[0].last().bytes, kBytes)
       .Add("whole_seconds", "whole transfer", whole, kSeconds)
-      .Add("wait_seconds", "wait after last layer", Median(waits), kSeconds)
+      .Add("wait_seconds", "wait after the last", Median(waits), kSeconds)
       .Add("ratio", "ratio", Median(waits) / whole, kNumber)
-      .AtMost(0.15);
+      .AtMost(readiness == Readiness::kByToken ? 0.2 : 0.15);
   return absl::OkStatus();
 }
 
@@ -166,13 +172,17 @@ Suite LatencySuite(const Settings& settings) {
 Suite OverlapSuite(const Settings& settings) {
   Suite suite{
       {.suite = "overlap",
-       .title = "Sending layers while later ones are computed",
-       .method = "The source marks its 32 layers ready one by one, at half the "
+       .title = "Sending layers or chunks while later ones are computed",
+       .method = "The source marks its 32 layers ready one by one, or extends "
+                 "its offer in 8 chunks, at half the "
                  "rate at which the path moves them. The whole transfer is one "
                  "with every layer ready from the start.",
-       .plots = {{"Wait after the last layer, against the whole", "ratio"}}}};
-  suite.Add(settings.paths, "half rate", [&](const Path& path, Rows& rows) {
-    return Overlap(settings, path, rows[0]);
+       .plots = {{"Wait after the last, against the whole", "ratio"}}}};
+  suite.Add(settings.paths, "32 layers", [&](const Path& path, Rows& rows) {
+    return Overlap(settings, Readiness::kByLayer, path, rows[0]);
+  });
+  suite.Add(settings.paths, "8 chunks", [&](const Path& path, Rows& rows) {
+    return Overlap(settings, Readiness::kByToken, path, rows[0]);
   });
   return suite;
 }

@@ -79,7 +79,8 @@ Setter SetCount(const char* option, int64_t most, const char* label,
 
 bool Sweep::HasGeometry() const {
   return !(model.empty() && layout.empty() && tp.empty() && pp.empty() &&
-           page_size.empty() && dtype.empty());
+           cp.empty() && token_block.empty() && page_size.empty() &&
+           dtype.empty());
 }
 
 bool Sweep::HasPoints() const {
@@ -90,7 +91,8 @@ bool Sweep::HasPoints() const {
 absl::StatusOr<std::vector<Point>> Points(const Sweep& sweep, int64_t size) {
   if (sweep.HasGeometry() && !sweep.piece.empty()) {
     return Invalid("--piece chooses the pools itself, so it does not go with ",
-                   "--model, --layout, --tp, --pp, --page-size or --dtype");
+                   "--model, --layout, --tp, --pp, --cp, --token-block, "
+                   "--page-size or --dtype");
   }
   const std::pair<List, Setter> axes[] = {
       {sweep.HasGeometry() ? List() : Or(sweep.piece, {"256", "4k", "32k"}),
@@ -99,6 +101,8 @@ absl::StatusOr<std::vector<Point>> Points(const Sweep& sweep, int64_t size) {
       {sweep.layout, SetPools("layout", "")},
       {sweep.tp, SetPools("tp", "TP ")},
       {sweep.pp, SetPools("pp", "PP ")},
+      {sweep.cp, SetPools("cp", "CP ")},
+      {sweep.token_block, SetPools("token_block", "blocks of ")},
       {sweep.page_size, SetPools("page_size", "pages of ")},
       {sweep.dtype, SetPools("dtype", "")},
       {sweep.tokens,

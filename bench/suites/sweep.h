@@ -16,7 +16,7 @@ struct Sweep {
 
   List model;
   // Each value is for both sides, or is "SOURCE:DESTINATION".
-  List layout, tp, pp, page_size, dtype;
+  List layout, tp, pp, cp, token_block, page_size, dtype;
   List piece, tokens, concurrency, peers;
   List transport, memory, copy_threads;
 

@@ -70,13 +70,11 @@ Row& AddRates(Row& row, const Series& baseline, const Series& other) {
       .Add("baseline_gbps", "baseline", baseline.Gbps(), kNumber);
 }
 
-absl::Status SmallPages(const Settings& settings, const Path& path, Row& row) {
-  const int64_t bytes = settings.size / 4;
-  KVFERRY_ASSIGN_OR_RETURN(
-      const Stage stage,
-      Stage::Create(settings.site, path,
-                    {Relocation(OneRank(64), bytes, settings.size),
-                     Relocation(OneRank(1), bytes, settings.size)}));
+absl::Status SmallPieces(const Settings& settings,
+                         const std::vector<Workload>& large_and_small,
+                         double target, const Path& path, Row& row) {
+  KVFERRY_ASSIGN_OR_RETURN(const Stage stage,
+                           Stage::Create(settings.site, path, large_and_small));
   KVFERRY_ASSIGN_OR_RETURN(const Measured measured, Versus(settings, stage));
   KVFERRY_ASSIGN_OR_RETURN(const Stats before, stage.link->GetStats());
   KVFERRY_ASSIGN_OR_RETURN(const Round round, stage.flows[1]->Run());
@@ -90,7 +88,7 @@ absl::Status SmallPages(const Settings& settings, const Path& path, Row& row) {
       .Add("messages", "messages",
            grown["messages_sent"] + grown["chunks_sent"], kCount)
       .Add("ratio", "ratio", small.Gbps() / large.Gbps(), kNumber)
-      .AtLeast(0.5);
+      .AtLeast(target);
   return absl::OkStatus();
 }
 
@@ -155,13 +153,26 @@ Suite ConvertSuite(const Settings& settings) {
 
 Suite PagesSuite(const Settings& settings) {
   Suite suite{{.suite = "pages",
-               .title = "One token a page",
-               .method = "32 layers of one head. The baseline is the same "
-                         "bytes in pages of 64 tokens. Messages are those of "
-                         "both agents for one pull, chunks included.",
-               .plots = {{"Rate against pages of 64", "ratio"}}}};
+               .title = "One token a piece",
+               .method =
+                   "Pages of 1 are 32 layers of one head, against the same "
+                   "bytes in pages of 64. CP8 is DeepSeek-V3 in fp8, from one "
+                   "rank to 8 that take every eighth token, against one rank "
+                   "to one. Messages are those of "
+                   "both agents for one request, chunks included.",
+               .plots = {{"Rate against the baseline", "ratio"}}}};
   suite.Add(settings.paths, "pages of 1", [&](const Path& path, Rows& rows) {
-    return SmallPages(settings, path, rows[0]);
+    const int64_t bytes = settings.size / 4;
+    return SmallPieces(settings,
+                       {Relocation(OneRank(64), bytes, settings.size),
+                        Relocation(OneRank(1), bytes, settings.size)},
+                       0.5, path, rows[0]);
+  });
+  suite.Add(settings.paths, "MLA to CP8", [&](const Path& path, Rows& rows) {
+    const Workload whole = Relocation("deepseek-v3:fp8", settings.size);
+    Workload sharded = whole;
+    sharded.destination += ":cp=8";
+    return SmallPieces(settings, {whole, sharded}, 0.7, path, rows[0]);
   });
   return suite;
 }

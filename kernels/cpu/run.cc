@@ -55,21 +55,30 @@ class DefaultFloatMode {
 class Cursor {
  public:
   Cursor(const Tokens& tokens, const Layout& layout, int64_t offset)
-      : base_(tokens.base + offset),
-        pages_(tokens.pages),
+      : tokens_(tokens),
+        base_(tokens.base + offset),
         page_size_(layout.page_size),
         page_stride_(layout.page),
         slot_stride_(layout.slot),
         index_(tokens.first / layout.page_size),
         slot_(tokens.first % layout.page_size) {}
 
-  int64_t slots_left() const { return page_size_ - slot_; }
+  // How many of the next `most` tokens are neighbours in one page.
+  int64_t Together(int64_t most) {
+    if (tokens_.positions == nullptr) return std::min(most, page_size_ - slot_);
+    const auto position = static_cast<uint32_t>(tokens_.PositionOf(0));
+    index_ = position / static_cast<uint32_t>(page_size_);
+    slot_ = position - index_ * page_size_;
+    return tokens_.InARow(0, std::min(most, page_size_ - slot_));
+  }
 
   // Returns the address of the next slot, and moves on by `slots`.
   std::byte* Take(int64_t slots) {
-    const int64_t page = pages_ == nullptr ? index_ : pages_[index_];
+    const int64_t page =
+        tokens_.pages == nullptr ? index_ : tokens_.pages[index_];
     std::byte* const address =
         base_ + page * page_stride_ + slot_ * slot_stride_;
+    tokens_.first += slots;
     slot_ += slots;
     if (slot_ == page_size_) {
       slot_ = 0;
@@ -79,8 +88,8 @@ class Cursor {
   }
 
  private:
+  Tokens tokens_;
   std::byte* base_;
-  const int32_t* pages_;
   int64_t page_size_;
   int64_t page_stride_;
   int64_t slot_stride_;
@@ -104,8 +113,7 @@ class Runner {
       Cursor to(copy.destination, op.destination(),
                 d ? DimOffset(op.destination(), d) : 0);
       for (int64_t left = copy.tokens; left > 0;) {
-        const int64_t slots =
-            std::min(left, std::min(from.slots_left(), to.slots_left()));
+        const int64_t slots = to.Together(from.Together(left));
         if (&loops != loops_ || slots != nest_.slots) {
           loops_ = &loops;
           Use(slots == loops.full_nest.slots

@@ -61,8 +61,11 @@ struct Side {
   // keys, and this is the stride between the elements of a unit.
   int64_t column = 0;
   Divisor page_size;
-  uint32_t first = 0;  // The first token's slot.
+  // A token's position within `table` is this plus its number, or plus its
+  // entry in `positions`. The sum may wrap.
+  uint32_t first = 0;
   uint32_t table = 0;
+  uint32_t positions = 0;
   Type type = Type::kOpaque;
   uint8_t element_bytes = 1;
 };
@@ -103,7 +106,7 @@ struct Job {
 
 // What a kernel can do. Each includes the one before, and takes more registers.
 enum class Repertoire : uint8_t {
-  kMoves,
+  kMoves,  // With no table of positions.
   kCasts,  // Between types of up to 16 bits, with no transposition.
   kAll,
 };
@@ -111,7 +114,10 @@ inline constexpr Repertoire kRepertoires[] = {
     Repertoire::kMoves, Repertoire::kCasts, Repertoire::kAll};
 
 inline Repertoire RepertoireFor(const Job& job) {
-  if (job.method == Method::kMove) return Repertoire::kMoves;
+  if (job.method == Method::kMove)
+    return (job.source.positions | job.destination.positions) == 0
+               ? Repertoire::kMoves
+               : Repertoire::kCasts;
   const auto plain = [](const Side& side) {
     return side.column == 0 && side.element_bytes <= 2;
   };

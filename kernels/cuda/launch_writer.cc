@@ -7,6 +7,7 @@
 #include <cstring>
 #include <span>
 
+#include <utility>
 #include "kernels/cuda/job.h"
 #include "kernels/cuda/make_job.h"
 #include "kernels/layout.h"
@@ -67,9 +68,14 @@ class Tables {
 
 Bytes PagesOf(const Tokens& side, const Layout& layout, int64_t tokens) {
   if (side.pages == nullptr) return {};
-  return std::as_bytes(
-      std::span(side.pages + side.first / layout.page_size,
-                side.pages + (side.first + tokens - 1) / layout.page_size + 1));
+  return std::as_bytes(std::span(
+      side.pages + side.PositionOf(0) / layout.page_size,
+      side.pages + side.PositionOf(tokens - 1) / layout.page_size + 1));
+}
+
+Bytes PositionsOf(const Tokens& side, int64_t tokens) {
+  if (side.positions == nullptr) return {};
+  return std::as_bytes(std::span(side.positions + side.first, tokens));
 }
 
 Bytes ScalesOf(const Copy& copy) {
@@ -83,13 +89,20 @@ int64_t TokenBytes(const PagedCopy& op) {
          op.destination().element_bytes;
 }
 
-// As many tokens as keep a job's counts in range, and each of its page tables
-// within an eighth of the buffer.
-int64_t MaxTokens(const PagedCopy& op, size_t buffer_bytes) {
-  const auto pages = static_cast<int64_t>(buffer_bytes / 8 / sizeof(int32_t));
-  const int64_t page_size =
-      std::min(op.source().page_size, op.destination().page_size);
-  return std::min(pages * page_size, kMaxCount / TokenBytes(op));
+// As many tokens as keep a job's counts in range, and each side's tables within
+// an eighth of the buffer.
+int64_t MaxTokens(const Copy& copy, size_t buffer_bytes) {
+  const PagedCopy& op = *copy.op;
+  int64_t tokens = std::min(copy.tokens, kMaxCount / TokenBytes(op));
+  const auto fits = [&](const Tokens& side, const Layout& layout) {
+    return PagesOf(side, layout, tokens).size() +
+               PositionsOf(side, tokens).size() <=
+           buffer_bytes / 8;
+  };
+  while (tokens > 1 && !(fits(copy.source, op.source()) &&
+                         fits(copy.destination, op.destination())))
+    tokens /= 2;
+  return tokens;
 }
 
 }  // namespace
@@ -116,24 +129,25 @@ Launch LaunchWriter::Next(std::span<std::byte> buffer) {
     if (op.kind() == Kind::kZero) rest.source = {};
     rest.source.first += token_;
     rest.destination.first += token_;
-    rest.tokens = std::min(rest.tokens - token_, MaxTokens(op, buffer.size()));
+    rest.tokens -= token_;
+    rest.tokens = MaxTokens(rest, buffer.size());
     const TokenAxes& axes = op.LoopsFor(rest).token;
     Job job;
     const int64_t tokens = MakeJob(rest, axes, phase_, job);
 
-    const Bytes from = PagesOf(rest.source, op.source(), tokens);
-    const Bytes to = PagesOf(rest.destination, op.destination(), tokens);
+    const std::pair<Bytes, uint32_t&> needed[] = {
+        {PagesOf(rest.source, op.source(), tokens), job.source.table},
+        {PagesOf(rest.destination, op.destination(), tokens),
+         job.destination.table},
+        {PositionsOf(rest.source, tokens), job.source.positions},
+        {PositionsOf(rest.destination, tokens), job.destination.positions}};
     const Bytes scales = ScalesOf(rest);
-    if ((launch.jobs + 1) * sizeof job + tables.Cost(from) + tables.Cost(to) +
-            tables.Cost(scales) >
-        tables.begin()) {
-      break;
-    }
-    job.source.table = tables.Add(from);
-    job.destination.table = tables.Add(to);
+    size_t end = (launch.jobs + 1) * sizeof job + tables.Cost(scales);
+    for (const auto& [table, offset] : needed) end += tables.Cost(table);
+    if (end > tables.begin()) break;
     job.scales = tables.Add(scales);
-    tables.Remember(from, job.source.table);
-    tables.Remember(to, job.destination.table);
+    for (const auto& [table, offset] : needed) offset = tables.Add(table);
+    for (const auto& [table, offset] : needed) tables.Remember(table, offset);
     launch.repertoire = std::max(launch.repertoire, RepertoireFor(job));
     job.end_task = launch.tasks += job.tasks;
     memcpy(&buffer[launch.jobs++ * sizeof job], &job, sizeof job);

@@ -17,13 +17,16 @@ constexpr int64_t kWidestAccess = 16;
 constexpr int64_t kCacheLineBytes = 128;
 
 Side MakeSide(const Tokens& tokens, const Layout& layout, int64_t d) {
+  const int64_t position = tokens.PositionOf(0);
   const int64_t skipped =
-      tokens.pages == nullptr ? tokens.first / layout.page_size : 0;
+      tokens.pages == nullptr ? position / layout.page_size : 0;
   return {.base = tokens.base + skipped * layout.page + DimOffset(layout, d),
           .page = layout.page,
           .slot = layout.page_size == 1 ? 0 : layout.slot,
           .page_size = Divisor(layout.page_size),
-          .first = static_cast<uint32_t>(tokens.first % layout.page_size),
+          .first = static_cast<uint32_t>(
+              position % layout.page_size -
+              (tokens.positions == nullptr ? 0 : position)),
           .type = layout.type,
           .element_bytes = static_cast<uint8_t>(layout.element_bytes)};
 }
@@ -186,13 +189,15 @@ int64_t MakeJob(const Copy& copy, const TokenAxes& token, int64_t phase,
 
   int64_t tokens = copy.tokens;
   const int64_t page_size = out.page_size.value();
-  if (PagesAgree(op, in, out)) {
+  const bool dense =
+      copy.source.positions == nullptr && copy.destination.positions == nullptr;
+  if (dense && PagesAgree(op, in, out)) {
     tokens = TokensBeforeGroup(out, page_size, copy.tokens);
     if (tokens == 0) {
       UseWholePages(token.axes, copy.tokens / page_size, job);
       return job.tokens * page_size;
     }
-  } else if (!zero && ColumnsAgree(in, out)) {
+  } else if (dense && !zero && ColumnsAgree(in, out)) {
     tokens = TokensBeforeGroup(HasColumns(in) ? in : out, kTokensPerThread,
                                copy.tokens);
     if (tokens == 0) {

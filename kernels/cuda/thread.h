@@ -19,18 +19,19 @@ namespace kvferry::kernels::cuda {
 class Places {
  public:
   KVFERRY_HOST_DEVICE Places(const Side& side, const std::byte* buffer,
-                             int64_t offset)
-      : side_(side),
-        table_(reinterpret_cast<const int32_t*>(buffer + side.table)) {
+                             int64_t offset, Repertoire repertoire)
+      : side_(side), buffer_(buffer) {
+    if (repertoire == Repertoire::kMoves)
+      side_.positions = 0;  // So that the compiler knows.
     side_.base += offset;
   }
 
   KVFERRY_HOST_DEVICE const Side& side() const { return side_; }
 
   KVFERRY_HOST_DEVICE std::byte* Of(uint32_t token) const {
-    uint32_t page = side_.first + token;
+    uint32_t page = side_.first + LookUp(side_.positions, token);
     const uint32_t slot = side_.page_size.Split(page);
-    if (side_.table != 0) page = table_[page];
+    page = LookUp(side_.table, page);
     return side_.base + page * side_.page + slot * side_.slot;
   }
 
@@ -41,8 +42,14 @@ class Places {
   }
 
  private:
+  KVFERRY_HOST_DEVICE uint32_t LookUp(uint32_t table, uint32_t index) const {
+    return table == 0
+               ? index
+               : reinterpret_cast<const uint32_t*>(buffer_ + table)[index];
+  }
+
   Side side_;
-  const int32_t* table_;
+  const std::byte* buffer_;
 };
 
 // A thread's share of a task: one unit of `count` tokens, `step` apart.
@@ -208,8 +215,8 @@ KVFERRY_HOST_DEVICE void RunTask(const std::byte* buffer, const Job& job,
   }
   const bool zero = job.source.base == nullptr;
   const Share share{
-      Places(job.source, buffer, zero ? 0 : from),
-      Places(job.destination, buffer, to),
+      Places(job.source, buffer, zero ? 0 : from, kRepertoire),
+      Places(job.destination, buffer, to, kRepertoire),
       token,
       step,
       left < kTokensPerThread ? static_cast<int>(left) : kTokensPerThread,

@@ -135,22 +135,23 @@ void BindArrays(nb::module_& module) {
         return self;
       });
 
+  using ShardFields = std::tuple<std::vector<int>, int, int, int, int, int>;
   nb::class_<Part>(module, "Part")
       .def_ro("name", &Part::name)
       .def_ro("scales", &Part::scales)
       .def_prop_ro("views", [](const Part& self) { return self.layers; })
       .def_prop_ro("shard", [](const Part& self) {
-        const auto& [layers, first_head, total_heads] = self.shard;
-        return std::tuple(layers, first_head, total_heads);
+        const Shard& shard = self.shard;
+        return ShardFields(shard.layers, shard.first_head, shard.total_heads,
+                           shard.token_rank, shard.token_ranks,
+                           shard.token_block);
       });
-  module.def("make_part",
-             [](std::string name, std::vector<View> views,
-                std::vector<int> layers, int first_head, int total_heads,
-                std::vector<std::vector<float>> scales) {
-               return Part{std::move(name), std::move(views),
-                           Shard{std::move(layers), first_head, total_heads},
-                           std::move(scales)};
-             });
+  module.def("make_part", [](std::string name, std::vector<View> views,
+                             const ShardFields& shard,
+                             std::vector<std::vector<float>> scales) {
+    return Part{std::move(name), std::move(views),
+                std::make_from_tuple<Shard>(shard), std::move(scales)};
+  });
 
   module.def("allocate", &AllocateBuffer);
   module.def("element_type", &FindElementType);

@@ -110,6 +110,15 @@ void BindOffer(nb::module_& module) {
       .def_prop_ro("ticket", &Offer::ticket)
       .def("done", InOwnProcess(&Offer::Done))
       .def("revoke", InOwnProcess(&Offer::Revoke))
+      .def("claimed", InOwnProcess(&Offer::Claimed))
+      .def("delivered", InOwnProcess(&Offer::Delivered))
+      .def(
+          "extend",
+          [](const Offer& self, nb::handle pages, int64_t ready_tokens,
+             Stream stream) {
+            RaiseIfError(self.Extend(BlockTable(pages), ready_tokens, stream));
+          },
+          nb::arg().none(), nb::arg(), nb::arg().none())
       .def("wait_for",
            [](const Offer& self, double seconds) {
              RaiseIfError(self.CheckProcess());
@@ -177,6 +186,7 @@ void BindCallOptions(nb::module_& module) {
             self.lease = absl::Seconds(seconds);
           })
       .def_rw("name", &OfferOptions::name, nb::arg().none())
+      .def_rw("ready_tokens", &OfferOptions::ready_tokens, nb::arg().none())
       .def_rw("ready_layers", &OfferOptions::ready_layers, nb::arg().none());
   BindCallOptions<PullOptions>(module, "PullOptions")
       .def_prop_rw(
@@ -239,6 +249,10 @@ void BindPool(nb::module_& module) {
   const auto pages = nb::arg().none();
   nb::class_<PoolHandle>(module, "Pool")
       .def_prop_ro("issuer", &Pool::issuer)
+      .def("publish",
+           [](const PoolHandle& self, const std::string& label) {
+             RaiseIfError(Blocking([&] { return self.Publish(label); }));
+           })
       .def("offer", &MakeOffer, pages, value)
       .def("pull", &StartPull, value, pages, value)
       .def("save", &Save, value, pages, value)
@@ -321,6 +335,15 @@ void BindAgent(nb::module_& module) {
            [](Self self) {
              RaiseIfError(self.CheckProcess());
              return self.Finished();
+           })
+      .def("lookup",
+           [](Self self, const std::string& address, const std::string& label,
+              double seconds) {
+             return ValueOrRaise(
+                 Interruptible([&](const Interrupted& interrupted) {
+                   return self.Lookup(address, label, absl::Seconds(seconds),
+                                      interrupted);
+                 }));
            })
       .def("borrow", &Borrow)
       .def(

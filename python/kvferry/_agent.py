@@ -189,8 +189,8 @@ class Agent:
             model: Both sides must say the same; include the revision.
             parts: By name, an array per layer with the axes [page, slot, head, dim] or
                 [page, slot, head, dim / x, x], and any strides.
-            shard: The layers and heads held, or a dict by part. None is the whole model.
-            rank, ranks: This worker, over TP and PP together. Required with a shard.
+            shard: The layers, heads and tokens held, or a dict by part. None is the whole model.
+            rank, ranks: This worker, over all kinds of parallelism. Required with a shard.
             dtype: Reads the arrays as this Hurray type of the same width; or a dict by part.
             scales: By part, for each layer one float or one per head.
         """
@@ -212,6 +212,12 @@ class Agent:
     def release(self, tickets: str | Iterable[str]) -> None:
         """Ends the offers for all ranks, for a scheduler or a router. Does not block."""
         self._core.release(texts("tickets", tickets))
+
+    def lookup(self, address: str, label: str, *, timeout: float = 5.0) -> str:
+        """The issuer that the agent at host:port has published under this label. Blocks."""
+        return self._core.lookup(
+            text("address", address), text("label", label), number("timeout", timeout)
+        )
 
     def finished(self) -> list[Offer | Transfer]:
         """What has ended since the last call, without what a `wait` has returned."""

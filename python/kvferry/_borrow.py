@@ -18,8 +18,15 @@ def _tensor(view: _core.View) -> Tensor:
 
 
 def _shard(part: _core.Part) -> Shard:
-    layers, first_head, total_heads = part.shard
-    return Shard(layers=layers or None, first_head=first_head, total_heads=total_heads or None)
+    layers, first_head, total_heads, token_rank, token_ranks, token_block = part.shard
+    return Shard(
+        layers=layers or None,
+        first_head=first_head,
+        total_heads=total_heads or None,
+        token_rank=token_rank,
+        token_ranks=token_ranks,
+        token_block=token_block,
+    )
 
 
 class Borrowed:

@@ -1,11 +1,12 @@
 """Handles on offers and pulls."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from kvferry import _arguments, _core
+from kvferry._arrays import Array
 from kvferry._errors import Error
 from kvferry._waiting import wait_in_slices
 
@@ -101,6 +102,28 @@ class Offer(_Handle[_core.Offer]):
         """Says that the pool's lowest `layers` layers are now written."""
         after = _arguments.stream(stream, self._current_stream)
         self._core.mark_ready(_arguments.int32("layers", layers), after)
+
+    def extend(
+        self,
+        pages: Sequence[int] | Array,
+        ready_tokens: int,
+        *,
+        stream: int | _arguments.CudaStream | None = None,
+    ) -> None:
+        """Says that the tokens before `ready_tokens` are now written, and renews the lease.
+
+        `pages` is the whole block table so far. Entries that were ready cannot change.
+        """
+        after = _arguments.stream(stream, self._current_stream)
+        self._core.extend(pages, _arguments.int64("ready_tokens", ready_tokens), after)
+
+    def claimed(self) -> bool:
+        """Whether every pulling rank has asked for it or released it. Does not block."""
+        return self._core.claimed()
+
+    def delivered(self) -> bool:
+        """Whether it has ended, and every rank released it after a pull that succeeded."""
+        return self._core.delivered()
 
 
 class Transfer(_Handle[_core.Transfer]):

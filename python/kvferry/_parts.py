@@ -10,16 +10,23 @@ from kvferry._errors import invalid
 
 @dataclass(frozen=True, kw_only=True)
 class Shard:
-    """Which layers and heads of the whole model a part holds.
+    """Which layers, heads and tokens a part holds.
 
     `layers` has the model's number for each array, by default 0, 1, 2, ...
     `total_heads` is the whole model's count, by default the arrays' own.
     So `Shard()` is a copy of the whole model, which several ranks may hold.
+
+    With context parallelism, the pool holds the tokens t for which
+    `t // token_block % token_ranks == token_rank`, in order and with no gaps in its pages.
+    Calls still count the tokens of the whole request.
     """
 
     layers: Sequence[int] | None = None
     first_head: int = 0
     total_heads: int | None = None
+    token_rank: int = 0
+    token_ranks: int = 1
+    token_block: int = 1
 
 
 def _by_part(name: str, value: Any, parts: Mapping[str, object]) -> Mapping[str, Any]:
@@ -39,9 +46,11 @@ def _per_layer(name: str, values: Any, layers: int) -> list[Any]:
     return entries
 
 
-def _shard_fields(shard: Shard | None, part: str, layers: int) -> tuple[list[int], int, int]:
+def _shard_fields(
+    shard: Shard | None, part: str, layers: int
+) -> tuple[list[int], int, int, int, int, int]:
     if shard is None:
-        return [], 0, 0
+        return [], 0, 0, 0, 1, 1
     if not isinstance(shard, Shard):
         raise _arguments.wrong_type(f"the shard of {part!r}", "a kvferry.Shard", shard)
     numbers = list(range(layers))
@@ -54,6 +63,9 @@ def _shard_fields(shard: Shard | None, part: str, layers: int) -> tuple[list[int
         [_arguments.int32("each of shard.layers", number) for number in numbers],
         _arguments.int32("shard.first_head", shard.first_head),
         total_heads,
+        _arguments.int32("shard.token_rank", shard.token_rank),
+        _arguments.int32("shard.token_ranks", shard.token_ranks),
+        _arguments.int32("shard.token_block", shard.token_block),
     )
 
 
@@ -94,5 +106,5 @@ def describe(parts: Any, shard: Any, dtype: Any, scales: Any) -> tuple[list[_cor
             views.append(_arrays.view_of(f"{name}[{layer}]", sample, part_dtype)[0])
         fields = _shard_fields(shard[part], part, len(views))
         part_scales = _scales(scales.get(part), part, len(views))
-        described.append(_core.make_part(part, views, *fields, part_scales))
+        described.append(_core.make_part(part, views, fields, part_scales))
     return described, sample

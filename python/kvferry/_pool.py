@@ -27,6 +27,10 @@ class Pool:
         """A secret from which `kvferry.ticket` derives the ticket of any named offer."""
         return self._core.issuer
 
+    def publish(self, label: str) -> None:
+        """Lets peers that may connect get the issuer by `Agent.lookup`, until the pool closes."""
+        self._core.publish(text("label", label))
+
     def offer(
         self,
         pages: Sequence[int] | Array,
@@ -37,6 +41,7 @@ class Pool:
         tag: str = "",
         name: str | None = None,
         ready_layers: int | None = None,
+        ready_tokens: int | None = None,
         stream: int | CudaStream | None = None,
     ) -> Offer:
         """Promises the tokens from `first_token` to `tokens` unchanged until the offer ends.
@@ -47,6 +52,8 @@ class Pool:
             tag: Must equal the pull's.
             name: Makes the ticket `kvferry.ticket(pool.issuer, name)`.
             ready_layers: How many layers are written so far; `mark_ready` adds the rest.
+            ready_tokens: How many tokens are written so far; `extend` adds the rest, with
+                their pages. `ready_layers` then starts at 0.
             stream: The pages are read only after the work now queued on it. The
                 default is the current stream of the pool's library and GPU.
         """
@@ -57,6 +64,7 @@ class Pool:
         options.tag = text("tag", tag)
         options.name = optional(text, "name", name)
         options.ready_layers = optional(int32, "ready_layers", ready_layers)
+        options.ready_tokens = optional(int64, "ready_tokens", ready_tokens)
         options.stream = _arguments.stream(stream, self._current_stream)
         core = self._core.offer(pages, options)
         return offer_handle(core, self._current_stream)

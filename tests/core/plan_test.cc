@@ -90,9 +90,9 @@ TEST(Cover, DealsEachHeadOnceOrNamesOneThatNobodyHas) {
   const auto destination = TestPool(whole).pool()->geometry;
   int refusals = 0;
   for (int round = 0; round < 300; ++round) {
-    std::vector<plan::PlanPtr> plans(1 + random() % 6);
+    std::vector<plan::Holding> plans(1 + random() % 6);
     std::set<int> missing = {0, 1, 2, 3, 4, 5};
-    for (plan::PlanPtr& plan : plans) {
+    for (auto& [plan, first_token, tokens] : plans) {
       if (random() % 8 == 0) continue;
       PoolShape shape = whole;
       shape.heads = 1 + random() % kHeads;
@@ -100,8 +100,9 @@ TEST(Cover, DealsEachHeadOnceOrNamesOneThatNobodyHas) {
       for (int i = 0; i < shape.heads; ++i) missing.erase(shape.first_head + i);
       plan = PlanOf(shape, whole);
     }
-    const auto shares = plan::Cover(
-        *destination, plan::Everything(*destination), plans, random() % 8);
+    const auto shares =
+        plan::Cover(*destination, plan::Everything(*destination), {0, 1}, plans,
+                    random() % 8);
     if (!missing.empty()) {
       ++refusals;
       EXPECT_TRUE(Fails(shares.status(), Code::kFailedPrecondition,
@@ -109,9 +110,9 @@ TEST(Cover, DealsEachHeadOnceOrNamesOneThatNobodyHas) {
       continue;
     }
     std::vector<int> dealt(destination->planes.size() * kHeads);
-    for (const plan::PlanPtr& share : shares.value()) {
-      for (size_t i = 0; share != nullptr && i < dealt.size(); ++i) {
-        const plan::Heads& heads = share->selection[i / kHeads];
+    for (const plan::Share& share : shares.value()) {
+      for (size_t i = 0; i < dealt.size(); ++i) {
+        const plan::Heads& heads = share.plan->selection[i / kHeads];
         dealt[i] += i % kHeads >= heads.first && i % kHeads < heads.end();
       }
     }
@@ -123,17 +124,78 @@ TEST(Cover, DealsEachHeadOnceOrNamesOneThatNobodyHas) {
 
 TEST(Cover, RanksSpreadOverCopies) {
   const PoolShape latent{.order = {"LPSHD"}, .heads = 1, .total_heads = 1};
-  const std::vector<plan::PlanPtr> copies(4, PlanOf(latent, latent));
-  const plan::Geometry& destination = *copies[0]->destination;
+  const std::vector<plan::Holding> copies(4, {PlanOf(latent, latent)});
+  const plan::Plan& plan = *copies[0].plan;
   std::set<ptrdiff_t> read;
   for (int rank = 0; rank < 4; ++rank) {
     const auto shares =
-        plan::Cover(destination, copies[0]->selection, copies, rank).value();
-    EXPECT_EQ(std::count(shares.begin(), shares.end(), nullptr), 3);
-    read.insert(std::find(shares.begin(), shares.end(), copies[0]) -
-                shares.begin());
+        plan::Cover(*plan.destination, plan.selection, {0, 1}, copies, rank)
+            .value();
+    ASSERT_EQ(shares.size(), 1);
+    read.insert(shares[0].source);
   }
   EXPECT_EQ(read, (std::set<ptrdiff_t>{0, 1, 2, 3}));
+}
+
+TEST(Cover, DealsEachTokenOnceOrNamesOneThatNobodyHas) {
+  constexpr int kTokens = 60;
+  std::mt19937 random(1);
+  const auto any_shard = [&] {
+    PoolShape shape{.token_ranks = static_cast<int>(1 + random() % 3),
+                    .token_block = static_cast<int>(1 + random() % 4)};
+    shape.token_rank = random() % shape.token_ranks;
+    return shape;
+  };
+  int refusals = 0;
+  for (int round = 0; round < 400; ++round) {
+    const PoolShape to = any_shard();
+    std::set<int> missing;
+    for (int place = 0; to.TokenAt(place) < kTokens; ++place)
+      missing.insert(to.TokenAt(place));
+    const std::multiset<int> wanted(missing.begin(), missing.end());
+    std::vector<plan::Holding> sources(1 + random() % 9);
+    std::vector<std::set<int>> held;
+    for (auto& [plan, first_token, tokens] : sources) {
+      const PoolShape from = any_shard();
+      plan = PlanOf(from, to);
+      first_token = random() % 3 == 0 ? random() % kTokens : 0;
+      tokens = random() % 3 == 0 ? first_token + random() % kTokens : kTokens;
+      held.emplace_back();
+      for (int place = from.Held(first_token); from.TokenAt(place) < tokens;
+           ++place) {
+        held.back().insert(from.TokenAt(place));
+        missing.erase(from.TokenAt(place));
+      }
+    }
+    const plan::Geometry& pool = *sources[0].plan->destination;
+    const auto shares = plan::Cover(pool, plan::Everything(pool),
+                                    {0, kTokens, plan::Residues(pool.tokens)},
+                                    sources, random() % 8);
+    if (!missing.empty()) {
+      ++refusals;
+      ASSERT_TRUE(
+          Fails(shares.status(), Code::kFailedPrecondition, "covers token"));
+      const std::string message(shares.status().message());
+      EXPECT_TRUE(missing.contains(
+          std::stoi(message.substr(message.find_first_of("0123456789")))))
+          << message;
+      continue;
+    }
+    std::multiset<int> dealt;
+    for (const plan::Share& share : shares.value()) {
+      share.tokens.residues.ForEach(
+          {share.tokens.begin, share.tokens.end}, [&](plan::Slice run) {
+            for (int token = run.from; token < run.to; ++token) {
+              EXPECT_TRUE(held[share.source].contains(token));
+              dealt.insert(token);
+            }
+            return true;
+          });
+    }
+    EXPECT_EQ(dealt, wanted) << round;
+  }
+  EXPECT_GT(refusals, 50);
+  EXPECT_LT(refusals, 350);
 }
 
 bool SharesAByte(const plan::Geometry& geometry) {

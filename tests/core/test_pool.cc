@@ -95,10 +95,12 @@ TestPool::Strides TestPool::StridesOf(std::string_view order) const {
 
 Part TestPool::MakePart(int part) const {
   const Strides& strides = strides_[part];
-  Part result{.name = parts_ == 1 ? "latent"
-                      : part == 0 ? "key"
-                                  : "value",
-              .shard = {shape_.layers, shape_.first_head, shape_.total_heads}};
+  Part result{
+      .name = parts_ == 1 ? "latent"
+              : part == 0 ? "key"
+                          : "value",
+      .shard = {shape_.layers, shape_.first_head, shape_.total_heads,
+                shape_.token_rank, shape_.token_ranks, shape_.token_block}};
   for (const int layer : shape_.layers) {
     View view{At(0, 0, {layer, part, shape_.first_head, 0}),
               shape_.dtype,

@@ -47,6 +47,18 @@ inline constexpr std::array<Order, 14> kEngineOrders = {{{"L2PSHD"},
                                                          {"PL2HSD"}}};
 
 struct PoolShape {
+  // The token that lies in this place of a request's pages.
+  int TokenAt(int place) const {
+    return (place / token_block * token_ranks + token_rank) * token_block +
+           place % token_block;
+  }
+  // How many of the tokens before this one it holds.
+  int Held(int tokens) const {
+    int place = 0;
+    while (TokenAt(place) < tokens) ++place;
+    return place;
+  }
+
   Order order;  // With no 2 in it, the pool has the one part "latent".
   std::string dtype = "bfloat16";
   int pages = 4;
@@ -61,6 +73,9 @@ struct PoolShape {
   float scale = 0;  // Zero for none.
   bool mappable = false;
   int64_t shared_as = 0;  // The offset that its memory is said to have.
+  int token_rank = 0;
+  int token_ranks = 1;
+  int token_block = 1;
 };
 
 // One element of a token. Layers and heads have their numbers in the model.

@@ -50,7 +50,8 @@ void TouchSource(Move move, Input& input, Rig& rig) {
       return rig.packets.push_front(std::move(packet));
     }
     case kMarkReady:
-      return rig.source.offers().MarkReady(key, index + 1, input.Below(3));
+      return rig.source.offers().Grow(
+          key, index + 1, {.ready_layers = static_cast<int>(input.Below(3))});
     case kRevoke:
       return rig.source.offers().Revoke(key, index + 1);
     case kClosePool:

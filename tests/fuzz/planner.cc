@@ -87,6 +87,8 @@ void Distort(Input& input, plan::Geometry& geometry) {
 GeometryPtr ReadPool(Input& input, int64_t dim) {
   plan::Geometry geometry = MakeGeometry(input, dim);
   for (int i = input.Below(4); i > 0; --i) Distort(input, geometry);
+  geometry.tokens = {.ranks = 1 + input.Below(3), .block = 1 + input.Below(3)};
+  geometry.tokens.rank = input.Below(geometry.tokens.ranks);
   if (!plan::Finish(geometry).ok()) return nullptr;
   auto description = plan::Describe(geometry);
   if (!description.ok()) return nullptr;
@@ -104,7 +106,8 @@ class Memory {
       regions_.push_back(
           blocks_.emplace_back(test::AllocateExactly(bytes)).get());
     }
-    for (int64_t token = 0; token < tokens; token += geometry.page_size) {
+    for (int64_t token = 0; token < geometry.tokens.Before(tokens);
+         token += geometry.page_size) {
       table_.push_back(geometry.pages - 1 - table_.size());
     }
   }
@@ -144,19 +147,17 @@ class Memory {
   std::vector<int32_t> table_;
 };
 
-void MoveBothWays(Input& input, const plan::PlanPtr& plan) {
+void MoveBothWays(Input& input, const plan::Share& share) {
+  const plan::PlanPtr& plan = share.plan;
   const plan::Geometry& source = *plan->source;
   const plan::Geometry& destination = *plan->destination;
-  const int64_t most =
-      std::min({source.pages * source.page_size,
-                destination.pages * destination.page_size, int64_t{9}});
-  const int64_t end = most - input.Below(most);
-  const int64_t begin = input.Below(end);
+  const int64_t begin = share.tokens.begin;
+  const int64_t end = share.tokens.end;
   Memory from(source, end);
   from.Fill();
   const Memory direct(destination, end);
   const Memory streamed(destination, end);
-  plan::Walk walk(plan, begin, end);
+  const plan::Walk walk(plan, share.tokens);
   plan::Copies copies;
   const plan::Eraser eraser(plan->destination);
   eraser.Around(0, begin, end, direct.pages(), copies);
@@ -198,9 +199,18 @@ bool RunPlanner(std::string_view bytes) {
     heads = plan::Intersect(
         heads, {heads.first + cut - (cut == 3 ? 4 : 0), heads.count});
   }
-  const auto shares = plan::Cover(*destination, wanted, {&*plan, 1}, 0);
-  Require(shares.ok(), "a plan covers any part of its own selection");
-  if (shares->front() == nullptr || !Memory::Fits(*source) ||
+  const int64_t most =
+      std::min({source->pages * source->page_size,
+                destination->pages * destination->page_size, int64_t{9}});
+  const int64_t end = most - input.Below(most);
+  const plan::Holding holding{*plan};
+  const auto shares =
+      plan::Cover(*destination, wanted,
+                  {input.Below(end), end, (*plan)->tokens}, {&holding, 1}, 0);
+  // Only shards whose pattern is too long to work out are refused.
+  Require(shares.ok() || (*plan)->tokens.period() > 1000,
+          "a plan covers any part of its own selection");
+  if (!shares.ok() || shares->empty() || !Memory::Fits(*source) ||
       !Memory::Fits(*destination) || !plan::CheckNoOverlap(*destination).ok()) {
     return false;
   }

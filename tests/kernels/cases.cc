@@ -73,9 +73,11 @@ struct Side {
   std::vector<int32_t> pages;
   int64_t first = 0;
   int64_t base = 0;
+  std::vector<int32_t> positions;
 
   Tokens In(std::byte* memory) const {
-    return {memory + base, pages.empty() ? nullptr : pages.data(), first};
+    return {memory + base, pages.empty() ? nullptr : pages.data(), first,
+            positions.empty() ? nullptr : positions.data()};
   }
 };
 
@@ -118,7 +120,15 @@ void Place(Random& random, const Shape& shape, int64_t tokens, bool tidy,
            bool is_source, Side& side, int64_t& end) {
   const int64_t page_size = side.layout.page_size;
   side.first = random.OneIn(2) ? 0 : random.Below(2 * page_size + 1);
-  const int64_t pages = (side.first + tokens) / page_size + 1;
+  int64_t last = side.first + tokens;
+  if (random.OneIn(5)) {
+    const int gaps = random.Of({1, 3, 20});
+    side.positions.resize(last + 1);
+    last = random.Below(5);
+    for (int32_t& position : side.positions)
+      position = last += 1 + (random.OneIn(gaps) ? random.Below(4) : 0);
+  }
+  const int64_t pages = last / page_size + 1;
   if (!random.OneIn(4)) {
     side.pages.resize(pages);
     std::iota(side.pages.begin(), side.pages.end(), 0);

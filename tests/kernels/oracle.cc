@@ -35,7 +35,8 @@ Fields FieldsOf(Type type) {
 
 std::byte* Address(const Tokens& tokens, const Layout& layout, int64_t token,
                    int64_t part, int64_t head, int64_t d) {
-  const int64_t position = tokens.first + token;
+  int64_t position = tokens.first + token;
+  if (tokens.positions != nullptr) position = tokens.positions[position];
   int64_t page = position / layout.page_size;
   if (tokens.pages != nullptr) page = tokens.pages[page];
   return tokens.base + page * layout.page +

@@ -5,6 +5,7 @@
 namespace kvferry::sim {
 
 void Decode::Serve(Request& request) {
+  request.unstarted -= request.plain;
   if (request.plain) return Pull(request, /*keep=*/false);
   const bool queues = schedule_.OneIn(4);
   request.renewed |= queues;
@@ -13,6 +14,7 @@ void Decode::Serve(Request& request) {
         [this, &request, i] { state().requests.Renew(request.tickets[i]); });
   }
   schedule_.After(schedule_.Upto(queues ? 40 : 5), [this, &request] {
+    --request.unstarted;
     schedule_.OneIn(8) ? Release(request)
                        : Pull(request, /*keep=*/schedule_.OneIn(6));
   });
@@ -51,7 +53,8 @@ core::PullSpec Decode::SpecFor(const Request& request,
 
 void Decode::Pull(Request& request, bool keep) {
   if (closed_) return Release(request);
-  const std::vector<int32_t> table = TakePages(request);
+  const std::vector<int32_t> table =
+      TakePages(request.first_token, request.tokens);
   Run& run =
       runs_.emplace_back(Run{request, table, SpecFor(request, table, keep)});
   const uint64_t id = run.spec.id;
@@ -134,20 +137,22 @@ void Decode::OnFinal(Run& run, const absl::StatusOr<Report>& result) {
 bool Decode::Right(const Run& run, int layers) const {
   const core::PullSpec& spec = run.spec;
   const int slots = pool_.shape().slots;
-  const int begin = std::max(spec.first_token, spec.skip_tokens);
-  const int end = spec.tokens.value_or(run.request.tokens);
+  const test::PoolShape& shape = pool_.shape();
+  const int skip = shape.Held(spec.skip_tokens);
+  const int begin = std::max(shape.Held(spec.first_token), skip);
+  const int end = shape.Held(spec.tokens.value_or(run.request.tokens));
   const size_t cells = pool_.cells().size() / pool_.shape().layers.size();
   bool right = true;
   for (int token = 0; token < run.table.size() * slots; ++token) {
     const int entry = token / slots;
     if (run.table[entry] < 0) continue;
-    const bool written = begin < end && token >= spec.skip_tokens &&
+    const bool written = begin < end && token >= skip &&
                          entry >= begin / slots && entry <= (end - 1) / slots;
     for (const test::Cell& cell :
          std::span(pool_.cells()).first(layers * cells)) {
       uint32_t wanted = written ? 0 : test::kJunk;
       if (token >= begin && token < end)
-        wanted = test::ValueOf(run.request.id, token, cell);
+        wanted = test::ValueOf(run.request.id, shape.TokenAt(token), cell);
       right &= pool_.Get(run.table[entry], token % slots, cell) == wanted;
     }
   }
@@ -157,7 +162,8 @@ bool Decode::Right(const Run& run, int layers) const {
 bool Decode::Untouched(const Run& run, int tokens) const {
   const int slots = pool_.shape().slots;
   bool untouched = true;
-  for (int token = 0; token < tokens && token < run.table.size() * slots;
+  for (int token = 0; pool_.shape().TokenAt(token) < tokens &&
+                      token < run.table.size() * slots;
        ++token) {
     const int page = run.table[token / slots];
     for (const test::Cell& cell : pool_.cells())

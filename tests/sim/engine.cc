@@ -90,10 +90,10 @@ void Engine::Kill() {
   ClosePool();
 }
 
-std::vector<int32_t> Engine::TakePages(const Request& request) {
+std::vector<int32_t> Engine::TakePages(int first_token, int tokens) {
   const int slots = pool_.shape().slots;
-  std::vector<int32_t> table(request.first_token / slots, -1);
-  while (table.size() * slots < request.tokens) {
+  std::vector<int32_t> table(pool_.shape().Held(first_token) / slots, -1);
+  while (table.size() * slots < pool_.shape().Held(tokens)) {
     test::Require(!free_.empty(), "the pool has room for the schedule");
     table.push_back(free_.back());
     free_.pop_back();

@@ -27,6 +27,7 @@ struct Request {
   // These are filled in as it goes.
   std::vector<core::Ticket> tickets;  // By prefill rank.
   int unfinished = 0;                 // Decode ranks that may still read.
+  int unstarted = 0;                  // Those that have yet to pull or release.
   bool renewed = false;
   std::vector<Report> reports;
   Time ended;
@@ -40,6 +41,7 @@ struct EngineSpec {
   std::set<Transport> transports;
   bool on_host = true;
   int slots = 0;
+  enum Range { kAll, kPrefix, kSuffix } range = kAll;  // What a prefill offers.
 };
 
 // Gives each request its own pages, in a random order.
@@ -64,7 +66,7 @@ class Engine {
 
  protected:
   // With -1 for the entries wholly before the first token.
-  std::vector<int32_t> TakePages(const Request& request);
+  std::vector<int32_t> TakePages(int first_token, int tokens);
   // What an engine may do the moment that an offer or a pull is final.
   void Reuse(const std::vector<int32_t>& table);
   data::LocalPool local_pool() {

@@ -25,14 +25,19 @@ class Prefill final : public Engine {
     const Request& request;
     core::Key key;
     uint64_t serial;
+    int first_token;
+    int tokens;
     std::vector<int32_t> table;
     Time deadline;
+    bool grows = false;
     bool revoked = false;
     bool ended = false;
   };
 
   bool packs_late() const { return !spec_.on_host || spec_.slots > 0; }
-  void Compute(const Promise& promise, int layer);
+  // Writes these tokens, and these layers of all, and says what is ready.
+  core::Growth Compute(const Promise& promise, int tokens, int layers);
+  void OnNews(const Promise& promise, core::OfferNews news);
   void Revoke(Promise& promise);
   void OnFinal(Promise& promise, OfferEnd end);
 

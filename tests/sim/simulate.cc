@@ -33,8 +33,15 @@ class Group {
       world.fabric.handshake = schedule_.Upto(3000);
     const int heads = 1 + schedule_.Below(2);
     const test::PoolShape layout = AnyLayout(schedule_);
-    for (const EngineSpec& spec : Ranks(layout, heads, 4))
+    const std::vector<EngineSpec> sources = Ranks(layout, heads, 4);
+    const bool joins = sources.size() <= 2 && schedule_.OneIn(4);
+    if (joins) schedule_.Count("a prefix and a suffix");
+    for (EngineSpec spec : sources) {
+      if (joins) spec.range = EngineSpec::kPrefix;
       from_.push_back(world.AddPrefill(spec));
+      spec.range = EngineSpec::kSuffix;
+      if (joins) from_.push_back(world.AddPrefill(spec));
+    }
     for (const EngineSpec& spec :
          Ranks(schedule_.OneIn(3) ? layout : AnyLayout(schedule_), heads, 2))
       to_.push_back(world.AddDecode(spec));
@@ -65,10 +72,15 @@ class Group {
     std::vector<EngineSpec> ranks;
     shape.total_heads = heads;
     shape.heads = std::max(1, heads / tensor);
-    shape.ranks = tensor * stages;
+    shape.token_ranks =
+        schedule_.OneIn(2) ? 1 + schedule_.Below(most / tensor / stages) : 1;
+    shape.token_block = 1 + schedule_.Below(3);
+    if (shape.token_ranks > 1) schedule_.Count("token shards");
+    shape.ranks = tensor * stages * shape.token_ranks;
     for (shape.rank = 0; shape.rank < shape.ranks; ++shape.rank) {
       shape.first_head = shape.rank % tensor * heads / tensor;
-      if (stages == 2) shape.layers = {shape.rank / tensor};
+      if (stages == 2) shape.layers = {shape.rank / tensor % 2};
+      shape.token_rank = shape.rank / tensor / stages;
       shape.mappable = !schedule_.OneIn(3);
       ranks.push_back({shape, kTokens, kRequests + kProbes, "", transports_,
                        schedule_.OneIn(2), schedule_.Below(9)});

@@ -18,7 +18,7 @@ Request& World::Start(Request wanted, const std::vector<Prefill*>& from,
                       const std::vector<Decode*>& to) {
   Request& request = requests.emplace_back(std::move(wanted));
   request.id = requests.size();
-  request.unfinished = to.size();
+  request.unfinished = request.unstarted = to.size();
   for (Prefill* prefill : from) {
     request.tickets.push_back(prefill->TicketFor(request));
     // Only a named ticket can be known before its offer.

@@ -85,7 +85,7 @@ absl::StatusOr<Place> PlaceView(const PoolSpec& spec, int index, int layer,
 absl::StatusOr<Arrangement> Arrangement::Create(const PoolSpec& spec, int rank,
                                                 int64_t pages,
                                                 int64_t page_size) {
-  const int64_t stage = rank / spec.tp;
+  const int64_t stage = rank / spec.tp / spec.cp;
   const int64_t first_layer = stage * spec.layers / spec.pp;
   const int64_t layers = (stage + 1) * spec.layers / spec.pp - first_layer;
 
@@ -100,6 +100,9 @@ absl::StatusOr<Arrangement> Arrangement::Create(const PoolSpec& spec, int rank,
     std::iota(part.shard.layers.begin(), part.shard.layers.end(), first_layer);
     part.shard.first_head = rank % spec.tp * own.heads / spec.tp;
     part.shard.total_heads = own.heads;
+    part.shard.token_rank = rank / spec.tp % spec.cp;
+    part.shard.token_ranks = spec.cp;
+    part.shard.token_block = spec.token_block;
     if (own.scale != 1) part.scales.assign(layers, {own.scale});
     const int64_t x = std::max<int64_t>(own.x, 1);
     const ByAxis extents = {

@@ -24,6 +24,8 @@ const std::vector<Names>& Keys() {
       {"layout"},
       {"tp", "tensor_parallel_size", "tp_size"},
       {"pp", "pipeline_parallel_size", "pp_size"},
+      {"cp", "dcp", "context_parallel_size", "decode_context_parallel_size"},
+      {"token_block", "interleave", "cp_kv_cache_interleave_size"},
       {"page_size", "page", "block_size"},
       {"dtype", "type", "kv_cache_dtype"},
       {"scale"},
@@ -137,7 +139,7 @@ absl::Status SetWord(PoolDraft& pool, const std::string& word) {
   }
   Names names = Flatten({ModelNames(), LayoutNames(), Flatten(Types())});
   if (digit < word.size()) {
-    for (const char* key : {"tp", "pp", "page"}) {
+    for (const char* key : {"tp", "pp", "cp", "page"}) {
       names.push_back(key + word.substr(digit));
     }
   }
@@ -195,6 +197,9 @@ absl::Status Set(PoolDraft& pool, const std::string& key, const Names& values) {
   if (key == "layers") return number(pool.layers, 1, 1024);
   if (key == "tp") return number(pool.tp, 1, 128);
   if (key == "pp") return number(pool.pp, 1, 128);
+  if (key == "cp") return number(pool.cp, 1, 128);
+  if (key == "token_block")
+    return number(pool.token_block, 1, plan::kMaxTokens);
   if (key == "page_size") return number(pool.page_size, 1, plan::kMaxTokens);
   if (key == "pages") return number(pool.pages, 1, plan::kMaxPages);
   if (key == "window") return number(pool.window, 0, plan::kMaxTokens);

@@ -27,7 +27,8 @@ struct PartDraft {
 struct PoolDraft {
   std::string model;
   const LayoutPreset* layout = nullptr;
-  std::optional<int64_t> layers, tp, pp, page_size, pages, window;
+  std::optional<int64_t> layers, tp, pp, cp, token_block, page_size, pages,
+      window;
   std::optional<MemoryKind> memory;
   PartDraft every_part;
   std::vector<PartDraft> parts;

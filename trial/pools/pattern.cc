@@ -178,14 +178,20 @@ absl::Status Pattern::VisitView(Job job, const Part& part, size_t index,
   const int layer = part.shard.layers[index];
   const uint64_t plane = Mix(Mix(seed, request.id), layer);
   const int64_t page_size = view.shape[1];
-  for (int64_t entry = 0; entry * page_size < request.tokens; ++entry) {
+  const auto token_at = [&shard = part.shard](int64_t place) {
+    return (place / shard.token_block * shard.token_ranks + shard.token_rank) *
+               shard.token_block +
+           place % shard.token_block;
+  };
+  for (int64_t entry = 0; token_at(entry * page_size) < request.tokens;
+       ++entry) {
     for (int64_t local = 0; local < view.shape[2]; ++local) {
       const int64_t head = part.shard.first_head + local;
       std::byte* start = static_cast<std::byte*>(view.data) +
                          width * (request.pages[entry] * view.strides[0] +
                                   local * view.strides[2]);
       for (int64_t slot = 0; slot < page_size; ++slot) {
-        const int64_t token = entry * page_size + slot;
+        const int64_t token = token_at(entry * page_size + slot);
         const std::byte* wanted =
             poisoned || token >= request.tokens
                 ? blank.data()

@@ -37,11 +37,15 @@ Route Refusal(const absl::Status& why) {
   return {.outcome = "refusal", .reason = std::string(why.message())};
 }
 
-Read Describe(const plan::Plan& plan, int64_t tokens, int64_t window) {
+Read Describe(const plan::Share& share, int64_t window) {
+  const plan::Plan& plan = *share.plan;
+  plan::TokenSet recent = share.tokens;
+  recent.begin = std::max<int64_t>(recent.end - window, 0);
   const std::vector<int>& layers = plan.destination->layers;
   const plan::Heads& heads = *std::ranges::find_if(
       plan.selection, [](const plan::Heads& h) { return h.count > 0; });
-  Read read{.first_layer = layers[plan.steps.front().destination_layer],
+  Read read{.source_rank = share.source,
+            .first_layer = layers[plan.steps.front().destination_layer],
             .last_layer = layers[plan.steps.back().destination_layer],
             .first_head = heads.first,
             .last_head = heads.end() - 1,
@@ -50,7 +54,7 @@ Read Describe(const plan::Plan& plan, int64_t tokens, int64_t window) {
   for (const plan::Step& step : plan.steps) {
     const bool slides = window > 0 && layers[step.destination_layer] % 2 == 0;
     read.wire_bytes +=
-        step.form->token_bytes() * (slides ? std::min(window, tokens) : tokens);
+        step.form->token_bytes() * (slides ? recent : share.tokens).size();
   }
   return read;
 }
@@ -91,16 +95,18 @@ std::vector<WayOver> WaysFor(const plan::Plan& plan, MemoryKind from,
   return ways;
 }
 
-// For each source, the plan of what this destination rank reads from it.
-absl::StatusOr<std::vector<plan::PlanPtr>> PlanRank(
+// What this destination rank reads.
+absl::StatusOr<std::vector<plan::Share>> PlanRank(
     const std::vector<GeometryPtr>& sources, const GeometryPtr& destination,
-    int rank) {
-  std::vector<plan::PlanPtr> plans;
+    int rank, int64_t tokens) {
+  std::vector<plan::Holding> holdings;
   for (const GeometryPtr& source : sources) {
-    KVFERRY_ASSIGN_OR_RETURN(plans.emplace_back(),
+    KVFERRY_ASSIGN_OR_RETURN(holdings.emplace_back().plan,
                              plan::MakePlan(source, destination));
   }
-  return plan::Cover(*destination, plan::Everything(*destination), plans, rank);
+  return plan::Cover(*destination, plan::Everything(*destination),
+                     {0, tokens, plan::Residues(destination->tokens)}, holdings,
+                     rank);
 }
 
 }  // namespace
@@ -117,20 +123,18 @@ absl::StatusOr<Route> PlanPull(const PoolSpec& source,
   for (size_t rank = 0; rank < to->size(); ++rank) {
     KVFERRY_RETURN_IF_ERROR(
         Annotate("the destination", plan::CheckNoOverlap(*(*to)[rank])));
-    const auto plans = PlanRank(*from, (*to)[rank], rank);
-    if (!plans.ok()) return Refusal(plans.status());
-    for (size_t peer = 0; peer < plans->size(); ++peer) {
-      const plan::PlanPtr& plan = (*plans)[peer];
-      if (plan == nullptr) continue;
+    const auto shares = PlanRank(*from, (*to)[rank], rank, tokens);
+    if (!shares.ok()) return Refusal(shares.status());
+    for (const plan::Share& share : *shares) {
+      const plan::PlanPtr& plan = share.plan;
       route.lossy |= !plan->loss.ok();
       if (route.lossy && !allow_loss) {
         Route refusal = Refusal(plan->loss);
         refusal.lossy = true;
         return refusal;
       }
-      Read read = Describe(*plan, tokens, destination.window);
+      Read read = Describe(share, destination.window);
       read.destination_rank = rank;
-      read.source_rank = peer;
       if (route.reads.empty() ||
           (plan->mode == plan::Mode::kConvert && route.outcome != "convert")) {
         route.outcome = read.outcome;

@@ -106,8 +106,8 @@ absl::Status Check(const PoolSpec& spec) {
                    spec.layers, " layers");
   }
   if (spec.ranks() > kMaxRanks) {
-    return Invalid("TP times PP is ", spec.ranks(), "; the limit here is ",
-                   kMaxRanks);
+    return Invalid("TP times PP times CP is ", spec.ranks(),
+                   "; the limit here is ", kMaxRanks);
   }
   return absl::OkStatus();
 }
@@ -125,6 +125,7 @@ int64_t PoolSpec::TokenBytes() const {
 std::string PoolSpec::Summary() const {
   std::string text = Cat(Printable(model), ", ", layout, ", TP", tp);
   if (pp > 1) text += Cat(", PP", pp);
+  if (cp > 1) text += Cat(", CP", cp, " in blocks of ", token_block);
   text +=
       page_size == 0 ? ", one page a sequence" : Cat(", pages of ", page_size);
   std::string previous;
@@ -154,6 +155,8 @@ absl::StatusOr<PoolSpec> Resolve(const PoolDraft& draft,
                 .window = draft.window.value_or(model.window),
                 .tp = draft.tp.value_or(1),
                 .pp = draft.pp.value_or(1),
+                .cp = draft.cp.value_or(1),
+                .token_block = draft.token_block.value_or(1),
                 .page_size = draft.page_size.value_or(layout.page_size),
                 .pages = draft.pages,
                 .memory = draft.memory};

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "agent/plan/tokens.h"
 #include "trial/pools/draft.h"
 
 namespace kvferry::trial {
@@ -31,18 +32,24 @@ struct PoolSpec {
   int64_t window = 0;  // As in ModelPreset.
   int64_t tp = 1;
   int64_t pp = 1;
+  int64_t cp = 1;
+  int64_t token_block = 1;
   int64_t page_size = 0;  // As in LayoutPreset.
   std::optional<int64_t> pages;
   std::optional<MemoryKind> memory;
   std::vector<PartSpec> parts;
 
-  // Rank r is TP rank r % tp of stage r / tp.
-  int ranks() const { return tp * pp; }
+  // Rank r is TP rank r % tp and token rank r / tp % cp, of stage r / tp / cp.
+  int ranks() const { return tp * cp * pp; }
+  // Of the rank that holds most.
+  int64_t Held(int64_t tokens) const {
+    return plan::TokenShard{0, cp, token_block}.Before(tokens);
+  }
   int64_t PageSize(int64_t tokens) const {
-    return page_size == 0 ? tokens : page_size;
+    return page_size == 0 ? Held(tokens) : page_size;
   }
   int64_t PagesFor(int64_t tokens) const {
-    return (tokens - 1) / PageSize(tokens) + 1;
+    return (Held(tokens) - 1) / PageSize(tokens) + 1;
   }
 
   // Of one token of the whole model, with each head counted once.

@@ -53,7 +53,7 @@ Flow::Flow(const Link& link, Workload workload, Prepared prepared)
       turns_(link.peers()) {
   const PoolSpec& source = prepared_.source;
   const int64_t turn_bytes = source.PagesFor(prepared_.tokens) *
-                             source.PageSize(prepared_.tokens) *
+                             source.PageSize(prepared_.tokens) * source.cp *
                              source.TokenBytes() * link.peers();
   const int64_t turns = (workload_.working_set + turn_bytes / 2) / turn_bytes;
   requests_per_peer_ = std::max<int64_t>(workload_.concurrency,
@@ -86,9 +86,10 @@ absl::StatusOr<std::unique_ptr<Flow>> Flow::Open(const Link& link,
   return flow;
 }
 
-absl::StatusOr<Offered> Flow::Offer(int peer, int64_t& request, bool unready) {
+absl::StatusOr<Offered> Flow::Offer(int peer, int64_t& request,
+                                    Readiness readiness) {
   request = peer * requests_per_peer_ + turns_[peer]++ % requests_per_peer_;
-  return link_.prefill(peer).Offer(loaded_[peer].cache, request, unready);
+  return link_.prefill(peer).Offer(loaded_[peer].cache, request, readiness);
 }
 
 absl::Status Flow::Pull(int64_t request, const Offered& offered, Flight& flight,
@@ -112,13 +113,14 @@ absl::Status Flow::Pull(int64_t request, const Offered& offered, Flight& flight,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Flight> Flow::Start(bool unready, std::optional<int> only_peer) {
+absl::StatusOr<Flight> Flow::Start(Readiness readiness,
+                                   std::optional<int> only_peer) {
   std::vector<std::pair<int64_t, Offered>> offers;
   for (int peer = 0; peer < link_.peers(); ++peer) {
     if (peer != only_peer.value_or(peer)) continue;
     for (int i = 0; i < workload_.concurrency; ++i) {
       auto& [request, offered] = offers.emplace_back();
-      KVFERRY_ASSIGN_OR_RETURN(offered, Offer(peer, request, unready));
+      KVFERRY_ASSIGN_OR_RETURN(offered, Offer(peer, request, readiness));
     }
   }
   Flight flight;

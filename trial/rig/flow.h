@@ -72,7 +72,7 @@ class Flow {
 
   // Offers this peer's next request, and says which it is in `request`.
   absl::StatusOr<Offered> Offer(int peer, int64_t& request,
-                                bool unready = false);
+                                Readiness readiness = Readiness::kAtOnce);
 
   // Starts every destination rank's pull of an offered request.
   absl::Status Pull(int64_t request, const Offered& offered, Flight& flight,
@@ -80,7 +80,7 @@ class Flow {
 
   // Offers the next requests of all peers, or of one, and then starts their
   // pulls.
-  absl::StatusOr<Flight> Start(bool unready = false,
+  absl::StatusOr<Flight> Start(Readiness readiness = Readiness::kAtOnce,
                                std::optional<int> only_peer = {});
 
   // Start and Wait, with the CPU time.

@@ -72,16 +72,18 @@ absl::StatusOr<Loaded> Prefill::Load(const std::string& pool,
 }
 
 absl::StatusOr<Offered> Prefill::Offer(int cache, int64_t request,
-                                       bool unready) {
+                                       Readiness readiness) {
   Message order;
-  order.Set("cache", cache).Set("request", request).Set("unready", unready);
+  order.Set("cache", cache)
+      .Set("request", request)
+      .Set("readiness", static_cast<int>(readiness));
   KVFERRY_ASSIGN_OR_RETURN(const Message reply, Call("offer", order));
   return Offered{absl::StrSplit(reply.Text("tickets"), '\n'),
                  reply.Number("seconds")};
 }
 
-absl::Status Prefill::MarkReady(int layers) {
-  return Call("ready", Message().Set("layers", layers)).status();
+absl::Status Prefill::MarkReady(int64_t count) {
+  return Call("ready", Message().Set("count", count)).status();
 }
 
 absl::StatusOr<CpuTimes> Prefill::Cpu() {

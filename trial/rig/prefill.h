@@ -30,6 +30,9 @@ struct Loaded {
   double register_seconds = 0;
 };
 
+// How an offer becomes ready.
+enum class Readiness { kAtOnce, kByLayer, kByToken };
+
 struct Offered {
   std::vector<std::string> tickets;  // By rank.
   double seconds = 0;                // The slowest call of Pool::Offer.
@@ -48,10 +51,11 @@ class Prefill {
   absl::StatusOr<Loaded> Load(const std::string& pool,
                               const CacheOptions& options);
 
-  // Offers a request from every rank. With `unready`, no layer is ready until
-  // MarkReady, which applies to the latest offers.
-  absl::StatusOr<Offered> Offer(int cache, int64_t request, bool unready);
-  absl::Status MarkReady(int layers);
+  // Offers a request from every rank.
+  absl::StatusOr<Offered> Offer(int cache, int64_t request,
+                                Readiness readiness);
+  // Of the latest offers: so many layers or tokens.
+  absl::Status MarkReady(int64_t count);
 
   absl::StatusOr<CpuTimes> Cpu();
 

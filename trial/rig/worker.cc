@@ -11,6 +11,7 @@
 #include "trial/rig/cache.h"
 #include "trial/rig/channel.h"
 #include "trial/rig/child.h"
+#include "trial/rig/prefill.h"
 #include "trial/rig/streams.h"
 
 namespace kvferry::trial {
@@ -105,7 +106,10 @@ class Worker {
     const Request request = cache.Find(id);
     OfferOptions options{
         .pages = request.pages, .tokens = request.tokens, .lease = kLease};
-    if (order.Number("unready") != 0) options.ready_layers = 0;
+    readiness_ = static_cast<Readiness>(order.Number("readiness"));
+    pages_ = request.pages;
+    if (readiness_ == Readiness::kByLayer) options.ready_layers = 0;
+    if (readiness_ == Readiness::kByToken) options.ready_tokens = 0;
     agent_->Finished();
     latest_.clear();
     std::vector<std::string> tickets;
@@ -122,10 +126,12 @@ class Worker {
   }
 
   absl::Status MarkReady(const Message& order) {
-    KVFERRY_ASSIGN_OR_RETURN(const int layers,
-                             Field(order, "layers", 0, INT32_MAX));
+    KVFERRY_ASSIGN_OR_RETURN(const int count,
+                             Field(order, "count", 0, INT32_MAX));
     for (const Offer& offer : latest_) {
-      KVFERRY_RETURN_IF_ERROR(offer.MarkReady(layers));
+      KVFERRY_RETURN_IF_ERROR(readiness_ == Readiness::kByToken
+                                  ? offer.Extend(pages_, count)
+                                  : offer.MarkReady(count));
     }
     return absl::OkStatus();
   }
@@ -158,6 +164,8 @@ class Worker {
   std::optional<Agent> agent_;
   std::vector<std::unique_ptr<Cache>> caches_;
   std::vector<Offer> latest_;
+  Readiness readiness_ = Readiness::kAtOnce;  // These two are theirs.
+  std::span<const int64_t> pages_;
   Memory filler_;
   Socket listener_;
   Streams streams_;

@@ -118,6 +118,13 @@ class Agent {
   // Ends the offers for all ranks. Does not block.
   absl::Status Release(std::span<const std::string> tickets) const;
 
+  // The issuer of the pool that the agent at host:port has published under this
+  // label. Blocks. kNotFound says that there is none yet.
+  absl::StatusOr<std::string> Lookup(std::string_view address,
+                                     std::string_view label,
+                                     absl::Duration timeout = absl::Seconds(5),
+                                     const Interrupted& interrupted = {}) const;
+
   // What has ended since the last call, without what a Wait has returned.
   // Does not block.
   std::vector<std::variant<Offer, Transfer>> Finished() const;

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <span>
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "kvferry/view.h"
@@ -51,8 +52,23 @@ class Offer {
   void Revoke() const;
 
   // Says that the pool's lowest `layers` layers are now written. The count
-  // never falls: a smaller one than before changes nothing.
+  // never falls: a smaller one than before changes nothing. An offer that grows
+  // must have its whole block table by then.
   absl::Status MarkReady(int layers, Stream stream = {}) const;
+
+  // For an offer that was made with ready_tokens: all layers of the tokens
+  // before `ready_tokens` are now written, and the lease starts again. `pages`
+  // is the whole block table so far, in which entries that were ready cannot
+  // change.
+  absl::Status Extend(std::span<const int64_t> pages, int64_t ready_tokens,
+                      Stream stream = {}) const;
+
+  // Whether every pulling rank has asked for it or released it. Does not block.
+  bool Claimed() const;
+
+  // Whether it has ended, and every rank released it after a pull that
+  // succeeded.
+  bool Delivered() const;
 
   bool operator==(const Offer&) const = default;
 

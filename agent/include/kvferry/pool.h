@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include <string_view>
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "kvferry/interrupted.h"
@@ -24,7 +25,7 @@ class PoolState;
 struct PoolOptions {
   std::string model;  // Both sides must say the same; include the revision.
   std::vector<Part> parts;
-  // This worker among all that share a request, over TP and PP together.
+  // This worker among all that share a request, over all kinds of parallelism.
   // Required where a part has a shard.
   std::optional<int> rank;
   std::optional<int> ranks;
@@ -43,6 +44,9 @@ struct OfferOptions {
   // How many of the pool's layers are written so far. The default is all.
   std::optional<int> ready_layers;
   Stream stream;  // The pages are read only after the work queued on it.
+  // Makes an offer that grows: so many tokens are written so far, and `pages`
+  // need cover only those. `ready_layers` then starts at 0. See Offer::Extend.
+  std::optional<int64_t> ready_tokens;
 };
 
 struct PullOptions {
@@ -87,6 +91,10 @@ class Pool {
 
   // A secret from which Ticket derives the ticket of any named offer.
   const std::string& issuer() const;
+
+  // Lets peers that may connect ask for the issuer by Agent::Lookup, until the
+  // pool closes. No two pools of an agent, or of a sidecar, have one label.
+  absl::Status Publish(std::string_view label) const;
 
   // Promises the pages unchanged until the offer ends.
   absl::StatusOr<kvferry::Offer> Offer(const OfferOptions& options) const;

@@ -34,12 +34,19 @@ struct View {
   Location location;
 };
 
-// Which layers and heads of the whole model a part holds.
+// Which layers, heads and tokens a part holds.
 struct Shard {
   // The model's number for each view, in order. Empty means 0, 1, 2, ...
   std::vector<int> layers;
   int first_head = 0;
   int total_heads = 0;  // In the whole model. Zero means the view's own count.
+  // Context parallelism, which is the same for all parts of a pool. It holds
+  // the tokens t with t / token_block % token_ranks == token_rank, in order and
+  // with no gaps in its pages. Calls still count the tokens of the whole
+  // request.
+  int token_rank = 0;
+  int token_ranks = 1;
+  int token_block = 1;
 };
 
 // A named tensor of a pool: "key", "value", "latent", ...

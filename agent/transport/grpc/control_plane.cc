@@ -223,7 +223,9 @@ absl::StatusOr<std::unique_ptr<ControlPlane>> ControlPlane::Create(
 
 absl::StatusOr<std::string> Query(const Address& address,
                                   const std::optional<Tls>& tls,
-                                  const std::string& method, Duration timeout) {
+                                  const std::string& method, Duration timeout,
+                                  const std::string& request,
+                                  const Interrupted& interrupted) {
   CaptureGrpcLog();
   config::Credentials pem;
   if (tls) {
@@ -233,7 +235,7 @@ absl::StatusOr<std::string> Query(const Address& address,
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + timeout);
-  grpc::Slice slice;
+  grpc::Slice slice(request);
   grpc::ByteBuffer response;
   grpc::Status status;
   const auto call = stub.PrepareUnaryCall(&context, method,
@@ -242,7 +244,15 @@ absl::StatusOr<std::string> Query(const Address& address,
   call->Finish(&response, &status, &status);
   void* tag = nullptr;
   bool ok = false;
-  while (queue.Next(&tag, &ok)) queue.Shutdown();
+  while (queue.AsyncNext(&tag, &ok,
+                         std::chrono::system_clock::now() +
+                             std::chrono::milliseconds(50)) ==
+         grpc::CompletionQueue::TIMEOUT) {
+    if (interrupted && interrupted()) context.TryCancel();
+  }
+  queue.Shutdown();
+  while (queue.Next(&tag, &ok)) {
+  }
   if (status.ok()) status = response.DumpToSingleSlice(&slice);
   if (status.ok()) return std::string(slice.begin(), slice.end());
   return absl::Status(static_cast<absl::StatusCode>(status.error_code()),

@@ -20,6 +20,7 @@ namespace kvferry::transport {
 
 inline constexpr char kGetStatusMethod[] = "/kvferry.v1.Monitor/GetStatus";
 inline constexpr char kGetHostMethod[] = "/kvferry.v1.Monitor/GetHost";
+inline constexpr char kLookupMethod[] = "/kvferry.v1.Agent/Lookup";
 
 // What the agent does with calls that come in. All of these run on the loop.
 struct Handlers {
@@ -28,9 +29,9 @@ struct Handlers {
   std::function<void(File, const Address& from)> lane;
   // For gRPC's health service.
   std::function<bool()> ready;
-  // By method: calls that take no argument, and give one serialized message.
-  std::map<std::string,
-           std::function<absl::StatusOr<std::string>(const Address& caller)>>
+  // By method: calls that take and give one serialized message.
+  std::map<std::string, std::function<absl::StatusOr<std::string>(
+                            const Address& caller, const std::string& request)>>
       queries;
 };
 
@@ -70,7 +71,9 @@ class ControlPlane {
 // here.
 absl::StatusOr<std::string> Query(const Address& address,
                                   const std::optional<Tls>& tls,
-                                  const std::string& method, Duration timeout);
+                                  const std::string& method, Duration timeout,
+                                  const std::string& request = "",
+                                  const Interrupted& interrupted = {});
 
 // Whether gRPC is running in this process, for anyone.
 bool GrpcIsRunning();

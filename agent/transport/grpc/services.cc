@@ -100,7 +100,8 @@ class Services::Exchange : public std::enable_shared_from_this<Exchange> {
     }
     if (const auto query = handlers_.queries.find(method());
         query != handlers_.queries.end()) {
-      return Answer(query->second(AddressOfPeer(arrival_->context.peer())));
+      return Answer(
+          query->second(AddressOfPeer(arrival_->context.peer()), request));
     }
     const auto service = HealthRequestService(request);
     if (!service.ok()) return Finish(service.status());

@@ -26,11 +26,12 @@ def agent():
         yield agent
 
 
-def save(agent, spec, path, tokens=40, seed=0, first_token=0, **options):
+def save(agent, spec, path, tokens=40, seed=0, first_token=0, end=None, **options):
+    end = tokens if end is None else end
     source = Source(agent, [spec])
     table = spec.table(tokens, seed=7)
-    source.write(table, tokens, seed, first_token)
-    source.pool.save(path, pages=table, tokens=tokens, first_token=first_token, **options)
+    source.write(table, tokens, seed, first_token, end=end)
+    source.pool.save(path, pages=table, tokens=end, first_token=first_token, **options)
     return Offered((spec,), tokens, seed, "", None)
 
 
@@ -50,11 +51,14 @@ def failure(destination, paths, **options):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_any_pool_loads_what_any_other_saved(agent, tmp_path, seed):
-    sources, destinations, offer, pull = random_case(random.Random(seed))
+    sources, destinations, pull = random_case(random.Random(seed))
     del pull["verify"]
-    paths = [tmp_path / f"{spec.rank}.hrry" for spec in sources]
-    for spec, path in zip(sources, paths, strict=True):
-        request = save(agent, spec, path, seed=seed, tag="t", **offer)
+    paths = []
+    for spec, offer in sources:
+        offer.pop("ready_tokens", None)
+        if offer["first_token"] < offer["end"]:
+            paths.append(tmp_path / f"{len(paths)}.hrry")
+            request = save(agent, spec, paths[-1], seed=seed, tag="t", **offer)
     for spec in destinations:
         load(Destination(agent, [spec]), request, paths, tag="t", **pull)
 
@@ -80,7 +84,7 @@ def test_the_report_says_what_was_loaded(agent, tmp_path):
         (Spec(), "m@a", {}, ["tag"]),
         (Spec(dtype="float8_e4m3"), "m@a", {"tag": "t"}, ["float16", "float8_e4m3", "lossy"]),
         (Spec(total_layers=3), "m@a", {"tag": "t"}, ["no snapshot covers", "layer 2"]),
-        (Spec(), "m@a", {"tag": "t", "tokens": 41}, ["40", "41"]),
+        (Spec(), "m@a", {"tag": "t", "tokens": 41}, ["no snapshot covers token 40"]),
     ],
 )
 def test_a_load_is_refused_as_a_pull_is(agent, tmp_path, spec, model, options, words):
@@ -145,8 +149,8 @@ def test_a_full_disk_leaves_the_old_file(agent, tmp_path):
     load(Destination(agent, [Spec()]), request, tmp_path / "a")
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_snapshot_of_each_version_still_opens(agent, version):
+@pytest.mark.parametrize("files", ["v1", "v2", "v2-cp0 v2-cp1"])
+def test_a_stored_snapshot_of_each_version_still_opens(agent, files):
     """Heads 2 and 3 of layer 5, tokens 5 to 11 in pages of 4, int8 with scales 0.5 and 2."""
     keys, values = np.full((2, 1, 1, 16, 2, 3), np.nan, np.float32)
     pool = agent.register(
@@ -156,8 +160,8 @@ def test_a_stored_snapshot_of_each_version_still_opens(agent, version):
         rank=0,
         ranks=1,
     )
-    path = DATA / f"snapshot-v{version}.hrry"
-    assert pool.load(path, pages=[0], first_token=5, tag="prompt").tokens == 11
+    paths = [DATA / f"snapshot-{name}.hrry" for name in files.split()]
+    assert pool.load(paths, pages=[0], first_token=5, tag="prompt").tokens == 11
     stored = np.arange(72).reshape(12, 2, 3)
     stored[:5] = stored[11:] = 0
     np.testing.assert_array_equal(keys[0, 0, :12], stored * np.array([[0.5], [2]]))

@@ -52,6 +52,9 @@ class Spec:
     heads: int | None = None  # The default is all.
     rank: int = 0
     ranks: int = 1
+    token_rank: int = 0
+    token_ranks: int = 1
+    token_block: int = 1
     scales: object = None  # Broadcasts to [part, model layer, model head].
     padding: dict = field(default_factory=dict)  # Spare elements after each run of an axis.
     reversed_axes: str = ""
@@ -59,7 +62,7 @@ class Spec:
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
 
-    def split_over(self, tp=1, pp=1):
+    def split_over(self, tp=1, pp=1, cp=1):
         """One spec for each rank, with heads dealt out as vLLM does."""
         stages = np.array_split(np.array(self.layer_numbers), pp)
         return [
@@ -67,12 +70,20 @@ class Spec:
                 layers=tuple(layers.tolist()),
                 first_head=index * self.total_heads // tp,
                 heads=max(1, self.total_heads // tp),
-                rank=stage * tp + index,
-                ranks=tp * pp,
+                rank=(stage * cp + token_rank) * tp + index,
+                ranks=tp * pp * cp,
+                token_rank=token_rank,
+                token_ranks=cp,
             )
             for stage, layers in enumerate(stages)
+            for token_rank in range(cp)
             for index in range(tp)
         ]
+
+    def held(self, tokens):
+        """Those of the first `tokens` that lie in its pages, in order."""
+        every = np.arange(tokens)
+        return every[every // self.token_block % self.token_ranks == self.token_rank]
 
     @property
     def layer_numbers(self):
@@ -144,20 +155,25 @@ class Spec:
 
     def store(self, buffer, table, start, end, values_of, only_layer=None):
         """Puts the tokens from start to end of `values_of(part, layer)` in their slots."""
-        entries, slots = np.divmod(np.arange(start, end), self.slots)
+        held = self.held(end)
+        places = np.flatnonzero(held >= start)
+        self.put(buffer, table, places, lambda *at: values_of(*at)[held[places]], only_layer)
+
+    def put(self, buffer, table, places, rows_of, only_layer=None):
+        entries, slots = np.divmod(places, self.slots)
         pages = np.asarray(table, int)[entries]
         heads = slice(self.head_range.start, self.head_range.stop)
         for part, views in self.views(buffer).items():
             for layer, view in zip(self.layer_numbers, views, strict=True):
                 if only_layer not in (None, layer):
                     continue
-                rows = oracle.bits(values_of(part, layer))[start:end, heads]
+                rows = oracle.bits(rows_of(part, layer))[:, heads]
                 view[pages, slots] = rows.reshape(len(pages), *view.shape[2:])
 
     def table(self, tokens, seed=0):
         """A shuffled block table."""
         pages = np.random.default_rng(seed).permutation(self.pages)
-        return pages[: -(-tokens // self.slots)].tolist()
+        return pages[: -(-len(self.held(tokens)) // self.slots)].tolist()
 
 
 def sized(mebibytes, layers=8):

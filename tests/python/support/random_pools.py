@@ -48,7 +48,9 @@ def random_ranks(rng, spec, tokens):
     heads = spec.total_heads
     tp = rng.choice([n for n in (1, 1, 2, 3, 4) if heads % n == 0 or n % heads == 0])
     pages = -(-tokens // spec.slots) + rng.randint(0, 3)
-    return spec.but(pages=pages).split_over(tp=tp, pp=rng.choice([1, 1, 2]))
+    cp = rng.choice([1, 1, 1, 2, 3]) if tp < 3 else 1
+    spec = spec.but(pages=pages, token_block=rng.choice([1, 1, 2, 5, 16, 64]))
+    return spec.split_over(tp=tp, pp=rng.choice([1, 1, 2]), cp=cp)
 
 
 def random_case(rng):
@@ -80,4 +82,17 @@ def random_case(rng):
         "lossy": True,
         "verify": rng.random() < 0.3,
     }
-    return random_ranks(rng, source, tokens), random_ranks(rng, destination, tokens), offer, pull
+    # The sources hold all of the offer's tokens, or one group of them the start and one the rest.
+    ranges = [(offer["first_token"], tokens)]
+    if rng.random() < 0.2:
+        middle = rng.randint(*ranges[0])
+        ranges = [(offer["first_token"], sometimes(middle, tokens, middle)), (middle, tokens)]
+    sources = [
+        (spec, offer | {"first_token": first, "end": last})
+        for first, last in ranges
+        for spec in random_ranks(rng, source, tokens)
+    ]
+    if rng.random() < 0.25:
+        for _, options in sources:
+            options["ready_tokens"] = rng.randint(0, options["end"])
+    return sources, random_ranks(rng, destination, tokens), pull

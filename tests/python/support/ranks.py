@@ -58,6 +58,9 @@ class Rank(Resident):
                     layers=spec.layer_numbers,
                     first_head=spec.first_head,
                     total_heads=spec.total_heads,
+                    token_rank=spec.token_rank,
+                    token_ranks=spec.token_ranks,
+                    token_block=spec.token_block,
                 )
                 if spec.scales is not None:
                     scales[part] = _registered_scales(spec, part)
@@ -106,24 +109,39 @@ class Source(Rank):
     def __init__(self, agent, specs, fill=NAN, **options):
         super().__init__(agent, specs, fill=fill, **options)
 
-    def write(self, table, tokens, seed=0, first_token=0, only_layer=None):
+    def write(self, table, tokens, seed=0, first_token=0, only_layer=None, end=None):
         for spec, buffer in zip(self.specs, self.buffers, strict=True):
 
             def values_of(part, layer, spec=spec):
                 return spec.values(part, layer, tokens, seed)
 
-            spec.store(buffer, table, first_token, tokens, values_of, only_layer)
+            spec.store(
+                buffer, table, first_token, tokens if end is None else end, values_of, only_layer
+            )
         self.upload()
 
-    def offer(self, tokens=40, *, table=None, seed=0, first_token=0, write=True, **options):
-        """Ranks that give the same `tokens` and `seed` hold shards of one request."""
+    def offer(
+        self, tokens=40, *, table=None, seed=0, first_token=0, end=None, write=True, **options
+    ):
+        """Ranks that give the same `tokens` and `seed` hold shards of one request.
+
+        This one holds those from `first_token` to `end`.
+        """
+        end = tokens if end is None else end
         if table is None:
             table = self.specs[0].table(tokens, seed=1000 + self.specs[0].rank)
         if write:
-            self.write(table, tokens, seed, first_token)
+            self.write(table, tokens, seed, first_token, end=options.get("ready_tokens", end))
         options.setdefault("lease", 4 * DEADLINE)
-        offer = self.pool.offer(pages=table, tokens=tokens, first_token=first_token, **options)
+        offer = self.pool.offer(pages=table, tokens=end, first_token=first_token, **options)
         return Offered(self.specs, tokens, seed, offer.ticket, offer)
+
+    def extend(self, offered, ready_tokens, first_token=0):
+        """Computes more of an offer that grows, in its usual table."""
+        spec = self.specs[0]
+        table = spec.table(offered.tokens, seed=1000 + spec.rank)
+        self.write(table, offered.tokens, offered.seed, first_token, end=ready_tokens)
+        offered.offer.extend(table[: len(spec.table(ready_tokens))], ready_tokens)
 
 
 def _arriving(offered, spec, part, layer):
@@ -147,11 +165,12 @@ class Destination(Rank):
         start = max(first_token, skip_tokens)
         buffers = [buffer.copy() for buffer in self.buffers]
         for spec, buffer in zip(self.specs, buffers, strict=True):
-            if start >= end:
+            skip, first, last = (len(spec.held(count)) for count in (skip_tokens, start, end))
+            if first >= last:
                 continue
-            page_start, page_end = start - start % spec.slots, end + -end % spec.slots
-            zeros = np.zeros((page_end, spec.total_heads, spec.dim), np.uint8)
-            spec.store(buffer, table, max(page_start, skip_tokens), page_end, lambda *_, z=zeros: z)
+            places = np.arange(max(first - first % spec.slots, skip), last + -last % spec.slots)
+            zeros = np.zeros((len(places), spec.total_heads, spec.dim), np.uint8)
+            spec.put(buffer, table, places, lambda *_, z=zeros: z)
             spec.store(
                 buffer, table, start, end, lambda *at, spec=spec: _arriving(offered, spec, *at)
             )
