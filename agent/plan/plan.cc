@@ -198,8 +198,11 @@ absl::StatusOr<PlanPtr> MakePlan(std::shared_ptr<const Geometry> source,
                                  std::shared_ptr<const Geometry> destination) {
   KVFERRY_RETURN_IF_ERROR(
       CheckSame("model", source->model, destination->model));
-  if (!source->planes.empty() && !destination->planes.empty() &&
-      source->parts != destination->parts) {
+  // A model's layers may differ in their parts, as attention and state do.
+  const bool overlap = std::ranges::any_of(source->layers, [&](int64_t layer) {
+    return std::ranges::binary_search(destination->layers, layer);
+  });
+  if (overlap && source->parts != destination->parts) {
     return RefusedFor(Refusal::kParts, "the parts differ: the source has ",
                       PartList(*source), " and the destination ",
                       PartList(*destination));

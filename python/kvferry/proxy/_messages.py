@@ -153,5 +153,6 @@ def for_prefill(path: str, request: Fields) -> Fields:
         "remote_block_ids": None,
         "remote_host": None,
         "remote_port": None,
+        "no_next_turn": True,  # The proxy keeps no conversations, so decode need not either.
     }
     return result

@@ -1,9 +1,9 @@
-"""What a model caches, and how to read and fill Transformers' caches.
+"""What a model caches, and whether a given cache has that or can take it.
 
-Classes are matched exactly, since subclasses hold state beside their keys and values.
+Classes are matched exactly, since a subclass may hold more than its base.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from transformers.cache_utils import Cache, DynamicCache, StaticCache
 
 from kvferry._arguments import wrong_type
 from kvferry._errors import invalid
+from kvferry.transformers import _tracks
+from kvferry.transformers._tracks import Form, States, Track
 
 if tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27):
     raise ImportError(
@@ -20,48 +22,28 @@ if tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27):
         "pip install 'kvferry[transformers]'"
     )
 
-PARTS = ("key", "value")
-_DYNAMIC = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
-_STATIC = (cache_utils.StaticLayer, cache_utils.StaticSlidingWindowLayer)
+_KNOWN = (
+    cache_utils.DynamicLayer,
+    cache_utils.DynamicSlidingWindowLayer,
+    cache_utils.DynamicCompressedLayer,
+    cache_utils.DynamicSlidingWindowCompressedLayer,
+    cache_utils.StaticLayer,
+    cache_utils.StaticSlidingWindowLayer,
+    cache_utils.StaticCompressedLayer,
+    cache_utils.StaticSlidingWindowCompressedLayer,
+    cache_utils.LinearAttentionLayer,
+    cache_utils.LinearAttentionAndFullAttentionLayer,
+    cache_utils.LinearAttentionAndSlidingWindowAttentionLayer,
+    cache_utils.LinearAttentionAndStaticFullAttentionLayer,
+    cache_utils.LinearAttentionAndStaticSlidingWindowAttentionLayer,
+)
 _PROBE_TOKENS = 2
 
-# A layer's keys and values, each [batch, head, token, dim].
-States = tuple[torch.Tensor, ...]
+# By their numbers in a pool. Keys and values have their layer's, and the rest follow the last.
+Tracks = dict[int, Track]
 
 
-@dataclass(frozen=True)
-class Form:
-    """One token of a layer's keys, or of its values."""
-
-    heads: int
-    dim: int
-    dtype: torch.dtype
-
-    @classmethod
-    def of(cls, states: torch.Tensor) -> "Form":
-        return cls(states.shape[1], states.shape[3], states.dtype)
-
-    @property
-    def nbytes(self) -> int:
-        return int(self.heads * self.dim * self.dtype.itemsize)
-
-    def __str__(self) -> str:
-        return f"{self.heads} heads of {self.dim} {self.dtype}"
-
-
-@dataclass(frozen=True)
-class Layer:
-    number: int
-    window: int | None
-    forms: tuple[Form, ...]  # For each of PARTS.
-    device: torch.device
-
-    def needed(self, tokens: int) -> int:
-        """How many of the last tokens the next one can attend to."""
-        return tokens if self.window is None else min(tokens, max(self.window - 1, 1))
-
-
-def _attention_layers(name: str, cache: Any) -> dict[int, Any]:
+def _layers(name: str, cache: Any) -> dict[int, Any]:
     if not isinstance(cache, Cache):
         raise wrong_type(name, "a transformers.Cache", cache)
     if type(cache) not in (DynamicCache, StaticCache):
@@ -72,12 +54,12 @@ def _attention_layers(name: str, cache: Any) -> dict[int, Any]:
         raise invalid(f"{name} offloads its layers; make it with offloading=False")
     layers = {}
     for number, layer in enumerate(cache.layers):
-        if type(layer) in _DYNAMIC + _STATIC:
+        if type(layer) in _KNOWN:
             layers[number] = layer
         elif type(layer) is not cache_utils.DummyLayer:
             raise invalid(
-                f"layer {number} of {name} is a {type(layer).__name__}; only plain keys and "
-                "values, of full or sliding-window attention, can be moved"
+                f"layer {number} of {name} is a {type(layer).__name__}; only Transformers' own "
+                "dynamic and static layers can be moved"
             )
     return layers
 
@@ -86,9 +68,9 @@ def _length(layer: Any) -> int:
     return int(layer.get_seq_length())
 
 
-def _check_forms(name: str, layer: Layer, actual: Any, batch: int) -> None:
-    for part, form, states in zip(PARTS, layer.forms, (actual.keys, actual.values), strict=True):
-        where = f"the {part}s in layer {layer.number} of {name}"
+def _check_forms(name: str, track: Track, held: States, batch: int) -> None:
+    for part, form, states in zip(track.parts, track.forms, held, strict=True):
+        where = f"the {part} tensors in layer {track.layer} of {name}"
         if states.ndim != 4 or len(states) != batch:
             raise invalid(f"{where} have the shape {list(states.shape)}, not a batch of {batch}")
         if Form.of(states) != form:
@@ -98,10 +80,10 @@ def _check_forms(name: str, layer: Layer, actual: Any, batch: int) -> None:
             )
 
 
-def _probe(model: Any, token: int) -> Any:
+def _probe(model: Any, token: int, **options: Any) -> Any:
     with torch.no_grad():
         ids = torch.full((1, _PROBE_TOKENS), token, dtype=torch.long, device=model.device)
-        return getattr(model(input_ids=ids, use_cache=True), "cache", None)
+        return getattr(model(input_ids=ids, use_cache=True, **options), "cache", None)
 
 
 def _attributes(model: Any) -> dict[str, Any]:
@@ -117,7 +99,33 @@ def _differ(one: Any, other: Any) -> bool:
     return one is not None and (other is None or not torch.equal(one, other))
 
 
-def survey(model: Any) -> list[Layer]:
+def _attention(number: int, layer: Any) -> Track:
+    states = layer.keys, layer.values
+    if any(part.ndim != 4 or len(part) != 1 for part in states):
+        raise invalid(
+            f"layer {number} of the model caches {_PROBE_TOKENS} tokens in the shape "
+            f"{list(layer.keys.shape)}, which is not [batch, head, token, dim]"
+        )
+    window = layer.sliding_window if getattr(layer, "is_sliding", False) else None
+    forms = tuple(map(Form.of, states))
+    return _tracks.Attention(layer=number, forms=forms, device=layer.keys.device, window=window)
+
+
+def _beside_attention(number: int, layer: Any) -> Iterator[Track]:
+    def common(tensor: torch.Tensor, dim: int) -> dict[str, Any]:
+        return {"layer": number, "forms": (Form(1, dim, tensor.dtype),), "device": tensor.device}
+
+    for name, tensor in getattr(layer, "compressed_states", {}).items():
+        history = layer.compression_history[name]
+        group = history[0][0] if history else 1
+        yield _tracks.Compressed(**common(tensor, tensor.shape[2]), name=name, group=group)
+    for kind in (_tracks.Tail, _tracks.Convolution, _tracks.Recurrence):
+        for key, tensor in getattr(layer, kind.attribute, {}).items():
+            if tensor is not None:
+                yield kind(**common(tensor, tensor[0].numel()), key=key, shape=tensor.shape[1:])
+
+
+def survey(model: Any) -> Tracks:
     """Runs the model, since its configuration does not say what it caches."""
     if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
         raise wrong_type("model", "a Transformers model", model)
@@ -144,100 +152,81 @@ def survey(model: Any) -> list[Layer]:
             "that keeps a Cache, in eval mode"
         )
 
-    layers = []
-    for number, layer in _attention_layers("the model's cache", cache).items():
-        if not layer.is_initialized:  # It reads another layer's cache.
-            continue
-        states = layer.keys, layer.values
-        if _length(layer) != _PROBE_TOKENS or any(s.ndim != 4 or len(s) != 1 for s in states):
-            raise invalid(
-                f"layer {number} of the model caches {_PROBE_TOKENS} tokens in the shape "
-                f"{list(layer.keys.shape)}, which is not [batch, head, token, dim]"
-            )
-        window = layer.get_max_length() if layer.is_sliding else None
-        layers.append(Layer(number, window, tuple(map(Form.of, states)), layer.keys.device))
+    layers = _layers("the model's cache", cache)
+    if compressing := [layer for layer in layers.values() if hasattr(layer, "compressed_states")]:
+        cache.reset()
+        for layer in compressing:  # Only its history tells how many tokens make an entry.
+            layer.activate_past_recording()
+        _probe(model, token=0, cache=cache)
+    # The others read another layer's cache, or need none.
+    layers = {number: layer for number, layer in layers.items() if _length(layer)}
     if not layers:
-        raise invalid("the model caches no keys or values")
-    return layers
+        raise invalid("the model caches nothing")
+    tracks, more = {}, list[Track]()
+    for number, layer in layers.items():
+        if _length(layer) != _PROBE_TOKENS:
+            raise invalid(
+                f"layer {number} of the model counts {_PROBE_TOKENS} tokens as {_length(layer)}"
+            )
+        if getattr(layer, "is_initialized", False):
+            tracks[number] = _attention(number, layer)
+        more += _beside_attention(number, layer)
+    return tracks | dict(enumerate(more, len(cache.layers)))
 
 
-def read(cache: Any, layers: list[Layer]) -> tuple[int, int, dict[int, States]]:
-    """The batch size, the tokens seen, and by layer, views of the tokens that are needed."""
-    filled = {n: layer for n, layer in _attention_layers("cache", cache).items() if _length(layer)}
+def read(cache: Any, tracks: Tracks) -> tuple[int, int, dict[int, States]]:
+    """The batch size, the tokens seen, and by track, the entries that are needed."""
+    filled = {n: layer for n, layer in _layers("cache", cache).items() if _length(layer)}
     if not filled:
         raise invalid("cache is empty; run the model on the prompt first")
-    if odd := filled.keys() ^ {layer.number for layer in layers}:
+    if odd := filled.keys() ^ {track.layer for track in tracks.values()}:
         has, lacks = ("cache", "the model") if min(odd) in filled else ("the model", "cache")
         raise invalid(f"{has} has keys in layer {min(odd)}, but {lacks} has none")
 
-    first = filled[layers[0].number]
-    batch, tokens = len(first.keys), _length(first)
-    views = {}
-    for layer in layers:
-        actual = filled[layer.number]
-        _check_forms("cache", layer, actual, batch)
-        if _length(actual) != tokens:
+    batch, tokens, views = 0, _length(filled[min(filled)]), {}
+    for number, track in tracks.items():
+        layer = filled[track.layer]
+        if (held := track.held(layer)) is None:
             raise invalid(
-                f"layer {layer.number} of cache has seen {_length(actual)} tokens, but layer "
-                f"{layers[0].number} has seen {tokens}; offer it between forward passes"
+                f"layer {track.layer} of cache is a {type(layer).__name__} without the model's "
+                f"{track.parts[0]} tensors; make the cache with config=model.config"
             )
-        held = (
-            min(tokens, actual.keys.shape[2]) if type(actual) in _STATIC else actual.keys.shape[2]
-        )
-        start = held - layer.needed(tokens)
-        if start < 0:
+        batch = batch or len(held[0])
+        _check_forms("cache", track, held, batch)
+        if _length(layer) != tokens:
             raise invalid(
-                f"layer {layer.number} of cache has kept {held} tokens, but the model attends "
-                f"to {layer.needed(tokens)}; give it a larger max_cache_len or window"
+                f"layer {track.layer} of cache has seen {_length(layer)} tokens, but layer "
+                f"{min(filled)} has seen {tokens}; offer it between forward passes"
             )
-        views[layer.number] = actual.keys[:, :, start:held], actual.values[:, :, start:held]
+        views[number] = track.read(layer, held, tokens)
     return batch, tokens, views
 
 
-def check_room(cache: Any, layers: list[Layer], batch: int, tokens: int) -> None:
-    """Raises unless `fill` can put that many tokens in every layer."""
-    present = _attention_layers("into", cache)
-    if any(map(_length, present.values())):
+def check_room(cache: Any, tracks: Tracks, batch: int, tokens: int) -> None:
+    """Raises unless every track can be filled with that many tokens."""
+    layers = _layers("into", cache)
+    if any(map(_length, layers.values())):
         raise invalid("into is not empty; call its reset() first")
-    for layer in layers:
-        actual = present.get(layer.number)
-        if actual is None:
-            fits = cache.layer_class_to_replicate is not None and layer.window is None
-        elif type(actual) in _STATIC and actual.is_croppable:  # It keeps every token.
-            room = min(actual.get_max_length(), layer.needed(tokens))
-            if room < tokens and actual.is_sliding == (layer.window is not None):
-                raise invalid(f"into has no room for {tokens} tokens; raise its max_cache_len")
-            fits = room == tokens
-        else:
-            fits = (actual.get_max_length() if actual.is_sliding else None) == layer.window
-        if not fits:
+    for track in tracks.values():
+        layer = layers.get(track.layer)
+        if layer is None and cache.layer_class_to_replicate is not None:
+            layer = cache.layer_class_to_replicate()
+        if not track.fits(layer, tokens):
             raise invalid(
-                f"layer {layer.number} of into is missing, or has another window than the "
+                f"layer {track.layer} of into is missing, or has another kind or window than the "
                 "model's; make the cache with config=model.config"
             )
-        if actual is not None and actual.is_initialized:
-            if type(actual) in _STATIC or actual.keys.ndim == 4:
-                _check_forms("into", layer, actual, batch)
-            if actual.keys.device != layer.device:
+        if (held := track.held(layer)) is not None:
+            _check_forms("into", track, held, batch)
+            if held[0].device != track.device:
                 raise invalid(
-                    f"layer {layer.number} of into is on {actual.keys.device}, "
-                    f"but the model's is on {layer.device}"
+                    f"layer {track.layer} of into is on {held[0].device}, "
+                    f"but the model's is on {track.device}"
                 )
 
 
-def fill(cache: Any, layer: Layer, states: States, tokens: int) -> None:
-    """Copies in the last of `tokens` tokens, as if the layer had seen them all."""
-    states = tuple(part.to(layer.device) for part in states)
-    if layer.needed(tokens) == tokens:
-        cache.update(*states, layer.number)
-        return
-    actual = cache.layers[layer.number]
-    if type(actual) in _STATIC:
-        # A full window has one more slot, which the next token pushes out unread.
-        actual.update(*(torch.nn.functional.pad(part, (0, 0, 1, 0)) for part in states))
-        actual.cumulative_length_int = tokens
-    else:
-        actual.update(*states)
-        actual.cumulative_length = tokens
-    if _length(actual) != tokens:
-        raise invalid("this version of Transformers counts a sliding window in an unknown way")
+def fill(cache: Any, tracks: Tracks, states: dict[int, States], tokens: int) -> None:
+    for number, track in tracks.items():
+        track.fill(cache, tuple(part.to(track.device) for part in states[number]), tokens)
+    if any(_length(cache.layers[track.layer]) != tokens for track in tracks.values()):
+        raise invalid("this version of Transformers counts a layer's tokens in an unknown way")

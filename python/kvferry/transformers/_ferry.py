@@ -28,7 +28,7 @@ class CacheOffer:
 
     @property
     def tickets(self) -> list[str]:
-        """One for each size of window, in the order of the layers. They are secrets."""
+        """One for each kind of layer or state. They are secrets."""
         return [offer.ticket for offer in self._offers]
 
     def done(self) -> bool:
@@ -58,7 +58,9 @@ class CacheOffer:
         return f"<kvferry.transformers.CacheOffer of {self.batch} x {self.tokens} tokens, {state}>"
 
 
-def _tag(tag: str, span: Span) -> str:
+def _tag(tag: str, span: Span, tokens: int) -> str:
+    if not span.track.holds_every_prefix:
+        return f"{tag} [a batch of {span.batch}, after {tokens} tokens]"
     # Rows lie end to end, so both sides must cut them alike.
     if span.batch == 1:
         return tag
@@ -95,16 +97,17 @@ class Ferry:
         if max_bytes is not None:
             max_bytes = int64("max_bytes", max_bytes, 1)
         self._agent = agent
-        self._layers = _caches.survey(model)
+        self._tracks = _caches.survey(model)
         self._config = model.config
         if device is None:
-            device = self._layers[0].device if self._layers[0].device.type == "cuda" else "cpu"
+            first = min(self._tracks.values(), key=lambda track: track.layer).device
+            device = first if first.type == "cuda" else "cpu"
         self._device = torch.device(device)
         if self._device.type not in ("cpu", "cuda"):
             raise invalid(f'device must be "cpu" or a CUDA device, not "{self._device}"')
         if self._device.type == "cuda" and self._device.index is None:  # It varies by thread.
             self._device = torch.device("cuda", torch.cuda.current_device())
-        self._staging = Staging(agent, name, self._layers, self._device, max_bytes)
+        self._staging = Staging(agent, name, self._tracks, self._device, max_bytes)
 
     def offer(self, cache: Cache, *, lease: float = 30.0, tag: str = "") -> CacheOffer:
         """Offers a copy of the cache, which is free to change or drop once this returns.
@@ -114,12 +117,12 @@ class Ferry:
             tag: Must equal the pull's: a digest of the prompt and the adapter, say.
         """
         tag = text("tag", tag)
-        batch, tokens, views = _caches.read(cache, self._layers)
+        batch, tokens, views = _caches.read(cache, self._tracks)
         offers = []
         with torch.no_grad(), self._staging.reserve(batch, tokens) as spans:
             for span in spans:
-                for layer in span.layers:
-                    for staged, states in zip(span.states(layer), views[layer.number], strict=True):
+                for track in span.tracks:
+                    for staged, states in zip(span.states(track), views[track], strict=True):
                         staged.copy_(states)
             synchronize(self._device)
             try:
@@ -129,7 +132,7 @@ class Ferry:
                         span.end_token,
                         first_token=span.first_token,
                         lease=lease,
-                        tag=_tag(tag, span),
+                        tag=_tag(tag, span, tokens),
                     )
                     offers.append(offer)
             except BaseException:
@@ -166,7 +169,7 @@ class Ferry:
         batch = int64("batch", batch, 1, _MAX_TOKENS // tokens + 1)
         tag, keep = text("tag", tag), flag("keep", keep)
         cache = DynamicCache(config=self._config) if into is None else into
-        _caches.check_room(cache, self._layers, batch, tokens)
+        _caches.check_room(cache, self._tracks, batch, tokens)
 
         with torch.no_grad(), self._staging.reserve(batch, tokens) as spans:
             transfers = []
@@ -179,7 +182,7 @@ class Ferry:
                         tokens=span.end_token,
                         first_token=span.first_token,
                         timeout=timeout,
-                        tag=_tag(tag, span),
+                        tag=_tag(tag, span, tokens),
                         lossy=lossy,
                         verify=verify,
                         keep=True,
@@ -191,16 +194,15 @@ class Ferry:
                 for transfer in transfers:
                     transfer.cancel()
                 if isinstance(error, Error) and "the tag differs" in error.message:
-                    hint = "; for a batch, `batch` and `tokens` must equal the offer's too"
+                    hint = "; for a batch or a state, `batch` and `tokens` must equal the offer's"
                     raise Error(error.code, error.message + hint) from None
                 raise
             finally:
                 if transfers and not keep:
                     with contextlib.suppress(Error):  # The agent has been closed.
                         self._agent.release(tickets)
-            for span in spans:
-                for layer in span.layers:
-                    _caches.fill(cache, layer, span.states(layer), tokens)
+            states = {track: span.states(track) for span in spans for track in span.tracks}
+            _caches.fill(cache, self._tracks, states, tokens)
         return cache
 
     def close(self) -> None:

@@ -17,13 +17,17 @@ from kvferry._arrays import allocate
 from kvferry._errors import Error
 from kvferry._handles import Offer, Transfer
 from kvferry._parts import Shard
-from kvferry.transformers._caches import PARTS, Layer, States
+from kvferry.transformers._caches import Tracks
+from kvferry.transformers._tracks import States, Track
 
-PAGE_SIZE = 64  # Also aligns every array in the block to a cache line.
+
+def _first(tracks: Tracks) -> Track:
+    return next(iter(tracks.values()))
 
 
-def _page_bytes(layers: list[Layer]) -> int:
-    return PAGE_SIZE * sum(form.nbytes for layer in layers for form in layer.forms)
+def _page_bytes(tracks: Tracks) -> int:
+    track = _first(tracks)
+    return len(tracks) * track.page_size * sum(form.nbytes for form in track.forms)
 
 
 def synchronize(device: torch.device) -> None:
@@ -33,13 +37,13 @@ def synchronize(device: torch.device) -> None:
 
 
 class _Arena:
-    """One pool, for layers that share a window."""
+    """One pool, for tracks of one kind."""
 
     def __init__(
-        self, agent: Agent, name: str, layers: list[Layer], pages: int, device: torch.device
+        self, agent: Agent, name: str, tracks: Tracks, pages: int, device: torch.device
     ) -> None:
         self.pages = pages
-        self.nbytes = pages * _page_bytes(layers)
+        self.nbytes = pages * _page_bytes(tracks)
         self.spans: set[Span] = set()
         self.arrays: dict[int, list[torch.Tensor]] = {}  # [page, slot, head, dim]
         # A tensor made in inference mode could not be written outside it.
@@ -48,17 +52,17 @@ class _Arena:
                 block = torch.empty(self.nbytes, dtype=torch.uint8, device=device)
             else:
                 block = torch.frombuffer(allocate(self.nbytes), dtype=torch.uint8)
-            for layer in layers:
-                for form in layer.forms:
-                    size = pages * PAGE_SIZE * form.nbytes
+            for number, track in tracks.items():
+                for form in track.forms:
+                    size = pages * track.page_size * form.nbytes
                     array, block = block[:size].view(form.dtype), block[size:]
-                    self.arrays.setdefault(layer.number, []).append(
-                        array.view(pages, PAGE_SIZE, form.heads, form.dim)
+                    self.arrays.setdefault(number, []).append(
+                        array.view(pages, track.page_size, form.heads, form.dim)
                     )
         synchronize(device)  # The memory's last owner may have work queued.
         self.pool = agent.register(
             name,
-            {part: [both[i] for both in self.arrays.values()] for i, part in enumerate(PARTS)},
+            dict(zip(_first(tracks).parts, zip(*self.arrays.values(), strict=True), strict=True)),
             shard=Shard(layers=list(self.arrays)),
             rank=0,
             ranks=1,
@@ -78,7 +82,7 @@ class Span:
     """Consecutive pages for one request. A batch's rows follow each other as one long row."""
 
     arena: _Arena
-    layers: list[Layer]
+    tracks: Tracks
     pages: range
     batch: int
     first_token: int
@@ -92,16 +96,20 @@ class Span:
 
     @property
     def table(self) -> list[int]:
-        return [-1] * (self.first_token // PAGE_SIZE) + list(self.pages)
+        return [-1] * (self.first_token // self.track.page_size) + list(self.pages)
 
-    def states(self, layer: Layer) -> States:
-        start = self.pages.start * PAGE_SIZE + self.first_token % PAGE_SIZE
+    @property
+    def track(self) -> Track:
+        return _first(self.tracks)
+
+    def states(self, number: int) -> States:
+        start = self.pages.start * self.track.page_size + self.first_token % self.track.page_size
         return tuple(
             array.flatten(0, 1)
             .narrow(0, start, self.batch * self.row_tokens)
             .unflatten(0, (self.batch, self.row_tokens))
             .transpose(1, 2)
-            for array in self.arena.arrays[layer.number]
+            for array in self.arena.arrays[number]
         )
 
     def reclaim(self) -> bool:
@@ -115,29 +123,29 @@ class Span:
 
 
 class Staging:
-    """Has one pool per window, and replaces it with a larger one when it is full."""
+    """Has one pool for each kind of track, and replaces it with a larger one when it is full."""
 
     def __init__(
         self,
         agent: Agent,
         name: str,
-        layers: list[Layer],
+        tracks: Tracks,
         device: torch.device,
         max_bytes: int | None,
     ) -> None:
         self._agent, self._name, self._device, self._max_bytes = agent, name, device, max_bytes
-        self._groups: dict[int | None, list[Layer]] = {}
-        for layer in layers:
-            self._groups.setdefault(layer.window, []).append(layer)
+        self._groups: dict[object, Tracks] = {}
+        for number, track in tracks.items():
+            self._groups.setdefault(track.kind, {})[number] = track
         # The last of each list is current. The others last until their spans are free.
-        self._arenas: dict[int | None, list[_Arena]] = {window: [] for window in self._groups}
+        self._arenas: dict[object, list[_Arena]] = {kind: [] for kind in self._groups}
         self._lock = threading.Lock()
         self._closed = False
         self._pid = os.getpid()
 
     @contextlib.contextmanager
     def reserve(self, batch: int, tokens: int) -> Iterator[list[Span]]:
-        """A span for each window, held to the end of the block and then by its `work`."""
+        """A span for each kind, held to the end of the block and then by its `work`."""
         if os.getpid() != self._pid:  # The pools' memory is shared with the parent.
             raise Error(
                 "FAILED_PRECONDITION",
@@ -149,8 +157,8 @@ class Staging:
                 if self._closed:
                     raise Error("FAILED_PRECONDITION", "the Ferry is closed")
                 self._reclaim()
-                for layers in self._groups.values():
-                    spans.append(self._take(layers, batch, tokens))
+                for tracks in self._groups.values():
+                    spans.append(self._take(tracks, batch, tokens))
             yield spans
         finally:
             synchronize(self._device)
@@ -182,24 +190,23 @@ class Staging:
                 arenas.remove(arena)
                 arena.pool.close()
 
-    def _take(self, layers: list[Layer], batch: int, tokens: int) -> Span:
-        row_tokens = layers[0].needed(tokens)
-        first_token = tokens - row_tokens
-        count = -(-(first_token % PAGE_SIZE + batch * row_tokens) // PAGE_SIZE)
-        arenas = self._arenas[layers[0].window]
+    def _take(self, tracks: Tracks, batch: int, tokens: int) -> Span:
+        entries, size = _first(tracks).entries(tokens), _first(tracks).page_size
+        count = -(-(entries.start % size + batch * len(entries)) // size)
+        arenas = self._arenas[_first(tracks).kind]
         pages = arenas[-1].find_gap(count) if arenas else None
         if pages is None:
-            self._grow(layers, count)
+            self._grow(tracks, count)
             pages = range(count)
-        span = Span(arenas[-1], layers, pages, batch, first_token, row_tokens)
+        span = Span(arenas[-1], tracks, pages, batch, entries.start, len(entries))
         span.arena.spans.add(span)
         return span
 
-    def _grow(self, layers: list[Layer], least: int) -> None:
-        arenas = self._arenas[layers[0].window]
+    def _grow(self, tracks: Tracks, least: int) -> None:
+        arenas = self._arenas[_first(tracks).kind]
         pages = max(least, 2 * arenas[-1].pages if arenas else 0)
         if self._max_bytes is not None:
-            page_bytes = _page_bytes(layers)
+            page_bytes = _page_bytes(tracks)
             if self._spare_bytes(arenas) < least * page_bytes:
                 for others in self._arenas.values():
                     self._drop_idle(others, keep=0)
@@ -210,11 +217,11 @@ class Staging:
                     f"the cache needs {least * page_bytes} bytes more, but max_bytes leaves "
                     f"{spare}; wait for offers to end, or raise it",
                 )
-            # Half of what is left stays for the other windows.
+            # Half of what is left stays for the other kinds.
             share = spare if len(self._groups) == 1 else spare // 2
             pages = max(least, min(pages, share // page_bytes))
         self._drop_idle(arenas, keep=0)
-        arenas.append(_Arena(self._agent, self._name, layers, pages, self._device))
+        arenas.append(_Arena(self._agent, self._name, tracks, pages, self._device))
 
     def _spare_bytes(self, replaced: list[_Arena]) -> int:
         assert self._max_bytes is not None

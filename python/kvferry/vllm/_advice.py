@@ -18,11 +18,12 @@ _ADVICE = {
     "no cast rescales": "give both servers the same --kv-cache-dtype",
     "total_heads differs": "give both servers the same --tensor-parallel-size",
     "dim differs": "give both servers the same --speculative-config and --kv-cache-dtype",
+    "records of ": "this cache moves only between like servers, so give both the same version of "
+    "vLLM, --attention-backend, --kv-cache-dtype, --block-size, layout, TP and context parallelism",
     "the parts differ": "give both servers the same --kv-cache-dtype and --tensor-parallel-size, "
     "and the same version of vLLM",
     " covers head ": "give both servers the same --speculative-config",
-    "the offer has first_token": "pass --disable-hybrid-kv-cache-manager to both servers or to "
-    "neither",
+    " covers token": "pass --disable-hybrid-kv-cache-manager to both servers or to neither",
     "already released": "each response of prefill serves one request to decode, so have the "
     "router ask prefill again",
     "lease expired": f"raise kv_lease_duration {_EXTRA} on prefill, or have the router ask decode "

@@ -5,14 +5,14 @@ is up to the class that runs the kernels, so only classes whose source has been 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from vllm.platforms import current_platform
 from vllm.v1.kv_cache_interface import AttentionSpec, MLAAttentionSpec
 
-from kvferry.vllm._views import Rank, Unsupported, View
+from kvferry.vllm._views import Rank, View
 
 _PACKAGE = "vllm.v1.attention.backends."
 _FLASHINFER = "flashinfer.FlashInferImpl"
@@ -34,12 +34,23 @@ _COMPOSITE_BACKENDS = {"TRITON_FLASH_ATTN", "TRITON_FLASHINFER"}
 _LATENT = {
     "mla.cutlass_mla.CutlassMLAImpl",
     "mla.flashattn_mla.FlashAttnMLAImpl",
+    "mla.flashattn_mla_sparse.FlashAttnMLASparseFA4Impl",
+    "mla.flashattn_mla_sparse.FlashAttnMLASparseImpl",
     "mla.flashinfer_mla.FlashInferMLAImpl",
+    "mla.flashinfer_mla_sparse.FlashInferMLASparseImpl",
+    "mla.flashinfer_mla_sparse_sm120.FlashInferMLASparseSM120Impl",
+    "mla.flashinfer_mla_sparse_sm90.FlashInferMLASparseSM90Impl",
     "mla.flashmla.FlashMLAImpl",
+    "mla.flashmla_sparse.FlashMLASparseImpl",
     "mla.tokenspeed_mla.TokenspeedMLAImpl",
     "mla.triton_mla.TritonMLAImpl",
 }
-_RECORDS = ("int8_per_token_head", "fp8_per_token_head")
+# A page has all its slots' fp8 keys, and then a float32 scale for each 128 of those bytes.
+_INDEXER = "vllm.model_executor.models.deepseek_v2.DeepseekV32IndexerCache"
+_INDEXER_KEY, _INDEXER_SCALE = 128, 4
+# Cache types whose rows hold their own scales. Such a row moves as it is, under the type's name.
+_PACKED_HEADS = ("int8_per_token_head", "fp8_per_token_head")
+_PACKED_LATENTS = ("fp8_ds_mla", "nvfp4_ds_mla")
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _HEAD_COUNT = re.compile(r"(key_value|kv)_?heads?|heads?_kv|query_groups|attention_groups")
 
@@ -61,12 +72,15 @@ def _head_counts(value: Any, key: str = "") -> Iterator[int]:
         yield value
 
 
-def model_heads(config: Any) -> int | None:
-    """The KV heads of every layer of a ModelConfig, or None if its layers may differ."""
-    total: int = config.get_total_num_kv_heads()
-    layers = config.model_arch_config.per_layer_overrides
-    counts = {*_head_counts(config.hf_text_config.to_dict()), *_head_counts(layers)}
-    return total if counts <= {total} else None
+def model_heads(config: Any) -> Callable[[int], int | None]:
+    """By layer, the KV heads of a ModelConfig. None if it has counts that vLLM gives no layer."""
+    model = config.model_arch_config
+    totals = [
+        model[index].total_num_kv_heads for index in range(len(model.per_layer_overrides or [0]))
+    ]
+    if not {*_head_counts(config.hf_text_config.to_dict())} <= {*totals}:
+        return lambda _: None
+    return (lambda _: totals[0]) if len({*totals}) == 1 else dict(enumerate(totals)).get
 
 
 def _share(heads: int, total: int | None, rank: Rank) -> tuple[int, int]:
@@ -76,56 +90,64 @@ def _share(heads: int, total: int | None, rank: Rank) -> tuple[int, int]:
     return rank.share(heads, total if copies else None)
 
 
-def _element(name: str, layer: Any, cache: Any, implementation: str) -> str | None:
-    """The type that an fp8 cache's bytes have, or None for a cache of plain floats."""
-    setting = layer.kv_cache_dtype
-    if setting in ("auto", "float16", "bfloat16", "float32") and cache.dtype in _FLOATS:
+def _fp8_type(setting: str, cache: Any, implementation: str) -> str | None:
+    if cache.element_size() != 1:
         return None
-    if cache.element_size() == 1:
-        if setting in ("fp8", "fp8_e4m3") and current_platform.fp8_dtype() == torch.float8_e4m3fn:
-            return "float8_e4m3"
-        if setting == "fp8_e5m2" and implementation == _FLASHINFER:  # Others read it as e4m3.
-            return "float8_e5m2"
-    raise Unsupported(
-        f"the cache type {setting} with {layer.get_attn_backend().get_name()} (in {name})",
-        "choose another --kv-cache-dtype",
+    if setting in ("fp8", "fp8_e4m3") and current_platform.fp8_dtype() == torch.float8_e4m3fn:
+        return "float8_e4m3"
+    # The others read it as e4m3.
+    return "float8_e5m2" if setting == "fp8_e5m2" and implementation == _FLASHINFER else None
+
+
+def _indexer_views(cache: Any) -> dict[str, View] | None:
+    _, heads, slots, width = cache.shape
+    scales, rest = divmod(width, _INDEXER_KEY + _INDEXER_SCALE)
+    if rest or heads != 1 or cache.dtype != torch.uint8 or cache.stride(2) != width:
+        return None
+    runs = cache.flatten(1).split(
+        [slots * scales * _INDEXER_KEY, slots * scales * _INDEXER_SCALE], 1
     )
+    return {
+        part: View(run.unflatten(1, (slots, 1, -1)), 0, 1)
+        for part, run in zip(("indexer_key", "indexer_scale"), runs, strict=True)
+    }
 
 
 def attention_views(
-    name: str, layer: Any, spec: Any, cache: Any, rank: Rank, total_heads: int | None
-) -> dict[str, View]:
+    layer: Any, spec: Any, cache: Any, rank: Rank, total_heads: int | None
+) -> dict[str, View] | None:
+    """None if it is not known where in a page a token's values lie."""
     implementation = _implementation(layer)
+    if implementation == _INDEXER:
+        return _indexer_views(cache)
+    latent = implementation in _LATENT and spec.max_tp_shards == 1
     backend = layer.get_attn_backend().get_name()
-    latent = implementation in _LATENT
     composite = implementation == _COMPOSITE and backend in _COMPOSITE_BACKENDS
     if not (latent or composite or implementation in _KEY_VALUE):
-        raise Unsupported(
-            f"the attention backend {backend} ({implementation}, in {name})",
-            "choose one that docs/vllm.md lists, with --attention-backend",
-        )
-    heads = spec.num_kv_heads
-    # Such a row holds its own scales, so it moves as it is, under its format's name.
-    record = implementation == _TRITON and layer.kv_cache_dtype in _RECORDS
-    element = "uint8" if record else _element(name, layer, cache, implementation)
-    width = spec.state_content_bytes if record else spec.head_size + spec.head_size_v
-    kind = MLAAttentionSpec if latent else AttentionSpec
-    if type(spec) is not kind or spec.tokens_per_state != 1 or cache.shape[1::2] != (heads, width):
-        raise Unsupported(f"the cache of {name}, with the shape {tuple(cache.shape)} for {spec}")
+        return None
+    setting, heads = layer.kv_cache_dtype, spec.num_kv_heads
+    packed = setting in (_PACKED_LATENTS if latent else _PACKED_HEADS * (implementation == _TRITON))
+    plain = setting in ("auto", "float16", "bfloat16", "float32") and cache.dtype in _FLOATS
+    fp8 = _fp8_type(setting, cache, implementation)
+    width = spec.state_content_bytes if packed else spec.head_size + spec.head_size_v
+    if (
+        not (packed or plain or fp8)
+        or type(spec) is not (MLAAttentionSpec if latent else AttentionSpec)
+        or spec.tokens_per_state != 1
+        or cache.shape[1::2] != (heads, width)
+    ):
+        return None
     slots = cache.transpose(1, 2)
-    share = _share(heads, total_heads, rank)
-    if record:
-        return {layer.kv_cache_dtype: View(slots, *share, dtype=element)}
+    share = (0, heads) if latent else _share(heads, total_heads, rank)
+    if packed:
+        return {setting: View(slots, *share, dtype="uint8")}
 
-    def view(array: Any, scale: Any, share: tuple[int, int]) -> View:
-        scales = None if element is None else scale.flatten().tolist()
-        return View(array, *share, dtype=element, scales=scales)
+    def view(array: Any, scale: Any) -> View:
+        return View(array, *share, dtype=fp8, scales=scale.flatten().tolist() if fp8 else None)
 
     if latent:
-        if spec.max_tp_shards != 1:
-            raise Unsupported(f"a latent cache that is split over ranks (in {name})")
-        return {"latent": view(slots, layer._k_scale, (0, heads))}
+        return {"latent": view(slots, layer._k_scale)}
     return {
-        "key": view(slots[..., : spec.head_size], layer._k_scale, share),
-        "value": view(slots[..., spec.head_size :], layer._v_scale, share),
+        "key": view(slots[..., : spec.head_size], layer._k_scale),
+        "value": view(slots[..., spec.head_size :], layer._v_scale),
     }

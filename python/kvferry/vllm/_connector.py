@@ -40,6 +40,9 @@ class KvferryConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         else:
             for note in self._options.notes:
                 logger.warning("%s", note)
+            if self._options.bidirectional_kv_xfer and not self._kv_transfer_config.is_kv_consumer:
+                # Its only loads are of last turns, which it can always do without.
+                self._kv_transfer_config.kv_load_failure_policy = "recompute"
 
     @classmethod
     def kv_cache_access(cls, kv_transfer_config: Any) -> Any:
@@ -79,9 +82,9 @@ class KvferryConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
 
     def bind_kv_cache_manager(self, kv_cache_manager: Any) -> None:
         super().bind_kv_cache_manager(kv_cache_manager)
-        config, lease = self._vllm_config, self._options.kv_lease_duration
-        self._groups = groups = Groups(config, kv_cache_manager)
-        self._prefill = Prefill(config, self._kv_cache_config, groups, lease)
+        config, cache = self._vllm_config, self._kv_cache_config
+        self._groups = groups = Groups(config, cache, kv_cache_manager)
+        self._prefill = Prefill(config, cache, groups, self._options)
         self._decode = Decode(config, groups)
 
     @property
@@ -107,8 +110,12 @@ class KvferryConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             return  # The one hand-off is the first prompt's, so decode computes this one.
         elif params.get("do_remote_prefill"):
             self._decode.add(request, params)
+            if self._options.bidirectional_kv_xfer and not params.get("no_next_turn"):
+                self._prefill.keep_for_next_turn(request)
         elif params.get("do_remote_decode"):
             self._prefill.add(request)
+            if self._options.bidirectional_kv_xfer:
+                self._decode.add_last_turn(request, params, self._options.kv_recompute_threshold)
 
     def may_load_async(self, request: Any) -> bool:
         return self._decode.may_load(request.request_id)
@@ -143,7 +150,10 @@ class KvferryConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         self, request: Any, block_ids: tuple[list[int], ...]
     ) -> tuple[bool, dict[str, Any] | None]:
         self._decode.finish(request.request_id)
-        return self._prefill.finish(request, block_ids)
+        keep, params = self._prefill.finish(request, block_ids)
+        if params is not None and request.kv_transfer_params.get("no_next_turn"):
+            params["no_next_turn"] = True
+        return keep, params
 
     def request_finished(
         self, request: Any, block_ids: list[int]

@@ -1,15 +1,21 @@
-"""The scheduler's part in decode: what to load, and how long prefill must keep it."""
+"""The scheduler's part in loading: what to load, and how long the other server must keep it.
+
+That is decode's work, and prefill's too where it takes back a conversation's last turn.
+"""
 
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from kvferry.vllm import _turns
 from kvferry.vllm._groups import Groups
 from kvferry.vllm._handoff import Handoff, Layers, parent_of, read_handoff
 from kvferry.vllm._leases import Leases
 from kvferry.vllm._messages import Load, Roster, Step
 from kvferry.vllm._tags import Tag, tag_of, with_media_of_prefill
+
+_CLOCK_SKEW = 5.0  # Seconds. A turn that expires sooner than this is computed again.
 
 
 @dataclass(slots=True)
@@ -20,6 +26,7 @@ class _Wait:
     tokens: int  # Where the load ends.
     handoff: Handoff | None
     error: str = ""  # Why the load must fail.
+    least: int = 1  # Fewer tokens than this are computed.
     local: int = 0  # The prefix hit that vLLM last proposed.
     loading: bool = False
 
@@ -66,6 +73,24 @@ class Decode:
         else:
             wait.tokens = min(wait.tokens, handoff.tokens)
 
+    def add_last_turn(self, request: Any, params: Mapping[str, Any], least: int) -> None:
+        """Whatever of it cannot be used is computed, so nothing here is an error."""
+        try:
+            handoff = read_handoff(params)
+        except ValueError:
+            return
+        if not handoff.marks or not handoff.sources or handoff.expires < time.time() + _CLOCK_SKEW:
+            return
+        tokens = 0
+        if _turns.has_only_text(request) and not self._groups.stops_short:
+            ids, salt = request.prompt_token_ids, request.cache_salt
+            tokens = min(
+                _turns.shared_tokens(ids, salt, handoff.marks, handoff.tokens), len(ids) - 1
+            )
+        tag = Tag(_turns.name_of(handoff.marks), "", request.lora_request)
+        self._waits[request.request_id] = _Wait(tag, tokens, handoff, least=least)
+        self._leases.hold(handoff, time.monotonic())
+
     def may_load(self, request_id: str) -> bool:
         return request_id in self._waits
 
@@ -75,7 +100,7 @@ class Decode:
         if wait is None or wait.loading:
             return 0
         wait.local = local
-        return max(0, wait.tokens - local)
+        return wait.tokens - local if wait.tokens - local >= wait.least else 0
 
     def allocated(self, request_id: str, blocks: Any, external: int) -> None:
         wait = self._waits.get(request_id)
@@ -92,7 +117,7 @@ class Decode:
         for group, layers in self._layers:
             for source in handoff.sources_of(layers):
                 offered[group] = max(offered[group], source.first_token)
-        if self._groups.recurrent and tokens != handoff.tokens and not wait.error:
+        if self._groups.stateful and tokens != handoff.tokens and not wait.error:
             wait.error = (
                 f"prefill's recurrent state is that of {handoff.tokens} tokens, and decode needs "
                 f"that of {tokens}; send both the same prompt, and give both the same "

@@ -1,4 +1,4 @@
-"""What prefill tells decode, in `kv_transfer_params`.
+"""What prefill tells decode, and decode the prefill of the next turn, in `kv_transfer_params`.
 
 All of it travels as one string, in `remote_request_id`. Every router that works with
 NixlConnector forwards that key, and a string survives one that turns numbers into doubles.
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 _PREFIX = "kvferry2:"
+_DIGEST = "[0-9a-f]{32}"
 _MAX_LENGTH = 1 << 20
 _MAX_TICKETS = 4096
 # vLLM names a completion's prompts cmpl-ID-INDEX, and as a rule adds 8 random digits.
@@ -46,6 +47,9 @@ class Handoff:
     lease: float
     sources: tuple[Source, ...] = ()
     media: str = ""  # That part of the tag, for a decode that gets only placeholder tokens.
+    # From decode alone: the marks of its tokens, and the Unix time at which it frees them.
+    marks: tuple[str, ...] = ()
+    expires: int = 0
 
     @property
     def tickets(self) -> list[str]:
@@ -59,7 +63,7 @@ class Handoff:
             [source.layers.family, f"{source.layers.mask:x}", source.first_token, source.tickets]
             for source in self.sources
         ]
-        fields = [self.tokens, self.lease, sources, self.media]
+        fields = [self.tokens, self.lease, sources, self.media, "".join(self.marks), self.expires]
         return _PREFIX + json.dumps(fields, separators=(",", ":"))
 
 
@@ -92,9 +96,13 @@ def read_handoff(params: Mapping[str, Any]) -> Handoff:
     if len(text) > _MAX_LENGTH:
         raise ValueError(f"remote_request_id is longer than the limit of {_MAX_LENGTH} characters")
     try:
-        tokens, lease, sources, media = json.loads(text[len(_PREFIX) :])
-        handoff = Handoff(tokens, float(lease), tuple(map(_source, sources)), media)
-        well_formed = _is_count(tokens) and re.fullmatch("([0-9a-f]{32})?", media)
+        tokens, lease, sources, media, marks, expires = json.loads(text[len(_PREFIX) :])
+        digests = tuple(re.findall(_DIGEST, marks))
+        sources = tuple(map(_source, sources))
+        handoff = Handoff(tokens, float(lease), sources, media, digests, int(expires))
+        well_formed = (
+            _is_count(tokens) and re.fullmatch(f"({_DIGEST})?", media) and "".join(digests) == marks
+        )
         if not well_formed or not 0 < handoff.lease < math.inf:
             raise ValueError
     except (ValueError, TypeError, OverflowError, RecursionError):

@@ -29,7 +29,7 @@ class Send:
     name: str
     tag: Tag = field(repr=False)
     spans: list[Span]  # By cache group.
-    tickets: list[str] = field(repr=False)  # What decode was told.
+    handoff: Handoff = field(repr=False)  # What the other server was told.
 
 
 @dataclass(frozen=True)

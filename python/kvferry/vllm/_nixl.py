@@ -8,16 +8,12 @@ from typing import Any
 _HOST, _PORT = "VLLM_NIXL_SIDE_CHANNEL_HOST", "VLLM_NIXL_SIDE_CHANNEL_PORT"
 _PORTS = 64  # One for each worker on a host.
 
-_ONE_WAY = "caches go only from prefill to decode, so prefill computes a later turn itself"
 # Why each has no effect.
 IGNORED = {
     "backends": "kvferry picks among shm, cuda-ipc, rdma (verbs), tcp and grpc, and has no "
     "libfabric; to choose, set transports",
-    "bidirectional_kv_xfer": _ONE_WAY,
-    "decoder_kv_blocks_ttl": _ONE_WAY,
     "enforce_handshake_compat": "the check is always on; model_id says which weights are the same",
     "engine_ttl": "a peer is forgotten when its connection ends",
-    "kv_recompute_threshold": _ONE_WAY,
     "mamba_checkpoint_backoff": "prefill always stops one token short for recurrent state",
     "num_threads": "it sizes NIXL's progress threads; the nearest setting is copy_threads",
     "push_registration_timeout": "decode always pulls",

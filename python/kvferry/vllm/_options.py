@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,9 +16,13 @@ from kvferry.vllm import _nixl
 class Options:
     lossy: bool = False
     verify: bool = False
-    kv_lease_duration: float = 30.0  # NixlConnector's name for it.
     pull_timeout: float = 30.0
     model_id: str | None = None
+    # These have NixlConnector's names and defaults.
+    kv_lease_duration: float = 30.0
+    bidirectional_kv_xfer: bool = False
+    decoder_kv_blocks_ttl: float = 480.0
+    kv_recompute_threshold: int = 64
     agent: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()  # For the log, at start-up.
 
@@ -54,6 +59,12 @@ def _seconds(name: str, value: Any) -> float:
     return seconds
 
 
+def _count(name: str, value: Any) -> int:
+    if not re.fullmatch("[0-9]{1,9}", str(value).strip()):
+        raise _wrong(name, "a number of tokens", value)
+    return int(value)
+
+
 def _text(name: str, value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
         raise _wrong(name, "a string that is not empty", value)
@@ -66,6 +77,9 @@ _OWN = {
     "kv_lease_duration": _seconds,
     "pull_timeout": _seconds,
     "model_id": _text,
+    "bidirectional_kv_xfer": _flag,
+    "decoder_kv_blocks_ttl": _seconds,
+    "kv_recompute_threshold": _count,
 }
 _NESTED = {"tls": kvferry.Tls, "limits": kvferry.Limits}
 
@@ -94,7 +108,8 @@ def read_options(extra: Mapping[str, Any], *, prefills: bool = True) -> Options:
     own: dict[str, Any] = {k: _OWN[k](k, v) for k, v in given.items() if k in _OWN}
     agent = {k: _agent_option(k, v) for k, v in given.items() if k not in _OWN}
     options = Options(**own, agent=agent, notes=_nixl.notes_on(extra))
-    if prefills and not options.has_sidecar and (listen := _nixl.side_channel()):
+    offers = prefills or options.bidirectional_kv_xfer
+    if offers and not options.has_sidecar and (listen := _nixl.side_channel()):
         settled = agent.get("listen", _core.options_from_environment().listen)
         if settled == _core.AgentOptions().listen:
             note = f"kvferry listens on {listen}, as NIXL would; KVFERRY_LISTEN overrides that"

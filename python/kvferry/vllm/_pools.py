@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy
+from vllm.v1.core.single_type_kv_cache_manager import CircularBufferManager
 from vllm.v1.kv_cache_interface import AttentionSpec, MambaSpec
 
 import kvferry
 from kvferry.vllm._attention import attention_views, model_heads
 from kvferry.vllm._handoff import Layers
 from kvferry.vllm._messages import Span
+from kvferry.vllm._records import record_views
 from kvferry.vllm._recurrent import recurrent_views
-from kvferry.vllm._views import Rank, Unsupported, View
+from kvferry.vllm._views import Rank, TokenShare, Unsupported, View
 
 _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
@@ -24,8 +26,10 @@ class Layout:
 
     group: int
     family: str
-    split: int  # How many pages one of the scheduler's blocks is: the kernels may want smaller.
+    block_size: int  # Of a Span's tokens, how many one of the scheduler's blocks stands for.
+    split: int  # How many pages such a block is: the kernels may want smaller.
     page_size: int
+    tokens: TokenShare | None  # None where only whole blocks can move.
     drafts: bool  # Whether they are the drafter's.
     views: dict[int, dict[str, View]] = field(default_factory=dict)  # By layer, then by part.
     caches: list[Any] = field(default_factory=list)  # vLLM's own tensors.
@@ -36,13 +40,18 @@ class Layout:
 
     def register(self, agent: kvferry.Agent, model: str, rank: int, ranks: int) -> kvferry.Pool:
         layers = list(self.views.values())
-        parts = layers[0]
+        parts, tokens = layers[0], self.tokens or TokenShare()
         return agent.register(
             f"{model} {self.family}",
             {part: [layer[part].array for layer in layers] for part in parts},
             shard={
                 part: kvferry.Shard(
-                    layers=list(self.views), first_head=v.first_head, total_heads=v.total_heads
+                    layers=list(self.views),
+                    first_head=v.first_head,
+                    total_heads=v.total_heads,
+                    token_rank=tokens.rank,
+                    token_ranks=tokens.ranks,
+                    token_block=tokens.block,
                 )
                 for part, v in parts.items()
             },
@@ -56,11 +65,20 @@ class Layout:
             },
         )
 
-    def pages(self, span: Span) -> Any:
-        if self.split == 1:
-            return span.blocks
-        blocks = numpy.array(span.blocks, numpy.int64)
-        return (blocks[:, None] * self.split + numpy.arange(self.split)).ravel()
+    def in_pages(self, span: Span) -> Span:
+        """The span as the pool counts it. A page that moves whole is one token there."""
+        if self.split > 1:
+            blocks = numpy.array(span.blocks, numpy.int64)
+            pages: Any = (blocks[:, None] * self.split + numpy.arange(self.split)).ravel()
+            span = replace(span, blocks=pages)
+        if self.tokens is not None:
+            return span
+        return Span(
+            span.blocks,
+            -(-span.tokens // self.block_size) * self.split,
+            span.first_token // self.block_size * self.split,
+            span.skip_tokens // self.block_size * self.split,
+        )
 
     def zero_around(self, span: Span) -> None:
         """Zeroes the pages of a load's first and last block that its pull leaves alone.
@@ -69,10 +87,14 @@ class Layout:
         NaN, which attention kernels multiply into their output.
         """
         begin = max(span.first_token, span.skip_tokens)
-        if self.split == 1 or begin >= span.tokens:
+        if self.tokens is None or begin >= span.tokens:
             return
-        first, end = begin // self.page_size, -(-span.tokens // self.page_size)
-        for start, stop in ((first - first % self.split, first), (end, end + -end % self.split)):
+        before = begin // self.block_size * self.split, self.tokens.count(begin) // self.page_size
+        after = (
+            -(-self.tokens.count(span.tokens) // self.page_size),
+            -(-span.tokens // self.block_size) * self.split,
+        )
+        for start, stop in (before, after):
             if start < stop:
                 page = span.blocks[start // self.split] * self.split + start % self.split
                 for cache in self.caches:
@@ -85,40 +107,46 @@ def _family_and_number(name: str) -> tuple[str, int]:
     return (name, 0) if match is None else (_NUMBER.sub("*", name, count=1), int(match[0]))
 
 
-def describe(config: Any, cache: Any, tensors: Mapping[str, Any], rank: Rank) -> list[Layout]:
+def describe(
+    config: Any, cache: Any, tensors: Mapping[str, Any], rank: Rank, context: TokenShare
+) -> list[Layout]:
     """Takes a worker's VllmConfig, KVCacheConfig and tensors by layer, or raises Unsupported."""
     modules = config.compilation_config.static_forward_context
-    total_heads = model_heads(config.model_config)
     drafter = getattr(config.speculative_config, "draft_model_config", None)
-    draft_heads = None if drafter is None else model_heads(drafter)
+    own_heads = model_heads(config.model_config)
+    draft_heads = own_heads if drafter is None else model_heads(drafter)
     layouts: dict[object, Layout] = {}
     for index, group in enumerate(cache.kv_cache_groups):
+        share = context if group.dcp_sharded else TokenShare()
+        ring = group.manager_cls is CircularBufferManager
         for name, spec in group.kv_cache_specs.items():
             if name not in modules:
                 raise Unsupported(f"the cache {name}, which belongs to no layer")
             layer, tensor = modules[name], tensors[name]
             if layer.kv_sharing_target_layer_name:
                 continue
+            family, number = _family_and_number(name)
+            known = None
             if isinstance(spec, MambaSpec):
-                views = recurrent_views(name, layer, spec, rank)
-                block_size = 1
+                views, block_size, split = recurrent_views(name, layer, spec, rank), 1, 1
             elif isinstance(spec, AttentionSpec):
-                heads = draft_heads if layer.is_draft_layer else total_heads
-                views = attention_views(name, layer, spec, tensor, rank, heads)
-                block_size = group.block_size
+                heads = (draft_heads if layer.is_draft_layer else own_heads)(number)
+                known = None if ring else attention_views(layer, spec, tensor, rank, heads)
+                views = known or record_views(layer, spec, tensor, rank, share)
+                block_size = 1 if ring else group.block_size * share.ranks
+                split, rest = divmod(spec.num_states, tensor.shape[2])
+                if rest or len(tensor) < cache.num_blocks * split:
+                    raise Unsupported(
+                        f"the shape {tuple(tensor.shape)} for {cache.num_blocks} blocks of "
+                        f"{spec.num_states} (in {name})"
+                    )
             else:
                 raise Unsupported(f"a cache of the kind {type(spec).__name__} (in {name})")
 
-            pages, page_size = next(iter(views.values())).array.shape[:2]
-            split, rest = divmod(block_size, page_size)
-            if rest or pages < cache.num_blocks * split:
-                raise Unsupported(
-                    f"{pages} pages of {page_size} slots for {cache.num_blocks} blocks of "
-                    f"{block_size} (in {name})"
-                )
-            family, number = _family_and_number(name)
+            page_size = next(iter(views.values())).array.shape[1]
             form = tuple((p, v.first_head, v.total_heads, v.dtype) for p, v in views.items())
-            key = index, family, split, page_size, getattr(layer, "is_draft_layer", False)
+            tokens = share if known else None
+            key = index, family, block_size, split, page_size, tokens, layer.is_draft_layer
             layout = layouts.setdefault((key, form), Layout(*key))
             layout.views[number] = views
             layout.caches.append(tensor)

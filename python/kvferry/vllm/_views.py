@@ -24,6 +24,20 @@ class View:
 
 
 @dataclass(frozen=True)
+class TokenShare:
+    """A worker's tokens under decode context parallelism: every `ranks`-th run of `block`."""
+
+    rank: int = 0
+    ranks: int = 1
+    block: int = 1
+
+    def count(self, tokens: int) -> int:
+        """How many of the first `tokens` it holds."""
+        rounds, rest = divmod(tokens, self.ranks * self.block)
+        return rounds * self.block + min(max(rest - self.rank * self.block, 0), self.block)
+
+
+@dataclass(frozen=True)
 class Rank:
     """A worker's place in its tensor-parallel group."""
 

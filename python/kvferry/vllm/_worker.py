@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorTransferResults
-from vllm.distributed.parallel_state import get_pp_group, get_tp_group
+from vllm.distributed.parallel_state import get_dcp_group, get_pp_group, get_tp_group
 
 import kvferry
 from kvferry.vllm._adapters import Adapters
@@ -18,7 +18,7 @@ from kvferry.vllm._options import Options
 from kvferry.vllm._pools import Layout, describe
 from kvferry.vllm._stats import Stats
 from kvferry.vllm._version import logger
-from kvferry.vllm._views import Rank, Unsupported
+from kvferry.vllm._views import Rank, TokenShare, Unsupported
 
 
 @dataclass(slots=True)
@@ -26,6 +26,7 @@ class _Offers:
     """A request's offers on this rank, one for each pool."""
 
     request_id: str
+    awaited: bool  # A conversation need not have a next turn.
     open: set[kvferry.Offer] = field(default_factory=set)
     outcome: str = "released"
 
@@ -82,7 +83,11 @@ class Worker:
 
     def describe(self, tensors: Mapping[str, Any]) -> None:
         self.unregister()
-        self._layouts = describe(self._config, self._cache, tensors, self._tp)
+        group, context = get_dcp_group(), TokenShare()
+        if group.world_size > 1:
+            block = self._config.parallel_config.cp_kv_cache_interleave_size
+            context = TokenShare(group.rank_in_group, group.world_size, block)
+        self._layouts = describe(self._config, self._cache, tensors, self._tp, context)
         for device in {cache.device for layout in self._layouts for cache in layout.caches}:
             if device.type == "cuda" and torch.version.hip is None:
                 self._stream = torch.cuda.Stream(device)
@@ -95,6 +100,9 @@ class Worker:
             len(self._pools),
             self._agent.address,
         )
+        for each in self._layouts:
+            if each.tokens is None and self._rank == 0:
+                logger.info("kvferry moves %s as whole pages, between like servers", each.family)
         if self._config.kv_transfer_config.is_kv_consumer and any(e.drafts for e in self._layouts):
             logger.warning(
                 "kvferry loads the drafter's cache too, so every load fails unless prefill has "
@@ -159,23 +167,23 @@ class Worker:
                 Worker._tell(call, [tickets])
 
     def _offer(self, send: Send) -> None:
-        self._offers[send.request_id] = offers = _Offers(send.request_id)
+        self._offers[send.request_id] = offers = _Offers(send.request_id, not send.handoff.marks)
         try:
-            tag = self._adapters.offered(send.tag)
+            tag, tickets = self._adapters.offered(send.tag), send.handoff.tickets
             for layout, _, pool in self._pools:
-                span = send.spans[layout.group]
+                span = layout.in_pages(send.spans[layout.group])
                 offer = pool.offer(
-                    layout.pages(span),
+                    span.blocks,
                     span.tokens,
                     first_token=span.first_token,
-                    lease=self._options.kv_lease_duration,
+                    lease=send.handoff.lease,
                     tag=tag,
                     name=send.name,
                     stream=self._stream,
                 )
                 offers.open.add(offer)
                 self._owners[offer] = send.request_id
-                if offer.ticket not in send.tickets:
+                if offer.ticket not in tickets:
                     raise kvferry.Error("ABORTED", "the sidecar restarted after the response")
         except kvferry.Error as error:
             logger.warning("kvferry could not offer request %r: %s", send.request_id, error)
@@ -208,10 +216,10 @@ class Worker:
                     f"prefill offers no layer {min(layout.views)} of {layers.family}; give both "
                     "servers the same model and --speculative-config",
                 )
-            span = load.spans[layout.group]
+            span = layout.in_pages(load.spans[layout.group])
             transfer = pool.pull(
                 tickets,
-                layout.pages(span),
+                span.blocks,
                 tokens=span.tokens,
                 first_token=span.first_token,
                 skip_tokens=span.skip_tokens,
@@ -225,7 +233,7 @@ class Worker:
             pulls.open.add(transfer)
             self._owners[transfer] = load.request_id
             if self._cache.needs_kv_cache_zeroing:
-                layout.zero_around(span)
+                layout.zero_around(load.spans[layout.group])
 
     def _settle_offers(self, offers: _Offers) -> None:
         if offers.open:
@@ -233,7 +241,7 @@ class Worker:
         del self._offers[offers.request_id]
         self._results.finished_sending.add(offers.request_id)
         self._stats.record(offers=offers.outcome)
-        if offers.outcome == "expired" and self._rank == 0:
+        if offers.outcome == "expired" and offers.awaited and self._rank == 0:
             logger.warning(
                 "kvferry freed the blocks of request %r, which no decode asked for within "
                 "kv_lease_duration (%g s)",

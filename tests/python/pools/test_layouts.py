@@ -74,8 +74,7 @@ def test_a_pull_can_take_fewer_tokens_than_were_offered(cluster):
     source, destination = cluster.pair()
     destination.pull(source.offer(64), table=[3, 1], tokens=19)
     message = destination.refusal(source.offer(40), table=[4, 5, 6], tokens=41)
-    assert "40" in message
-    assert "41" in message
+    assert "no ticket covers token 40 of" in message
 
 
 def test_page_sizes_can_differ_either_way(cluster):
@@ -94,7 +93,7 @@ def test_a_sliding_window_moves_only_its_tokens(cluster, mode, layout):
     offered = source.offer(100, first_token=68, table=[0, 0, 0, 0, 7, 3, 12, 20])
     table = [0, 0, 0, 0, 9, 2, 5]
 
-    assert "68" in destination.refusal(offered, table=table, first_token=64, keep=True)
+    assert "tokens 64 to 67" in destination.refusal(offered, table=table, first_token=64, keep=True)
     assert destination.pull(offered, table=table, first_token=68).mode == mode
     keys = destination.parts["key"][0]
     assert not keys[9, :4].any()

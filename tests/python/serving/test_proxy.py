@@ -31,6 +31,7 @@ ASKS_FOR_PREFILL = {
     "remote_block_ids": None,
     "remote_host": None,
     "remote_port": None,
+    "no_next_turn": True,
 }
 
 

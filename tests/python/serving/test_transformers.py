@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import gc
 import os
 import random
 import signal
@@ -36,6 +37,24 @@ COMMON = {
     "bos_token_id": None,
     "eos_token_id": None,
 }
+MLA = {
+    "num_key_value_heads": 4,
+    "kv_lora_rank": 12,
+    "q_lora_rank": 8,
+    "qk_rope_head_dim": 4,
+    "qk_nope_head_dim": 8,
+    "v_head_dim": 6,
+}
+INDEXER = {"index_n_heads": 16, "index_head_dim": 8, "index_topk": 6}
+DELTA_NET = {
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+}
 MODELS = {
     "gqa": ("llama", {"num_key_value_heads": 2}),
     "sliding": ("mistral", {"num_key_value_heads": 1, "sliding_window": WINDOW}),
@@ -50,17 +69,7 @@ MODELS = {
         },
     ),
     # It caches one head, of 12 as keys and 4 as values. Its configuration says 4 heads.
-    "mla": (
-        "deepseek_v3",
-        {
-            "num_key_value_heads": 4,
-            "kv_lora_rank": 12,
-            "q_lora_rank": 8,
-            "qk_rope_head_dim": 4,
-            "qk_nope_head_dim": 8,
-            "v_head_dim": 6,
-        },
-    ),
+    "mla": ("deepseek_v3", MLA),
     # Its last two layers read the caches of the first two.
     "sharing": (
         "gemma3n_text",
@@ -77,8 +86,45 @@ MODELS = {
             "activation_sparsity_pattern": [0.0] * 4,
         },
     ),
-    "recurrent": ("lfm2", {"num_key_value_heads": 2, "layer_types": ["full_attention", "conv"]}),
+    "lfm2": ("lfm2", {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]}),
+    "qwen3-next": ("qwen3_next", {**DELTA_NET, "mlp_only_layers": [0, 1]}),
+    "qwen3.5": ("qwen3_5_text", DELTA_NET),
+    # Every layer has both attention and Mamba 2.
+    "falcon-h1": (
+        "falcon_h1",
+        {
+            "num_key_value_heads": 2,
+            "mamba_d_ssm": 32,
+            "mamba_n_heads": 4,
+            "mamba_d_state": 8,
+            "mamba_chunk_size": 16,
+        },
+    ),
+    # Its indexer picks 6 tokens, so a wrong key there changes the answer.
+    "deepseek-v3.2": ("deepseek_v32", {**MLA, **INDEXER, "first_k_dense_replace": 2}),
+    "deepseek-v4": (
+        "deepseek_v4",
+        {
+            **INDEXER,
+            "head_dim": 16,
+            "qk_rope_head_dim": 4,
+            "q_lora_rank": 8,
+            "o_lora_rank": 8,
+            "o_groups": 2,
+            "sliding_window": WINDOW,
+            "layer_types": ["compressed_sparse_attention", "heavily_compressed_attention"],
+            "compress_rates": {
+                "compressed_sparse_attention": 4,
+                "heavily_compressed_attention": 16,
+            },
+            "mlp_layer_types": ["moe", "moe"],
+            "n_routed_experts": 2,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 16,
+        },
+    ),
 }
+HYBRIDS = ["lfm2", "qwen3-next", "qwen3.5", "falcon-h1", "deepseek-v3.2", "deepseek-v4"]
 
 
 @functools.cache
@@ -158,10 +204,13 @@ def ferries(agents, model, decoder=None):
     return Ferry(agents[0], model, name=NAME), Ferry(agents[1], decoder or model, name=NAME)
 
 
-@pytest.mark.parametrize("kind", ["gqa", "sliding", "mixed", "mla", "sharing"])
 @pytest.mark.parametrize(
-    ("offered", "pulled"),
-    [("dynamic", "static"), ("static", "dynamic"), ("without config", None)],
+    ("kind", "offered", "pulled"),
+    [
+        *((kind, "dynamic", "static") for kind in MODELS),
+        *((kind, "static", "dynamic") for kind in MODELS),
+        *((kind, "without config", None) for kind in MODELS if kind not in HYBRIDS),
+    ],
 )
 def test_generation_goes_on_as_if_nothing_had_moved(agents, kind, offered, pulled):
     model = tiny(kind)
@@ -303,6 +352,7 @@ def test_it_works_through_sidecars_and_outlives_them():
 
 
 def held():
+    gc.collect()  # Or the pools of earlier tests would go at some point in this one.
     pid = os.getpid()
     return sum(size for size, name in usage.shared_mappings(pid) if "memfd:kvferry" in name)
 
@@ -401,7 +451,7 @@ def test_a_missing_ticket_too_many_tokens_and_an_ended_offer_fail(agents):
     offer = sender.offer(prefill(model, prompt(20)))
     pull = functools.partial(receiver.pull, keep=True)
     assert_refused("FAILED_PRECONDITION", "no ticket covers", pull, offer.tickets[0], 20)
-    assert_refused("FAILED_PRECONDITION", "has 20 tokens", pull, offer.tickets, 21)
+    assert_refused("FAILED_PRECONDITION", "covers token 20 of", pull, offer.tickets, 21)
     assert_refused("FAILED_PRECONDITION", "first_token", pull, offer.tickets, 19)
     with pytest.raises(TimeoutError):
         offer.wait(0.01)
@@ -432,6 +482,23 @@ def test_ctrl_c_cancels_a_pull(agents):
     eventually(lambda: agents[1].stats()["pulls"] == 0)
 
 
+@pytest.mark.parametrize("kind", ["qwen3.5", "deepseek-v4"])
+def test_a_state_serves_only_the_count_of_tokens_that_it_has_seen(agents, kind):
+    model, ids = tiny(kind), prompt(7)
+    sender, receiver = ferries(agents, model)
+    offer = sender.offer(prefill(model, ids[:, :-1]))
+    pull = functools.partial(receiver.pull, offer.tickets, keep=True)
+    assert_refused("FAILED_PRECONDITION", "`tokens` must equal the offer's", pull, 5)
+    assert_refused("INVALID_ARGUMENT", "config=model.config", pull, 6, into=DynamicCache())
+    used = prefill(model, prompt(30, seed=1), "static")
+    used.reset()
+    first, second = pull(6), pull(6, into=used)
+    # The next request takes the same pages, which the caches above must not share.
+    receiver.pull(sender.offer(prefill(model, prompt(6, seed=2))).tickets, 6)
+    assert_generates_alike(model, ids, first)
+    assert_generates_alike(model, ids, second)
+
+
 def test_caches_that_cannot_be_offered_are_refused(agents):
     model, ids = tiny("gqa"), prompt(12)
     ferry = Ferry(agents[0], model, name=NAME)
@@ -453,7 +520,7 @@ def test_caches_that_cannot_be_offered_are_refused(agents):
         (windowed, "has kept 7 tokens"),
         (prefill(tiny("mla"), ids), "1 heads of 12"),
         (prefill(tiny("gqa", torch.bfloat16), ids), "bfloat16"),
-        (prefill(tiny("recurrent"), ids), "LinearAttentionLayer"),
+        (prefill(tiny("lfm2"), ids), "is a LinearAttentionLayer without the model's key"),
     ]:
         assert_refused("INVALID_ARGUMENT", words, ferry.offer, cache)
     assert_refused("INVALID_ARGUMENT", "lease", ferry.offer, prefill(model, ids), lease=0)
@@ -491,7 +558,6 @@ def test_models_that_cannot_be_served_are_refused(agents):
     sharded = copy.deepcopy(tiny("gqa"))
     sharded._tp_size = 2
     for model, words in [
-        (tiny("recurrent"), "layer 1 of the model's cache is a LinearAttentionLayer"),
         (transformers.T5ForConditionalGeneration(t5), "encoder-decoder"),
         (sharded, "tensor-parallel"),
     ]:

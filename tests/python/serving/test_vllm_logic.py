@@ -148,6 +148,7 @@ def test_options_read_as_people_type_them():
         ("tls", {"cert": "c"}),
         ("transfer_mode", "push"),
         ("losy", True),
+        ("kv_recompute_threshold", -1),
     ],
 )
 def test_a_bad_option_is_named(name, value):
@@ -156,8 +157,7 @@ def test_a_bad_option_is_named(name, value):
 
 
 def test_nixls_settings_are_explained():
-    keys = "backends bidirectional_kv_xfer decoder_kv_blocks_ttl enforce_handshake_compat "
-    keys += "engine_ttl kv_recompute_threshold mamba_checkpoint_backoff num_threads "
+    keys = "backends enforce_handshake_compat engine_ttl mamba_checkpoint_backoff num_threads "
     keys += "push_registration_timeout ucx_backend_params"
     options = read_options(dict.fromkeys(keys.split(), 1) | {"transfer_mode": "pull"})
     assert options.agent == {}

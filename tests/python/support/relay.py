@@ -39,6 +39,7 @@ class Relay:
         self.flip_at = None  # Flips a bit of the byte that finds `forwarded` at this count.
         self.recording = None  # A bytearray that collects the traffic.
         self._wire = threading.Lock()  # All connections share the rate.
+        self._free_at = 0
         self._cut = None
         self._sockets = []
         self._swallowed = set()
@@ -107,6 +108,7 @@ class Relay:
         if self.recording is not None:
             self.recording += data
         if rate := self.bytes_per_second:
-            with self._wire:
-                time.sleep(len(data) / rate)
+            with self._wire:  # Turns are booked, since a lock would favour its last holder.
+                self._free_at = done = max(self._free_at, time.monotonic()) + len(data) / rate
+            time.sleep(max(0, done - time.monotonic()))
         return data

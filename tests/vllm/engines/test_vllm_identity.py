@@ -10,6 +10,9 @@ from vllm.lora.request import LoRARequest
 
 OTHER_ROPE = {"rope_type": "default", "rope_theta": 5e5}
 OTHER_EPS = {"hf_overrides": {"rms_norm_eps": 1e-3}}
+NVFP4 = {"backend": "FLASHINFER", "kv_cache_dtype": "nvfp4", "secret": True}
+E5M2 = {"backend": "TRITON_ATTN", "kv_cache_dtype": "fp8_e5m2", "secret": True}
+ALIKE = "moves only between like servers"
 NAMED = {"extra": {"model_id": "llama@v2"}}
 
 # The model, prefill's options, decode's, and what decode's log must say.
@@ -30,6 +33,12 @@ REFUSED = {
     "role": ("dense", {}, {"role": "kv_producer"}, "this server is a kv_producer"),
     "unsure heads": ("unsure heads", {"tp": 2}, {}, "--tensor-parallel-size"),
     "whole state": ("short conv", {"tp": 2}, {}, "the parts differ"),
+    "records of other pages": ("dense", NVFP4, NVFP4 | {"block_size": 32}, ALIKE),
+    "records of other heads": ("dense", NVFP4 | {"tp": 2}, NVFP4, ALIKE),
+    "records in another layout": ("dense", E5M2, E5M2 | {"layout": "LBNHC"}, ALIKE),
+    "records with other scales": ("dense", E5M2, E5M2 | {"scales": "a"}, "no cast rescales"),
+    "records to known values": ("dense", E5M2, {}, ALIKE),
+    "packed to plain": ("deepseek v3.2", {"kv_cache_dtype": "fp8_ds_mla"}, {}, "--kv-cache-dtype"),
     "window to full": (
         "window and full",
         {},

@@ -9,6 +9,18 @@ SPECULATION = {
     "speculative_config": {"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_max": 3},
     "async_scheduling": False,
 }
+SPARSE = {"block_size": 64}
+PACKED = {**SPARSE, "kv_cache_dtype": "fp8_ds_mla"}
+# The stand-in then spreads each token over its page, as an unknown kernel might.
+NVFP4 = {"backend": "FLASHINFER", "kv_cache_dtype": "nvfp4", "secret": True}
+CPU = {"backend": "CPU_ATTN", "block_size": 32, "secret": True}
+V4 = {"kv_cache_dtype": "fp8_ds_mla", "block_size": 256, "blocks": 400, "secret": True}
+
+
+def dcp(ranks, interleave=1, **more):
+    sizes = {"decode_context_parallel_size": ranks, "cp_kv_cache_interleave_size": interleave}
+    return {"tp": ranks, **sizes, **more}
+
 
 # The model, then prefill's options, then decode's.
 CASES = {
@@ -45,6 +57,27 @@ CASES = {
     ),
     "mla": ("mla", {"tp": 2}, {"block_size": 64}),
     "mla to fp8": ("mla", {}, {"tp": 2, "kv_cache_dtype": "fp8", "scales": "a", "extra": LOSSY}),
+    "mla to dcp 2": ("mla", {}, dcp(2)),
+    "mla, dcp 2 to dcp 4 in runs": ("mla", dcp(2, block_size=32), dcp(4, 16)),
+    "dcp with heads, to fp8": (
+        "two heads",
+        dcp(2, 4, tp=4),
+        {**FP8, "scales": "a", "extra": LOSSY},
+    ),
+    "sparse mla": ("deepseek v3.2", {**SPARSE, "tp": 2}, {**SPARSE, "pp": 2}),
+    "sparse mla to another backend and dcp": (
+        "deepseek v3.2",
+        SPARSE,
+        dcp(2, backend="FLASHINFER_MLA_SPARSE", block_size=32),
+    ),
+    "fp8_ds_mla": ("deepseek v3.2", PACKED, {**PACKED, "tp": 2}),
+    "nvfp4_ds_mla": ("deepseek v3.2", *[{**SPARSE, "kv_cache_dtype": "nvfp4_ds_mla"}] * 2),
+    "deepseek v4": ("deepseek v4", V4, {**V4, "tp": 2}),
+    "nvfp4": ("dense", {**NVFP4, "tp": 2}, {**NVFP4, "tp": 2, "pp": 2}),
+    "nvfp4 with dcp": ("two heads", *[dcp(2, tp=4, **NVFP4)] * 2),
+    "an unknown backend": ("window and full", CPU, CPU),
+    "layers with unequal heads": ("gemma 4", {"tp": 2}, {}),
+    "layers with unequal heads, to tp 4": ("gemma 4", {"tp": 2}, {"tp": 4}),
     "window": ("window", {}, {}),
     "window, pages of 16 to 64": ("window", {}, {"block_size": 64}),
     "window and full, pp": ("window and full", {"pp": 2, "block_size": 32}, {"tp": 2}),
@@ -78,3 +111,15 @@ def test_decode_computes_only_the_last_token(start, model, source, destination):
     # No block was freed only because its lease ran out.
     assert set(prefill.stats.data["offers"]) == {"released"}
     assert set(decode.stats.data["loads"]) == {"succeeded"}
+
+
+@pytest.mark.parametrize("like_v4_1", [False, True])
+def test_records_are_added_to_a_prefix_that_decode_has(start, like_v4_1):
+    options = {**V4, "like_v4_1": like_v4_1, "max_model_len": 1024}
+    prefill = start("deepseek v4", **options, enable_prefix_caching=False)
+    decode, prefix = start("deepseek v4", **options), new_prompt(512)
+    for more in (1, 30, 300):
+        answer = serve(prefill, decode, prefix + new_prompt(more))
+        assert decode.first_computed(answer) == 511 + more
+    first, _, last = decode.stats.data["bytes"]
+    assert last < first * 811 / 512

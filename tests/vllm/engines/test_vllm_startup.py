@@ -25,13 +25,10 @@ from vllm.v1.kv_cache_interface import ManagerConfig
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"backend": "CPU_ATTN"}, "does not support the attention backend CPU_ATTN"),
-        ({"backend": "TRITON_ATTN", "kv_cache_dtype": "fp8_e5m2"}, "cache type fp8_e5m2 with TRI"),
-        ({"backend": "FLASHINFER", "kv_cache_dtype": "nvfp4"}, "cache type nvfp4"),
         ({"extra": {"listen": "0.0.0.0:0"}}, "KVFERRY_INSECURE=true"),
         ({"environment": {"KVFERRY_ADVERTISE": "10.0.0.5"}}, "set KVFERRY_LISTEN"),
     ],
-    ids=["backend", "e5m2", "nvfp4", "insecure", "advertise"],
+    ids=["insecure", "advertise"],
 )
 def test_the_engine_does_not_start(start, options, message):
     with pytest.raises(WorkerError, match=message):
@@ -96,12 +93,11 @@ def engine(start_for_module):
 
 
 @pytest.mark.parametrize("role", KVConnectorRole)
-@pytest.mark.parametrize("side", ["decode", "prefill"])
-def test_context_parallelism_is_refused(engine, side, role):
+def test_prefill_context_parallelism_is_refused(engine, role):
     config = copy.copy(engine.config)
     config.parallel_config = copy.copy(config.parallel_config)
-    setattr(config.parallel_config, f"{side}_context_parallel_size", 2)
-    with pytest.raises(ValueError, match=f"set --{side}-context-parallel-size to 1"):
+    config.parallel_config.prefill_context_parallel_size = 2
+    with pytest.raises(ValueError, match="set --prefill-context-parallel-size to 1"):
         KVConnectorFactory.create_connector(config, role, engine.scheduler.kv_cache_config)
 
 

@@ -58,6 +58,34 @@ def tiny(folder):
     return folder
 
 
+def tiny_gemma_4(folder):
+    """Its sliding layers have two KV heads, and its full layers one."""
+    import torch
+    import transformers as hf
+
+    torch.manual_seed(0)
+    config = hf.Gemma4TextConfig(
+        vocab_size=128,
+        hidden_size=64,
+        intermediate_size=64,
+        num_hidden_layers=4,
+        layer_types=["sliding_attention", "full_attention"] * 2,
+        sliding_window=40,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        head_dim=32,
+        num_global_key_value_heads=1,
+        global_head_dim=64,
+        attention_k_eq_v=True,
+        hidden_size_per_layer_input=0,
+        initializer_range=0.1,
+        eos_token_id=126,
+    )
+    hf.Gemma4ForCausalLM(config).save_pretrained(folder)
+    _tokenizer().save_pretrained(folder)
+    return folder
+
+
 def tiny_llava(folder):
     import torch
     import transformers as hf

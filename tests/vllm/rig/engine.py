@@ -29,6 +29,7 @@ TO_PREFILL = {
     "remote_host": None,
     "remote_port": None,
 }
+_BACKENDS = {"mla": "TRITON_MLA", "deepseek v3.2": "FLASHMLA_SPARSE", "gemma 4": "TRITON_ATTN"}
 _numbers = itertools.count()
 
 
@@ -61,6 +62,8 @@ class Engine:
         kernel_block=None,
         scales=None,
         shareable=False,
+        secret=False,
+        like_v4_1=False,
         weights="first",
         role="kv_both",
         policy="fail",
@@ -91,7 +94,7 @@ class Engine:
                 pipeline_parallel_size=pp,
                 distributed_executor_backend=ForkExecutor,
                 num_gpu_blocks_override=blocks,
-                attention_backend=backend or ("TRITON_MLA" if model == "mla" else "FLASH_ATTN"),
+                attention_backend=backend or _BACKENDS.get(model, "FLASH_ATTN"),
                 kv_transfer_config=KVTransferConfig(
                     kv_connector="KvferryConnector",
                     kv_role=role,
@@ -102,6 +105,8 @@ class Engine:
                     "kernel_block": kernel_block,
                     "scales": scales,
                     "shareable": shareable,
+                    "secret": secret,
+                    "like_v4_1": like_v4_1,
                 },
                 **copy.deepcopy(defaults | arguments),
             ).create_engine_config()
@@ -199,7 +204,8 @@ class Engine:
         assert not self.scheduler.requests
         assert not any(self.executor.collective_rpc("held"))
         prefill, decode = self.scheduler.connector._prefill, self.scheduler.connector._decode
-        assert prefill._running == prefill._holds == prefill._families == {}
+        assert prefill._running == prefill._holds == prefill._families == prefill._kept == {}
+        assert not prefill._answering
         assert decode._waits == decode._leases._leases == {}
 
     def close(self):

@@ -8,13 +8,16 @@ lies from the views that the backend hands to its kernel.
 import contextlib
 import sys
 import zlib
+from dataclasses import dataclass
 from unittest import mock
 
 import numpy
 import torch
+from vllm.distributed import get_dcp_group
 from vllm.model_executor.layers.attention import MLAAttention
 from vllm.model_executor.layers.mamba.abstract import MambaBase
 from vllm.model_executor.layers.mamba.mamba_utils import is_conv_state_dim_first
+from vllm.model_executor.models.deepseek_v2 import DeepseekV32IndexerCache
 
 from rig.models import VOCABULARY
 
@@ -41,9 +44,9 @@ class Sequence:
     def __len__(self):
         return len(self.digests) - 1
 
-    def values(self, begin, end, salt, ids):
+    def values(self, tokens, salt, ids):
         """Whole numbers from -8 to 7, which every type holds: one for each token and id."""
-        digests = numpy.array(self.digests[begin + 1 : end + 1], numpy.uint32)
+        digests = numpy.array(self.digests[1:], numpy.uint32)[tokens]
         mixed = (digests ^ numpy.uint32(zlib.crc32(salt.encode()))).reshape(-1, *[1] * ids.ndim)
         mixed = (mixed + ids.astype(numpy.uint32) * numpy.uint32(0x9E3779B1)) * numpy.uint32(
             0x85EBCA6B
@@ -80,11 +83,111 @@ def _kernel_views(layer):
     return kernel.call_args.args[2:]
 
 
-class Attention:
-    def __init__(self, name, layer, owner, group, block_size, chunk):
-        self.name, self.group, self.block_size, self.chunk = name, group, block_size, chunk
-        self.window = layer.sliding_window
-        self.parts = {}  # The stored values, their ids and their scale.
+@dataclass(frozen=True)
+class Paging:
+    """How one worker's slots follow from a request's block table, as in vLLM's BlockTables."""
+
+    group: int
+    block_size: int
+    window: int | None
+    chunk: int | None
+    rank: int  # These three are for decode context parallelism.
+    ranks: int
+    interleave: int
+
+    def attended(self, begin, end):
+        """This rank's tokens among those that the tokens from `begin` to `end` attend to."""
+        first = 0
+        if self.window:
+            first = max(0, begin - self.window + 1)
+        elif self.chunk:
+            first = begin // self.chunk * self.chunk
+        tokens = numpy.arange(first, end)
+        return tokens[tokens // self.interleave % self.ranks == self.rank]
+
+    def slots(self, sequence, tokens):
+        index, offset = numpy.divmod(tokens, self.block_size * self.ranks)
+        offset = (
+            offset // (self.interleave * self.ranks) * self.interleave + offset % self.interleave
+        )
+        blocks = numpy.array(sequence.tables[self.group])[index]
+        assert blocks.all(), "a token lies in the null block"
+        return torch.from_numpy(blocks * self.block_size + offset)
+
+
+class Layer:
+    """Has `parts`: by name, the stored values `[page, slot, head, dim]`, their ids and scale."""
+
+    tokens_per_slot = 1  # A slot is written when the last of its tokens is computed.
+
+    def run(self, sequence, begin, end, zeroed):
+        """Computes the tokens from `begin` to `end`. Returns what was wrong."""
+        tokens = self.paging.attended(begin, end)
+        tokens = tokens[(tokens + 1) % self.tokens_per_slot == 0]
+        if not len(tokens):
+            return []
+        slots = self.paging.slots(sequence, tokens) // self.tokens_per_slot
+        old, wrong = int((tokens < begin).sum()), []
+        for part, (stored, ids, scale) in self.parts.items():
+            pages, offsets = slots // stored.shape[1], slots % stored.shape[1]
+            wanted = sequence.values(tokens, self.name + part, ids)
+            stored[pages[old:], offsets[old:]] = (wanted[old:] / scale).to(stored.dtype)
+            if not torch.equal(stored[pages, offsets].float() * scale, wanted):
+                wrong.append(f"{self.name} has a wrong {part} before token {begin}")
+            # Kernels read whole pages, and mask by multiplying.
+            if zeroed and stored[pages[[0, -1]]].float().isnan().any():
+                wrong.append(f"{self.name} has NaN beside the {part} of token {begin}")
+        return wrong
+
+
+class Secret(Layer):
+    """A cache of which the connector must assume nothing: a slot's bytes lie all over its page."""
+
+    def __init__(self, name, cache, spec, paging, rank):
+        self.name, self.paging, self.tokens_per_slot = name, paging, spec.tokens_per_state
+        pages = cache.view(torch.int8)
+        _, heads, slots, width = pages.shape
+        if pages.stride(2) == width:
+            stored = pages.flatten(2).unflatten(2, (width, slots)).permute(0, 3, 1, 2)
+        else:
+            stored = pages.transpose(1, 2)
+        first = 0 if spec.max_tp_shards == 1 else rank * heads
+        self.parts = {"record": (stored, _ids(range(first, first + heads), width), 1.0)}
+
+
+class Ring(Secret):
+    """One block for each request, in which token t has the slot t modulo the block's size."""
+
+    def run(self, sequence, begin, end, zeroed):
+        stored, ids, _ = self.parts["record"]
+        ring, size = stored[sequence.tables[self.paging.group][0]], stored.shape[1]
+        old, new = (numpy.arange(max(0, stop - size), stop) for stop in (begin, end))
+        right = torch.equal(ring[old % size].float(), sequence.values(old, self.name, ids))
+        ring[new % size] = sequence.values(new, self.name, ids).to(ring.dtype)
+        return [] if right else [f"{self.name} has a wrong ring before token {begin}"]
+
+
+class Indexer(Layer):
+    """As vLLM's indexer_k_quant_and_cache writes it: a page's keys, and then their scales."""
+
+    def __init__(self, name, layer, paging):
+        self.name, self.paging = name, paging
+        cache = layer.kv_cache.view(torch.int8)
+        pages, slots, _ = cache.shape
+
+        def run(offset, width):
+            strides = cache.stride(0), width, 0, 1
+            stored = cache.as_strided(
+                (pages, slots, 1, width), strides, cache.storage_offset() + offset
+            )
+            return stored, _ids([0], width), 1.0
+
+        self.parts = {"key": run(0, 128), "scale": run(slots * 128, 4)}
+
+
+class Attention(Layer):
+    def __init__(self, name, layer, owner, paging):
+        self.name, self.paging, self.parts = name, paging, {}
         kind = _FP8.get(layer.kv_cache_dtype)
 
         def add(part, stored, heads, scale=1.0):
@@ -92,7 +195,9 @@ class Attention:
             self.parts[part] = stored, _ids(heads, stored.shape[3]), scale if kind else 1.0
 
         if isinstance(layer, MLAAttention):
-            add("latent", layer.kv_cache.unsqueeze(2), [0], layer._k_scale)
+            packed = layer.kv_cache_dtype.endswith("_ds_mla")
+            latent = layer.kv_cache.view(torch.int8) if packed else layer.kv_cache
+            add("latent", latent.unsqueeze(2), [0], layer._k_scale)
             return
         self.heads = heads = kv_heads(layer, owner)
         key, value, *rest = _kernel_views(layer)
@@ -101,30 +206,6 @@ class Attention:
         if layer.kv_cache_dtype.endswith("per_token_head"):
             add("key scale", rest[0].unsqueeze(3), heads)
             add("value scale", rest[1].unsqueeze(3), heads)
-
-    def run(self, sequence, begin, end, zeroed):
-        """Computes the tokens from `begin` to `end`. Returns what was wrong."""
-        first = 0
-        if self.window:
-            first = max(0, begin - self.window + 1)
-        elif self.chunk:
-            first = begin // self.chunk * self.chunk
-        positions = numpy.arange(first, end)
-        blocks = numpy.array(sequence.tables[self.group])[positions // self.block_size]
-        if not blocks.all():
-            return [f"{self.name} attends to the null block"]
-        slots = torch.from_numpy(blocks * self.block_size + positions % self.block_size)
-        old, wrong = begin - first, []
-        for part, (stored, ids, scale) in self.parts.items():
-            pages, offsets = slots // stored.shape[1], slots % stored.shape[1]
-            wanted = sequence.values(first, end, self.name + part, ids)
-            stored[pages[old:], offsets[old:]] = (wanted[old:] / scale).to(stored.dtype)
-            if not torch.equal(stored[pages, offsets].float() * scale, wanted):
-                wrong.append(f"{self.name} has a wrong {part} before token {begin}")
-            # Kernels read whole pages, and mask by multiplying.
-            if zeroed and stored[pages[[0, -1]]].float().isnan().any():
-                wrong.append(f"{self.name} has NaN beside the {part} of token {begin}")
-        return wrong
 
 
 def kv_heads(layer, owner):
@@ -153,7 +234,7 @@ class Recurrent:
         for part, (stored, ids) in self.parts.items():
 
             def after(tokens, part=part, ids=ids):
-                return sequence.values(tokens - 1, tokens, self.name + part, ids)[0]
+                return sequence.values([tokens - 1], self.name + part, ids)[0]
 
             if begin and not torch.equal(stored[table[(begin - 1) // size]].float(), after(begin)):
                 wrong.append(f"{self.name} has a wrong {part} state before token {begin}")
@@ -163,17 +244,32 @@ class Recurrent:
         return wrong
 
 
-def stand_ins(model, config, cache, rank):
-    """An Attention or a Recurrent for each of this worker's layers."""
+def stand_ins(model, config, cache, tensors, rank):
+    """One for each of this worker's layers."""
     parents = {child: module for module in model.modules() for child in module.children()}
+    context = get_dcp_group()
     for index, group in enumerate(cache.kv_cache_groups):
-        chunk = getattr(group.manager_config.params, "attention_chunk_size", None)
-        for name in group.layer_names:
+        params = group.manager_config.params
+        for name, spec in group.kv_cache_specs.items():
             layer = config.compilation_config.static_forward_context[name]
+            paging = Paging(
+                index,
+                group.block_size,
+                getattr(params, "sliding_window", None) or getattr(layer, "sliding_window", None),
+                getattr(params, "attention_chunk_size", None),
+                *((context.rank_in_group, context.world_size) if group.dcp_sharded else (0, 1)),
+                config.parallel_config.cp_kv_cache_interleave_size,
+            )
             if isinstance(layer, MambaBase):
                 yield Recurrent(name, layer, index, group.block_size, rank)
+            elif group.manager_cls.__name__ == "CircularBufferManager":
+                yield Ring(name, tensors[name], spec, paging, rank)
+            elif config.additional_config["secret"]:
+                yield Secret(name, tensors[name], spec, paging, rank)
+            elif isinstance(layer, DeepseekV32IndexerCache):
+                yield Indexer(name, layer, paging)
             else:
-                yield Attention(name, layer, parents[layer], index, group.block_size, chunk)
+                yield Attention(name, layer, parents[layer], paging)
 
 
 def set_scales(model, seed):

@@ -5,12 +5,14 @@ import json
 import numpy
 from safetensors.numpy import save_file
 from vllm import ModelRegistry
-from vllm.model_executor.models.deepseek_v2 import DeepseekV2ForCausalLM
+from vllm.model_executor.models.deepseek_v2 import DeepseekV2ForCausalLM, DeepseekV3ForCausalLM
 from vllm.model_executor.models.falcon_h1 import FalconH1ForCausalLM
+from vllm.model_executor.models.gemma4 import Gemma4ForCausalLM
 from vllm.model_executor.models.lfm2 import Lfm2ForCausalLM
 from vllm.model_executor.models.llama import LlamaForCausalLM
 from vllm.model_executor.models.llama4 import Llama4ForCausalLM
 from vllm.model_executor.models.qwen3_next import Qwen3NextForCausalLM
+from vllm.models.deepseek_v4 import DeepseekV4ForCausalLM
 
 VOCABULARY = 128
 _COMMON = {
@@ -36,6 +38,18 @@ _MAMBA = {
     "mamba_chunk_size": 16,
 }
 
+_MLA = {
+    "num_key_value_heads": 8,
+    "kv_lora_rank": 512,
+    "q_lora_rank": None,
+    "qk_rope_head_dim": 64,
+    "qk_nope_head_dim": 128,
+    "v_head_dim": 128,
+    "num_hidden_layers": 2,
+    "first_k_dense_replace": 2,
+}
+_INDEXER = {"q_lora_rank": 128, "index_topk": 512, "index_n_heads": 32, "index_head_dim": 128}
+
 MODELS = {
     "dense": (LlamaForCausalLM, "llama", {}),
     "two heads": (LlamaForCausalLM, "llama", {"num_key_value_heads": 2}),
@@ -59,18 +73,42 @@ MODELS = {
             },
         },
     ),
-    "mla": (
-        DeepseekV2ForCausalLM,
-        "deepseek_v2",
+    # Its full layers have one KV head, and its sliding layers four.
+    "gemma 4": (
+        Gemma4ForCausalLM,
+        "gemma4_text",
         {
-            "num_key_value_heads": 8,
-            "kv_lora_rank": 512,
-            "q_lora_rank": None,
+            "sliding_window": 40,
+            "layer_types": [_SLIDING, _FULL] * 2,
+            "global_head_dim": 64,
+            "num_global_key_value_heads": 1,
+            "attention_k_eq_v": True,
+            "hidden_size_per_layer_input": 0,
+        },
+    ),
+    "mla": (DeepseekV2ForCausalLM, "deepseek_v2", _MLA),
+    "deepseek v3.2": (DeepseekV3ForCausalLM, "deepseek_v32", {**_MLA, **_INDEXER}),
+    "deepseek v4": (
+        DeepseekV4ForCausalLM,
+        "deepseek_v4",
+        {
+            **_INDEXER,
+            "num_hidden_layers": 3,
+            "num_key_value_heads": 1,
+            "head_dim": 512,
             "qk_rope_head_dim": 64,
-            "qk_nope_head_dim": 128,
-            "v_head_dim": 128,
-            "num_hidden_layers": 2,
-            "first_k_dense_replace": 2,
+            "o_lora_rank": 128,
+            "o_groups": 2,
+            "sliding_window": 128,
+            "layer_types": [
+                _SLIDING,
+                "compressed_sparse_attention",
+                "heavily_compressed_attention",
+            ],
+            "mlp_layer_types": ["moe"] * 3,
+            "n_routed_experts": 2,
+            "num_experts_per_tok": 1,
+            "moe_intermediate_size": 256,
         },
     ),
     "window": (LlamaForCausalLM, "llama", {"sliding_window": 40, "layer_types": [_SLIDING] * 4}),

@@ -65,6 +65,8 @@ class Worker(cpu_worker.CPUWorker):
     def __init__(self, *arguments, **options):
         triton_attn.triton_reshape_and_cache_flash = store
         triton_attn.unified_attention = attend
+        if "RIG_UNKNOWN_BACKEND" in os.environ:
+            triton_attn.TritonAttentionImpl.__module__ = __name__
         sampler.gumbel_sample = sample
         logprob.compute_token_logprobs = lambda logits, tokens: torch.take_along_dim(
             logits.float().log_softmax(-1), tokens.long(), 1

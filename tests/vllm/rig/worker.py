@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import traceback
 from concurrent.futures import Future
+from functools import partialmethod
 from multiprocessing import util
 
 import torch
@@ -21,17 +22,37 @@ from vllm.distributed.kv_transfer import (
     get_kv_transfer_group,
 )
 from vllm.model_executor.model_loader.utils import initialize_model
+from vllm.models.deepseek_v4.compressor import CompressorStateCache
 from vllm.platforms import current_platform
 from vllm.utils.network_utils import get_file_store_init_method
 from vllm.utils.torch_utils import set_default_torch_dtype
+from vllm.v1.attention.backends.mla.sparse_swa import DeepseekV4SWACache
+from vllm.v1.core.single_type_kv_cache_manager import CircularBufferManager
 from vllm.v1.executor.abstract import Executor
+from vllm.v1.kv_cache_interface import AttentionSpec
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.gpu.attn_utils import get_kv_cache_layer_configs, init_kv_cache
 from vllm.v1.worker.gpu.kv_connector import get_kv_connector
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
+from vllm.v1.worker.workspace import init_workspace_manager
 
 import kvferry
-from rig.forward import Attention, Sequence, set_scales, stand_ins
+from rig.forward import Layer, Sequence, set_scales, stand_ins
+
+
+def _cache_like_v4_1():
+    """Gives V4 the rings and replayed windows of V4.1, whose model class needs a GPU."""
+    CompressorStateCache.get_kv_cache_config = lambda self, _: CircularBufferManager.layer_config(
+        AttentionSpec(
+            block_size=8,
+            num_kv_heads=1,
+            max_tp_shards=1,
+            head_size=self.state_dim,
+            head_size_v=0,
+            dtype=self.dtype,
+        )
+    )
+    DeepseekV4SWACache.__init__ = partialmethod(DeepseekV4SWACache.__init__, bounded_replay=True)
 
 
 class Worker(WorkerBase):
@@ -44,12 +65,18 @@ class Worker(WorkerBase):
             parallel.world_size, self.rank, self.distributed_init_method, self.rank, "gloo"
         )
         ensure_model_parallel_initialized(
-            parallel.tensor_parallel_size, parallel.pipeline_parallel_size
+            parallel.tensor_parallel_size,
+            parallel.pipeline_parallel_size,
+            decode_context_model_parallel_size=parallel.decode_context_parallel_size,
         )
         if config.attention_config.backend.name == "FLASHINFER":
             from vllm.v1.attention.backends import flashinfer
 
             flashinfer.get_current_vllm_config_or_none = lambda: None  # Or it allocates on a GPU.
+        torch.accelerator.current_device_index = lambda: 0  # Sparse MLA asks it for its SMs.
+        init_workspace_manager(torch.device("meta"))  # No kernel runs, so none needs memory.
+        if self.settings["like_v4_1"]:
+            _cache_like_v4_1()
         with set_default_torch_dtype(self.model_config.dtype):
             self.model = initialize_model(config)
         if self.settings["scales"]:
@@ -92,7 +119,9 @@ class Worker(WorkerBase):
             allocate=self._allocate,
         )
         self.connector = get_kv_connector(config, self.tensors)
-        self.layers = list(stand_ins(self.model, config, self.cache, get_tp_group().rank_in_group))
+        self.layers = list(
+            stand_ins(self.model, config, self.cache, self.tensors, get_tp_group().rank_in_group)
+        )
 
     def get_kv_connector_handshake_metadata(self):
         place = get_pp_group().rank_in_group, get_tp_group().rank_in_group
@@ -115,7 +144,7 @@ class Worker(WorkerBase):
             for table, more in zip(self.sequences[request_id].tables, blocks or (), strict=False):
                 table.extend(more)
         for layer in self.layers if step.new_block_ids_to_zero else ():
-            if isinstance(layer, Attention):
+            if isinstance(layer, Layer):
                 blocks = self.tensors[layer.name].unflatten(0, (self.cache.num_blocks, -1))
                 blocks[step.new_block_ids_to_zero] = 0
         assert not step.kv_cache_block_copies

@@ -3,10 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from rig import checkpoints
 from rig.clients import COMPLETIONS, assert_empty, assert_same, computing, greedy, tokens
 from rig.servers import connector
 
 from support.sidecars import Sidecar
+
+PARAMS = "kv_transfer_params"
 
 
 def check_pair(fleet, alone, prefill, decode):
@@ -54,3 +57,41 @@ def test_through_sidecars(fleet, tiny, alone):
         fleet.callback(sidecar.close)
         servers.append(fleet.server(tiny, connector(role), flags, KVFERRY_SIDECAR=sidecar.socket))
     check_pair(fleet, alone, *servers)
+
+
+def test_a_backend_that_the_connector_does_not_know(fleet, tiny, alone):
+    roles = "kv_producer", "kv_consumer"
+    servers = [
+        fleet.server(tiny, connector(role), RIG_UNKNOWN_BACKEND="1", VLLM_LOGGING_LEVEL="INFO")
+        for role in roles
+    ]
+    check_pair(fleet, alone, *servers)
+    assert "as whole pages" in servers[1].log()
+
+
+def test_layers_that_differ_in_heads(fleet, tmp_path):
+    model = checkpoints.tiny_gemma_4(tmp_path)
+    alone = fleet.server(model)
+    prefill = fleet.server(model, connector("kv_producer"), "-tp 2")
+    check_pair(fleet, alone.ready(), prefill, fleet.server(model, connector("kv_consumer")))
+
+
+def test_the_next_turn_comes_back_from_decode(fleet, tiny, alone):
+    both_ways = {"bidirectional_kv_xfer": True, "kv_recompute_threshold": 8}
+    prefill = fleet.server(
+        tiny, connector("kv_producer", **both_ways), "--no-enable-prefix-caching"
+    )
+    decode = fleet.server(tiny, connector("kv_consumer", **both_ways), "--block-size 48")
+    proxy = fleet.router(prefill, decode)
+    assert not proxy.ask(COMPLETIONS, greedy(tokens(40))).get("kv_transfer_params")
+
+    prompt, params = [], {"do_remote_decode": True}
+    for computed in (30, 31, 31):  # The new words, and the last token of the answer.
+        prompt = prompt + tokens(30)
+        before = prefill.prompt_tokens("local_compute")
+        asked = prefill.ask(COMPLETIONS, greedy(prompt) | {"max_tokens": 1, PARAMS: params})
+        assert prefill.prompt_tokens("local_compute") - before == computed
+        body = greedy(prompt, return_token_ids=True)
+        answer = decode.ask(COMPLETIONS, body | {PARAMS: asked[PARAMS]})
+        assert_same(answer, alone.ask(COMPLETIONS, body))
+        prompt, params = prompt + answer["choices"][0]["token_ids"], answer[PARAMS]
