@@ -15,9 +15,11 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import rig.checkpoints as checkpoints
 from rig.clients import COMPLETIONS, events, greedy, prefilled, tokens
-from rig.servers import Fleet, connector, eventually
+from rig.servers import Fleet, connector
+
+from support import checkpoints
+from support.services import eventually
 
 # Each connector's own histogram of a load's seconds.
 TRANSFER_SECONDS = {

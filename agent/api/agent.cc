@@ -40,6 +40,13 @@ absl::StatusOr<std::string> Agent::Lookup(
                         Bounded(timeout), interrupted);
 }
 
+absl::Status Agent::CheckPeer(std::string_view address) const {
+  KVFERRY_RETURN_IF_ERROR(state_->fork_guard().Check());
+  KVFERRY_RETURN_IF_ERROR(plan::CheckText("address", address));
+  KVFERRY_ASSIGN_OR_RETURN(const Address peer, Address::Parse(address));
+  return state_->CheckPeer(peer);
+}
+
 std::vector<std::variant<Offer, Transfer>> Agent::Finished() const {
   if (state_->fork_guard().forked()) return {};
   return state_->completions()->Take();

@@ -11,6 +11,7 @@
 
 #include "agent/api/admission.h"
 #include "agent/api/handles.h"
+#include "agent/base/address.h"
 #include "agent/core/pool.h"
 #include "agent/snapshot/pool_access.h"
 #include "kvferry/agent.h"
@@ -59,6 +60,7 @@ class Backend : public std::enable_shared_from_this<Backend> {
   virtual absl::StatusOr<std::string> Lookup(
       const std::string& address, const std::string& label, Duration timeout,
       const Interrupted& interrupted) = 0;
+  virtual absl::Status CheckPeer(const Address& peer) const = 0;
   virtual Stats GetStats() = 0;
   virtual std::string Metrics() = 0;
   virtual void Close() = 0;

@@ -93,7 +93,7 @@ class Work {
 
   // Calls then(controls, status) at once, or after the work on the stream.
   template <typename Then>
-  void After(Stream stream, Then then) const {
+  void After(Stream stream, const Then& then) const {
     const auto now = controls();
     if (now == nullptr) return;
     if (!stream) return then(*now, absl::OkStatus());

@@ -129,7 +129,7 @@ absl::StatusOr<std::string> LocalBackend::Lookup(
     const std::string& address, const std::string& label, Duration timeout,
     const Interrupted& interrupted) {
   KVFERRY_ASSIGN_OR_RETURN(const Address peer, Address::Parse(address));
-  KVFERRY_RETURN_IF_ERROR(local_->settings().dial.Check(peer));
+  KVFERRY_RETURN_IF_ERROR(CheckPeer(peer));
   v1::LookupRequest request;
   request.set_label(label);
   const auto answer =
@@ -143,6 +143,10 @@ absl::StatusOr<std::string> LocalBackend::Lookup(
   }
   KVFERRY_RETURN_IF_ERROR(Annotate(Cat("peer ", peer.ToString()), status));
   return reply.issuer();
+}
+
+absl::Status LocalBackend::CheckPeer(const Address& peer) const {
+  return local_->settings().dial.Check(peer);
 }
 
 void LocalBackend::Unpublish(uint32_t pool) { local_->labels().Remove(pool); }

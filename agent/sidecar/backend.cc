@@ -114,6 +114,10 @@ absl::StatusOr<std::string> SidecarBackend::Lookup(
   return reply.event.issuer();
 }
 
+absl::Status SidecarBackend::CheckPeer(const Address& peer) const {
+  return attachment_->terms().dial.Check(peer);
+}
+
 Stats SidecarBackend::GetStats() {
   Stats stats = attachment_->counters.Snapshot();
   if (fork_guard().forked()) return stats;

@@ -36,6 +36,7 @@ class SidecarBackend final : public api::Backend {
   absl::StatusOr<std::string> Lookup(const std::string& address,
                                      const std::string& label, Duration timeout,
                                      const Interrupted& interrupted) override;
+  absl::Status CheckPeer(const Address& peer) const override;
   Stats GetStats() override;
   std::string Metrics() override;
   void Close() override;

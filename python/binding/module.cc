@@ -345,6 +345,10 @@ void BindAgent(nb::module_& module) {
                                       interrupted);
                  }));
            })
+      .def("check_peer",
+           [](Self self, const std::string& address) {
+             RaiseIfError(self.CheckPeer(address));
+           })
       .def("borrow", &Borrow)
       .def(
           "drain",

@@ -213,6 +213,10 @@ class Agent:
         """Ends the offers for all ranks, for a scheduler or a router. Does not block."""
         self._core.release(texts("tickets", tickets))
 
+    def check_peer(self, address: str) -> None:
+        """Raises unless this agent may dial host:port. For the caller's own connections there."""
+        self._core.check_peer(text("address", address))
+
     def lookup(self, address: str, label: str, *, timeout: float = 5.0) -> str:
         """The issuer that the agent at host:port has published under this label. Blocks."""
         return self._core.lookup(

@@ -118,6 +118,10 @@ class Agent {
   // Ends the offers for all ranks. Does not block.
   absl::Status Release(std::span<const std::string> tickets) const;
 
+  // Fails unless the settings let this agent dial host:port. It is for a
+  // caller's own connections to an address that a request named.
+  absl::Status CheckPeer(std::string_view address) const;
+
   // The issuer of the pool that the agent at host:port has published under this
   // label. Blocks. kNotFound says that there is none yet.
   absl::StatusOr<std::string> Lookup(std::string_view address,

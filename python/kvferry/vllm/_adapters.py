@@ -9,9 +9,9 @@ from vllm.lora.utils import get_adapter_absolute_path
 from vllm.lora.worker_manager import WorkerLoRAManager
 
 import kvferry
-from kvferry.vllm._identity import digest
+from kvferry._engines.identity import digest
+from kvferry._engines.weights import Unidentified, fingerprint
 from kvferry.vllm._tags import Tag
-from kvferry.vllm._weights import Unidentified, fingerprint
 
 _SETTINGS = ("target_modules", "enable_embedding_modules", "enable_tower_connector_lora")
 

@@ -4,15 +4,14 @@ vLLM gives every layer a strided tensor `[block, head, slot, content]`. What the
 is up to the class that runs the kernels, so only classes whose source has been read are known.
 """
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from vllm.platforms import current_platform
 from vllm.v1.kv_cache_interface import AttentionSpec, MLAAttentionSpec
 
-from kvferry.vllm._views import Rank, View
+from kvferry._engines.views import KEY, LATENT, VALUE, Rank, View, head_counts, indexer_views
 
 _PACKAGE = "vllm.v1.attention.backends."
 _FLASHINFER = "flashinfer.FlashInferImpl"
@@ -52,7 +51,6 @@ _INDEXER_KEY, _INDEXER_SCALE = 128, 4
 _PACKED_HEADS = ("int8_per_token_head", "fp8_per_token_head")
 _PACKED_LATENTS = ("fp8_ds_mla", "nvfp4_ds_mla")
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_HEAD_COUNT = re.compile(r"(key_value|kv)_?heads?|heads?_kv|query_groups|attention_groups")
 
 
 def _implementation(layer: Any) -> str:
@@ -61,33 +59,15 @@ def _implementation(layer: Any) -> str:
     return f"{kind.__module__.removeprefix(_PACKAGE)}.{kind.__name__}"
 
 
-def _head_counts(value: Any, key: str = "") -> Iterator[int]:
-    if isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _head_counts(item, str(name))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _head_counts(item, key)
-    elif type(value) is int and value > 0 and _HEAD_COUNT.search(key):
-        yield value
-
-
 def model_heads(config: Any) -> Callable[[int], int | None]:
     """By layer, the KV heads of a ModelConfig. None if it has counts that vLLM gives no layer."""
     model = config.model_arch_config
     totals = [
         model[index].total_num_kv_heads for index in range(len(model.per_layer_overrides or [0]))
     ]
-    if not {*_head_counts(config.hf_text_config.to_dict())} <= {*totals}:
+    if not {*head_counts(config.hf_text_config.to_dict())} <= {*totals}:
         return lambda _: None
     return (lambda _: totals[0]) if len({*totals}) == 1 else dict(enumerate(totals)).get
-
-
-def _share(heads: int, total: int | None, rank: Rank) -> tuple[int, int]:
-    # A layer knows only its own rank's heads. Unless the model says that ranks hold copies, each
-    # rank's count as its own: that is always right between equal TP sizes, and others are refused.
-    copies = heads == 1 and total is not None and 0 < total < rank.size and rank.size % total == 0
-    return rank.share(heads, total if copies else None)
 
 
 def _fp8_type(setting: str, cache: Any, implementation: str) -> str | None:
@@ -100,17 +80,11 @@ def _fp8_type(setting: str, cache: Any, implementation: str) -> str | None:
 
 
 def _indexer_views(cache: Any) -> dict[str, View] | None:
-    _, heads, slots, width = cache.shape
+    _, heads, _, width = cache.shape
     scales, rest = divmod(width, _INDEXER_KEY + _INDEXER_SCALE)
     if rest or heads != 1 or cache.dtype != torch.uint8 or cache.stride(2) != width:
         return None
-    runs = cache.flatten(1).split(
-        [slots * scales * _INDEXER_KEY, slots * scales * _INDEXER_SCALE], 1
-    )
-    return {
-        part: View(run.unflatten(1, (slots, 1, -1)), 0, 1)
-        for part, run in zip(("indexer_key", "indexer_scale"), runs, strict=True)
-    }
+    return indexer_views(cache.flatten(1), scales * _INDEXER_KEY, scales * _INDEXER_SCALE)
 
 
 def attention_views(
@@ -138,16 +112,18 @@ def attention_views(
     ):
         return None
     slots = cache.transpose(1, 2)
-    share = (0, heads) if latent else _share(heads, total_heads, rank)
+    first, total = (0, heads) if latent else rank.attention_share(heads, total_heads)
     if packed:
-        return {setting: View(slots, *share, dtype="uint8")}
+        return {setting: View(slots, first, total, dtype="uint8")}
 
     def view(array: Any, scale: Any) -> View:
-        return View(array, *share, dtype=fp8, scales=scale.flatten().tolist() if fp8 else None)
+        return View(
+            array, first, total, dtype=fp8, scales=scale.flatten().tolist() if fp8 else None
+        )
 
     if latent:
-        return {"latent": view(slots, layer._k_scale)}
+        return {LATENT: view(slots, layer._k_scale)}
     return {
-        "key": view(slots[..., : spec.head_size], layer._k_scale),
-        "value": view(slots[..., spec.head_size :], layer._v_scale),
+        KEY: view(slots[..., : spec.head_size], layer._k_scale),
+        VALUE: view(slots[..., spec.head_size :], layer._v_scale),
     }

@@ -10,12 +10,13 @@ from vllm.v1.core.single_type_kv_cache_manager import CircularBufferManager
 from vllm.v1.kv_cache_interface import AttentionSpec, MambaSpec
 
 import kvferry
+from kvferry._engines.views import Rank, Views, register
 from kvferry.vllm._attention import attention_views, model_heads
 from kvferry.vllm._handoff import Layers
 from kvferry.vllm._messages import Span
 from kvferry.vllm._records import record_views
 from kvferry.vllm._recurrent import recurrent_views
-from kvferry.vllm._views import Rank, TokenShare, Unsupported, View
+from kvferry.vllm._views import TokenShare, Unsupported
 
 _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
@@ -31,7 +32,7 @@ class Layout:
     page_size: int
     tokens: TokenShare | None  # None where only whole blocks can move.
     drafts: bool  # Whether they are the drafter's.
-    views: dict[int, dict[str, View]] = field(default_factory=dict)  # By layer, then by part.
+    views: Views = field(default_factory=dict)
     caches: list[Any] = field(default_factory=list)  # vLLM's own tensors.
 
     @property
@@ -39,31 +40,13 @@ class Layout:
         return Layers(self.family, sum(1 << number for number in self.views))
 
     def register(self, agent: kvferry.Agent, model: str, rank: int, ranks: int) -> kvferry.Pool:
-        layers = list(self.views.values())
-        parts, tokens = layers[0], self.tokens or TokenShare()
-        return agent.register(
-            f"{model} {self.family}",
-            {part: [layer[part].array for layer in layers] for part in parts},
-            shard={
-                part: kvferry.Shard(
-                    layers=list(self.views),
-                    first_head=v.first_head,
-                    total_heads=v.total_heads,
-                    token_rank=tokens.rank,
-                    token_ranks=tokens.ranks,
-                    token_block=tokens.block,
-                )
-                for part, v in parts.items()
-            },
-            rank=rank,
-            ranks=ranks,
-            dtype={part: view.dtype for part, view in parts.items() if view.dtype},
-            scales={
-                part: [layer[part].scales for layer in layers]
-                for part, view in parts.items()
-                if view.scales
-            },
-        )
+        tokens = self.tokens or TokenShare()
+        shard = {
+            "token_rank": tokens.rank,
+            "token_ranks": tokens.ranks,
+            "token_block": tokens.block,
+        }
+        return register(agent, f"{model} {self.family}", self.views, rank, ranks, **shard)
 
     def in_pages(self, span: Span) -> Span:
         """The span as the pool counts it. A page that moves whole is one token there."""

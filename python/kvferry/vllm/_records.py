@@ -10,8 +10,9 @@ from typing import Any
 import torch
 import vllm
 
-from kvferry.vllm._identity import digest
-from kvferry.vllm._views import Rank, TokenShare, View
+from kvferry._engines.identity import digest
+from kvferry._engines.views import Rank, View
+from kvferry.vllm._views import TokenShare
 
 
 def _class_of(value: object) -> str:

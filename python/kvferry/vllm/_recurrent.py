@@ -5,7 +5,8 @@ from typing import Any
 import vllm
 from vllm.model_executor.layers.mamba.mamba_utils import is_conv_state_dim_first
 
-from kvferry.vllm._views import Rank, Unsupported, View
+from kvferry._engines.views import SSM, Rank, View
+from kvferry.vllm._views import Unsupported
 
 _PACKAGE = "vllm.model_executor.layers.mamba."
 
@@ -58,7 +59,7 @@ def recurrent_views(name: str, layer: Any, spec: Any, rank: Rank) -> dict[str, V
     widths = [heads * width for heads, (_, _, width) in zip(counts, segments, strict=True)]
     if sum(widths) != conv.shape[2]:
         raise Unsupported(f"the convolution of {name}, whose channels are not {widths}")
-    views = {"ssm": View(ssm.flatten(2).unsqueeze(1), *rank.share(ssm.shape[1]))}
+    views = {SSM: View(ssm.flatten(2).unsqueeze(1), *rank.share(ssm.shape[1]))}
     for (part, total, _), heads, run in zip(segments, counts, conv.split(widths, 2), strict=True):
         # From [page, step, channel] to [page, 1, head, step, channel of the head].
         array = run.unflatten(2, (heads, -1)).transpose(1, 2).unsqueeze(1)

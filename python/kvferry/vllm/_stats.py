@@ -8,9 +8,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.metrics import (
     KVConnectorStats,
 )
 
-LOAD_OUTCOMES = ("succeeded", "failed", "cancelled")
-OFFER_OUTCOMES = ("released", "expired", "revoked", "failed")
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+from kvferry._engines import metrics
 
 
 class Stats(KVConnectorStats):  # type: ignore[misc]
@@ -48,31 +46,17 @@ class Stats(KVConnectorStats):  # type: ignore[misc]
 class Metrics(KVConnectorPromMetrics):  # type: ignore[misc]
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-
-        def counter(name: str, text: str, *labels: str) -> Any:
-            names = [*self._labelnames, *labels]
-            return self._counter_cls(f"vllm:kvferry_{name}", text, labelnames=names)
-
-        self._loads = counter("loads", "Loads that ended, once for each rank.", "outcome")
-        self._offers = counter("offers", "Offers that ended, once for each rank.", "outcome")
-        self._bytes = counter("loaded_bytes", "Bytes that successful loads moved.")
-        self._seconds = self._histogram_cls(
-            "vllm:kvferry_load_seconds",
-            "How long a rank's successful load took.",
-            labelnames=self._labelnames,
-            buckets=_SECONDS,
+        self._own = metrics.Metrics(
+            "vllm", self._labelnames, self._counter_cls, self._histogram_cls
         )
-        # So that the first failure shows as an increase.
         for labels in self.per_engine_labelvalues.values():
-            for metric, outcomes in ((self._loads, LOAD_OUTCOMES), (self._offers, OFFER_OUTCOMES)):
-                for outcome in outcomes:
-                    metric.labels(*labels, outcome)
+            self._own.start(labels)
 
     def observe(self, transfer_stats_data: dict[str, Any], engine_idx: int = 0) -> None:
         labels = self.per_engine_labelvalues[engine_idx]
-        for name, metric in (("loads", self._loads), ("offers", self._offers)):
+        for name, metric in (("loads", self._own.loads), ("offers", self._own.offers)):
             for outcome in transfer_stats_data.get(name, ()):
                 metric.labels(*labels, outcome).inc()
-        self._bytes.labels(*labels).inc(sum(transfer_stats_data.get("bytes", ())))
+        self._own.bytes.labels(*labels).inc(sum(transfer_stats_data.get("bytes", ())))
         for seconds in transfer_stats_data.get("seconds", ()):
-            self._seconds.labels(*labels).observe(seconds)
+            self._own.seconds.labels(*labels).observe(seconds)

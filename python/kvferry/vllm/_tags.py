@@ -1,13 +1,12 @@
 """The tag of a request: a digest of what its cache depends on, besides the model."""
 
-import array
 import hashlib
 import json
 import secrets
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kvferry.vllm._identity import digest
+from kvferry._engines.identity import digest, prompt_digest
 
 # A server's settings that change what an image, a sound or a video becomes.
 _MEDIA_SETTINGS = (
@@ -28,12 +27,8 @@ class Tag:
 
 def _prompt(request: Any) -> str:
     header = [request.num_prompt_tokens, request.cache_salt or None, request.prompt_is_token_ids]
-    result = hashlib.sha256(json.dumps(header).encode())
-    if request.prompt_token_ids is not None:
-        result.update(array.array("i", request.prompt_token_ids))
-    if request.prompt_embeds is not None:
-        result.update(request.prompt_embeds.detach().cpu().float().contiguous().numpy())
-    return result.hexdigest()[:32]
+    embeddings = () if request.prompt_embeds is None else [request.prompt_embeds]
+    return prompt_digest(header, request.prompt_token_ids, embeddings)
 
 
 def _media(config: Any, features: list[Any]) -> str:

@@ -9,6 +9,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorTransfe
 from vllm.distributed.parallel_state import get_dcp_group, get_pp_group, get_tp_group
 
 import kvferry
+from kvferry._engines.views import Rank
 from kvferry.vllm._adapters import Adapters
 from kvferry.vllm._advice import explain
 from kvferry.vllm._handoff import Layers
@@ -18,7 +19,7 @@ from kvferry.vllm._options import Options
 from kvferry.vllm._pools import Layout, describe
 from kvferry.vllm._stats import Stats
 from kvferry.vllm._version import logger
-from kvferry.vllm._views import Rank, TokenShare, Unsupported
+from kvferry.vllm._views import TokenShare, Unsupported
 
 
 @dataclass(slots=True)

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from kvferry._engines.weights import Unidentified, fingerprint, name_of
 from kvferry.vllm._tags import tag_of
-from kvferry.vllm._weights import Unidentified, fingerprint, name_of
 
 
 def named(name, revision=None):
-    fields = {"model_weights": "", "hf_config": SimpleNamespace()}
-    return name_of(SimpleNamespace(model=str(name), revision=revision, **fields))
+    return name_of(str(name), getattr(revision, "resolved", None))
 
 
 def test_a_hub_model_is_named_by_its_commit(tmp_path):

@@ -70,7 +70,7 @@ def test_turns_that_never_come_take_at_most_half_of_the_cache(engines):
     prefill, decode = engines
     turns = [first_turn(prefill, decode, 440, 2) for _ in range(5)]  # 14 of its 96 blocks each.
     run(prefill, decode, until=lambda: decode.used_blocks == 3 * 14)
-    loaded = [next_turn(prefill, decode, history + [1], params) for history, params in turns]
+    loaded = [next_turn(prefill, decode, [*history, 1], params) for history, params in turns]
     assert loaded == [0, 0, 441, 441, 441]
     settle(*engines)
 

@@ -5,26 +5,8 @@ the processes that start later. So import it before vLLM.
 """
 
 import os
-import sys
-from pathlib import Path
 
-import tomllib
-
-ROOT = Path(__file__).parents[3]
-
-
-def _install_plugins():
-    """Entry points need a distribution. kvferry's own are those that its wheel would have."""
-    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
-    groups["vllm.platform_plugins"] = {"no_gpu": "rig:platform_class"}
-    folder = ROOT / "build/vllm-plugins/kvferry_rig-0.dist-info"
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "METADATA").write_text("Metadata-Version: 2.1\nName: kvferry-rig\nVersion: 0\n")
-    with (folder / "entry_points.txt").open("w") as file:
-        for group, points in groups.items():
-            file.write(f"[{group}]\n")
-            file.writelines(f"{name} = {target}\n" for name, target in points.items())
-    return str(folder.parent)
+from support import entry_points
 
 
 def platform_class():
@@ -32,11 +14,9 @@ def platform_class():
 
 
 if "KVFERRY_TEST_PLUGINS" not in os.environ:
-    plugins = _install_plugins()
-    sys.path.append(plugins)
+    entry_points.install("vllm", {"vllm.platform_plugins": {"no_gpu": "rig:platform_class"}})
     os.environ.update(
-        KVFERRY_TEST_PLUGINS=plugins,
-        PYTHONPATH=os.pathsep.join([*os.environ["PYTHONPATH"].split(os.pathsep), plugins]),
+        KVFERRY_TEST_PLUGINS="1",
         TRITON_INTERPRET="1",
         CUDA_VISIBLE_DEVICES="",  # Or vLLM turns Triton off for lack of a driver.
         TORCHDYNAMO_DISABLE="1",

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from rig.servers import eventually
+from support.services import eventually
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 _seeds = itertools.count()

@@ -1,21 +1,12 @@
 """Real `vllm serve` processes, and the routers before them."""
 
-import contextlib
 import json
 import multiprocessing
-import os
-import signal
-import socket
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-import requests
-from prometheus_client.parser import text_string_to_metric_families
+from support.services import Service, Services, become_server, free_port
 
-PATIENCE = 300  # Seconds, for a start on busy cores.
 ON_A_CPU = (
     "--host 127.0.0.1 --dtype float32 --enforce-eager --max-model-len 1024 --max-num-seqs 8 "
     "--max-num-batched-tokens 256 --kv-cache-memory-bytes 200000000"
@@ -23,14 +14,6 @@ ON_A_CPU = (
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["rig.server_main"])
-_http = requests.Session()
-_http.trust_env = False
-_http.headers["Connection"] = "close"  # A server may close an idle one as it is reused.
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def connector(role, name="KvferryConnector", policy="fail", **extra):
@@ -41,70 +24,17 @@ def connector(role, name="KvferryConnector", policy="fail", **extra):
     return config | {"kv_load_failure_policy": policy}
 
 
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.05)
-
-
 def _run_vllm(arguments, environment, log):
-    os.setsid()
-    os.environ.update(environment)
-    with open(log, "a") as file:
-        for descriptor in (1, 2):
-            os.dup2(file.fileno(), descriptor)
+    become_server(environment, log)
     from rig.server_main import serve
 
     serve(arguments)
 
 
-class Service:
-    """A group of processes that answers HTTP on loopback."""
-
-    def __init__(self):
-        self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115
-
-    def log(self):
-        self._log.seek(0)
-        return self._log.read()
-
-    def healthy(self):
-        with contextlib.suppress(requests.ConnectionError):
-            return _http.get(f"{self.url}/health", timeout=PATIENCE).ok
-        return False
-
-    def ready(self):
-        def is_up():
-            assert self.running(), self.log()[-6000:]
-            return self.healthy()
-
-        eventually(is_up, PATIENCE)
-        return self
-
-    def post(self, path, body, **options):
-        return _http.post(self.url + path, json=body, **{"timeout": PATIENCE} | options)
-
-    def ask(self, path, body):
-        response = self.post(path, body)
-        assert response.ok, response.text
-        return response.json()
-
-    def kill(self):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.kill()
-        eventually(lambda: not self.running())
-
-    def close(self):
-        self.kill()
-        self._log.close()
-
-
 class Server(Service):
     """It starts in the background: call `ready`."""
+
+    engine = "vllm"
 
     def __init__(self, model, transfer=None, flags="", **environment):
         super().__init__()
@@ -119,18 +49,6 @@ class Server(Service):
             target=_run_vllm, args=(arguments, environment, self._log.name)
         )
         self.process.start()
-
-    def running(self):
-        return self.process.is_alive()
-
-    def metric(self, name, **labels):
-        text = _http.get(f"{self.url}/metrics", timeout=PATIENCE).text
-        return sum(
-            sample.value
-            for family in text_string_to_metric_families(text)
-            for sample in family.samples
-            if sample.name == f"vllm:{name}" and labels.items() <= sample.labels.items()
-        )
 
     def prompt_tokens(self, source):
         """vLLM's own count: local_compute, local_cache_hit or external_kv_transfer."""
@@ -153,21 +71,12 @@ class Router(Service):
             command += ["--host", "127.0.0.1", "--port", str(self.port), "--disable-retries"]
             command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
         command += ["--prefill", prefill.url, "--decode", decode.url]
-        with open(self._log.name, "a") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-
-    def running(self):
-        return self.process.poll() is None
+        self.spawn(command)
 
 
-class Fleet(contextlib.ExitStack):
-    def _own(self, service):
-        self.callback(service.close)
-        self.callback(lambda: print(f"--- {service.url}\n{service.log()[-5000:]}"))
-        return service
-
+class Fleet(Services):
     def server(self, *arguments, **environment):
-        return self._own(Server(*arguments, **environment))
+        return self.own(Server(*arguments, **environment))
 
     def router(self, prefill, decode, kind="proxy"):
-        return self._own(Router(kind, prefill.ready(), decode.ready())).ready()
+        return self.own(Router(kind, prefill.ready(), decode.ready())).ready()

@@ -1,6 +1,7 @@
 import pytest
-from rig import checkpoints
 from rig.servers import Fleet
+
+from support import checkpoints
 
 
 def _fleet():

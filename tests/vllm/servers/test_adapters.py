@@ -1,9 +1,10 @@
 """A LoRA adapter that is trained again, under its old name and path."""
 
 import pytest
-from rig import checkpoints
 from rig.clients import COMPLETIONS, assert_empty, assert_same, computing, greedy, prefilled, tokens
 from rig.servers import connector
+
+from support import checkpoints
 
 
 @pytest.mark.parametrize("in_place", [False, True], ids=["unloaded first", "in place"])

@@ -5,9 +5,10 @@ import io
 
 import pytest
 from PIL import Image
-from rig import checkpoints
 from rig.clients import CHAT, COMPLETIONS, assert_empty, computing, greedy, prefilled
 from rig.servers import connector
+
+from support import checkpoints
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,9 @@ from rig.clients import (
     prefilled,
     tokens,
 )
-from rig.servers import connector, eventually
+from rig.servers import connector
+
+from support.services import eventually
 
 
 @pytest.fixture(scope="module")

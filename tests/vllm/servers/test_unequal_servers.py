@@ -3,10 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from rig import checkpoints
 from rig.clients import COMPLETIONS, assert_empty, assert_same, computing, greedy, tokens
 from rig.servers import connector
 
+from support import checkpoints
 from support.sidecars import Sidecar
 
 PARAMS = "kv_transfer_params"

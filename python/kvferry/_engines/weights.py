@@ -8,7 +8,6 @@ import zipfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 _SNAPSHOT = re.compile(r"/models--([^/]+)/snapshots/([0-9a-f]{40})$")
 _SAMPLE_BYTES = 512
@@ -48,7 +47,7 @@ def _torch_archive(path: Path) -> Iterator[_Tensor]:
                 yield f"{path.name} {name}", begin, begin + member.compress_size
 
 
-_FORMATS: dict[tuple[str, ...], Callable[[Path], Iterator[_Tensor]]] = {  # As vLLM prefers them.
+_FORMATS: dict[tuple[str, ...], Callable[[Path], Iterator[_Tensor]]] = {  # As engines prefer them.
     (".safetensors",): _safetensors,
     (".bin", ".pt", ".pth"): _torch_archive,
 }
@@ -101,17 +100,14 @@ def fingerprint(path: Path) -> str:
         raise Unidentified(f"kvferry cannot read the tensors of {str(path)!r}: {error}") from None
 
 
-def name_of(config: Any) -> str:
-    """Names the weights of a vLLM ModelConfig, or raises Unidentified."""
-    name = config.model_weights or config.model
+def name_of(name: str, commit: str | None) -> str:
+    """Names the weights in a folder, or in a repository of the Hub, or raises Unidentified."""
     path = Path(name)
     if path.exists():
-        # Offline, vLLM puts the cache's folder in place of the name.
+        # Offline, an engine puts the cache's folder in place of the name.
         if snapshot := _SNAPSHOT.search(str(path.resolve())):
             return f"{snapshot[1].replace('--', '/')}@{snapshot[2]}"
         return f"local@{fingerprint(path)}"
-    commit = getattr(config.revision, "resolved", None)
-    commit = commit or getattr(config.hf_config, "_commit_hash", None)
     if not commit or "://" in name:
         raise Unidentified(f"kvferry cannot tell which weights {name!r} holds")
     return f"{name}@{commit}"

@@ -31,10 +31,10 @@ def _tokenizer(**options):
     )
 
 
-def _text_config():
+def _text_config(**changes):
     from transformers import LlamaConfig
 
-    return LlamaConfig(
+    settings = dict(  # noqa: C408
         vocab_size=128,
         hidden_size=128,
         intermediate_size=128,
@@ -45,15 +45,38 @@ def _text_config():
         initializer_range=0.1,  # So that every cached token matters to the answer.
         eos_token_id=126,
     )
+    return LlamaConfig(**settings | changes)
 
 
-def tiny(folder):
+def tiny(folder, seed=0, **changes):
     """A random Llama whose heads and layers can be split over two ranks."""
     import torch
     from transformers import LlamaForCausalLM
 
+    torch.manual_seed(seed)
+    LlamaForCausalLM(_text_config(**changes)).save_pretrained(folder)
+    _tokenizer().save_pretrained(folder)
+    return folder
+
+
+def tiny_gemma_2(folder):
+    """Every other layer has a window of 40."""
+    import torch
+    import transformers as hf
+
     torch.manual_seed(0)
-    LlamaForCausalLM(_text_config()).save_pretrained(folder)
+    sizes = {"vocab_size": 128, "hidden_size": 64, "intermediate_size": 64, "head_dim": 32}
+    config = hf.Gemma2Config(
+        **sizes,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        sliding_window=40,
+        hidden_act="gelu_pytorch_tanh",
+        initializer_range=0.1,
+        eos_token_id=126,
+    )
+    hf.Gemma2ForCausalLM(config).save_pretrained(folder)
     _tokenizer().save_pretrained(folder)
     return folder
 
@@ -127,6 +150,6 @@ def adapter(folder, seed):
     }
     folder.mkdir(exist_ok=True)
     save_file(tensors, folder / "adapter_model.safetensors")
-    settings = {"r": 8, "lora_alpha": 8, "target_modules": ["v_proj"]}
+    settings = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": ["v_proj"]}
     (folder / "adapter_config.json").write_text(json.dumps(settings))
     return folder

@@ -1,0 +1,1 @@
+"""What the vLLM connector and the SGLang backend share. Nothing here imports an engine."""
