@@ -25,6 +25,8 @@ add_subdirectory(proto)
 
 add_subdirectory(agent)
 
+add_subdirectory(c)
+
 add_subdirectory(server)
 
 add_subdirectory(trial)

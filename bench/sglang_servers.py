@@ -20,15 +20,25 @@ from support import checkpoints
 
 # SGLang's own clock, from the end of the forward pass until prefill knows that decode has it all.
 STAGE = {"stage": "prefill_transfer_kv_cache"}
+BACKENDS = [("kvferry", "shm"), ("kvferry", "tcp"), ("mooncake", None)]
 # The cache of SmolLM2-135M, with little else to compute.
 SIZES = {"num_hidden_layers": 30, "num_attention_heads": 3, "num_key_value_heads": 3}
+# Mooncake's best settings in ./dev compare. By default its queue overflows on so many pieces.
+ENVIRONMENT = {
+    "RIG_SHUFFLE_PAGES": "1",
+    "MC_TCP_ENABLE_CONNECTION_POOL": "1",
+    "MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER": "65535",
+    "MC_TCP_SLICE_SIZE": str(1 << 20),
+    "MC_LOG_LEVEL": "ERROR",
+}
 
 
 class Pair:
-    def __init__(self, fleet: Any, model: Path, backend: str) -> None:
+    def __init__(self, fleet: Any, model: Path, backend: str, transport: str | None) -> None:
         flags = "--disable-radix-cache"
-        self.prefill = fleet.server(model, "prefill", flags, backend, RIG_SHUFFLE_PAGES="1")
-        self.decode = fleet.server(model, "decode", flags, backend, RIG_SHUFFLE_PAGES="1")
+        settings = {"transports": transport}
+        self.prefill = fleet.server(model, "prefill", flags, backend, settings, **ENVIRONMENT)
+        self.decode = fleet.server(model, "decode", flags, backend, settings, **ENVIRONMENT)
         self.router = fleet.router(self.prefill, self.decode)
         self._signal(signal.SIGSTOP)
 
@@ -56,12 +66,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
-    lines = ["| Prompt tokens | kvferry | Mooncake | Times |", "|--:|--:|--:|--:|"]
+    lines = [
+        "| Prompt tokens | kvferry, `shm` | kvferry, `tcp` | Mooncake, TCP |",
+        "|--:" * 4 + "|",
+    ]
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(None), Fleet() as fleet:
         model = checkpoints.tiny(Path(folder), hidden_size=192, **SIZES)
-        pairs = [Pair(fleet, model, name) for name in ("kvferry", "mooncake")]
+        pairs = [Pair(fleet, model, *each) for each in BACKENDS]
         for count in (64, 512):
-            seconds: list[list[float]] = [[], []]
+            seconds: list[list[float]] = [[] for _ in pairs]
             for _ in range(rounds):
                 prompt, answers = tokens(count), []
                 for pair, its_seconds in zip(pairs, seconds, strict=True):
@@ -70,10 +83,10 @@ def main() -> None:
                         taken, answer = pair.transfer(prompt)
                     its_seconds.append(taken)
                     answers.append(answer)
-                if answers[0] != answers[1]:
+                if any(answer != answers[0] for answer in answers):
                     raise SystemExit(f"the pairs' answers differ: {answers}")
-            ours, theirs = (1e3 * statistics.median(each) for each in seconds)
-            lines.append(f"| {count} | {ours:.1f} ms | {theirs:.1f} ms | {theirs / ours:.1f} |")
+            medians = (f"{1e3 * statistics.median(each):.1f} ms" for each in seconds)
+            lines.append(f"| {count} | {' | '.join(medians)} |")
     print("\n".join(lines))
 
 

@@ -39,6 +39,11 @@ if(NOT UTF8CPP_DIR)
   list(APPEND missing libutfcpp-dev)
 endif()
 
+find_file(DLPACK_HEADER dlpack/dlpack.h)
+if(NOT DLPACK_HEADER)
+  list(APPEND missing libdlpack-dev)
+endif()
+
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
   need_package(libprotobuf-dev Protobuf)

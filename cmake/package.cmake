@@ -44,10 +44,17 @@ set_target_properties(kvferry_shared PROPERTIES
   LINK_DEPENDS ${exports})
 target_link_options(kvferry_shared PRIVATE LINKER:--version-script=${exports})
 
+find_package(absl REQUIRED)
+string(REGEX MATCH "^[0-9]+" built_with "${absl_VERSION}0")
+string(SUBSTRING ${built_with} 0 8 built_with)
+configure_file(cmake/abseil_check.h.in include/kvferry/abseil_check.h @ONLY)
+
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kvferry)
 write_basic_package_version_file(kvferryConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(TARGETS kvferry_shared EXPORT kvferryTargets COMPONENT library)
 install(DIRECTORY agent/include/kvferry TYPE INCLUDE COMPONENT library)
+install(FILES ${PROJECT_BINARY_DIR}/include/kvferry/abseil_check.h
+  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kvferry COMPONENT library)
 install(EXPORT kvferryTargets NAMESPACE kvferry:: DESTINATION ${package_dir} COMPONENT library)
 install(FILES cmake/kvferryConfig.cmake ${PROJECT_BINARY_DIR}/kvferryConfigVersion.cmake
   DESTINATION ${package_dir} COMPONENT library)

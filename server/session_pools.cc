@@ -106,7 +106,8 @@ absl::Status Session::Offer(const wire::Command& command) {
                    .ready_layers = request.ready_layers(),
                    .ready_tokens = request.has_ready_tokens()
                                        ? std::optional(request.ready_tokens())
-                                       : std::nullopt}));
+                                       : std::nullopt,
+                   .label = request.label()}));
   offers_.Put(command.id(), state);
   if (request.tell_claim()) {
     state->WatchClaim([this, id = command.id()] {
@@ -141,7 +142,8 @@ absl::Status Session::Pull(const wire::Command& command) {
                       .tag = request.tag(),
                       .lossy = request.lossy(),
                       .verify = request.verify(),
-                      .keep = request.keep()};
+                      .keep = request.keep(),
+                      .label = request.label()};
   if (request.has_tokens()) options.tokens = request.tokens();
   // The engine waits for its own stream, and then says pages_free.
   if (request.gated()) options.stream = 0;

@@ -47,9 +47,15 @@ absl::Status Agent::CheckPeer(std::string_view address) const {
   return state_->CheckPeer(peer);
 }
 
-std::vector<std::variant<Offer, Transfer>> Agent::Finished() const {
+std::vector<std::variant<Offer, Transfer>> Agent::Finished(
+    absl::Duration timeout) const {
   if (state_->fork_guard().forked()) return {};
-  return state_->completions()->Take();
+  return state_->completions()->Take(Bounded(timeout));
+}
+
+absl::StatusOr<int> Agent::FinishedDescriptor() const {
+  KVFERRY_RETURN_IF_ERROR(state_->fork_guard().Check());
+  return state_->completions()->Descriptor();
 }
 
 bool Agent::Drain(absl::Duration timeout) const {

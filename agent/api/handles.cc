@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include <sys/eventfd.h>
 #include <stdexcept>
 #include "agent/base/status.h"
 #include "agent/telemetry/log.h"
@@ -18,6 +19,8 @@ constexpr size_t kMaxCompletions = 1 << 18;
 void Completions::Add(uint64_t id, Handle handle) {
   const std::lock_guard lock(mutex_);
   by_id_[id] = entries_.emplace(entries_.end(), id, std::move(handle));
+  added_.notify_all();
+  Signal();
   // A program that has never polled has other ways to know, or no need to.
   if (polled_ || entries_.size() <= kMaxCompletions) return;
   by_id_.erase(entries_.front().first);
@@ -35,16 +38,40 @@ absl::Status Completions::CheckRoom() {
 void Completions::Remove(uint64_t id) {
   const std::lock_guard lock(mutex_);
   if (const auto entry = by_id_.extract(id)) entries_.erase(entry.mapped());
+  Signal();
 }
 
-std::vector<Handle> Completions::Take() {
+void Completions::Signal() {
+  if (!descriptor_.open() ||
+      std::exchange(signalled_, !entries_.empty()) == !entries_.empty())
+    return;
+  eventfd_t count = 1;
+  signalled_ ? eventfd_write(descriptor_.fd(), count)
+             : eventfd_read(descriptor_.fd(), &count);
+}
+
+absl::StatusOr<int> Completions::Descriptor() {
   const std::lock_guard lock(mutex_);
   polled_ = true;
+  if (!descriptor_.open()) {
+    descriptor_ = File(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (!descriptor_.open()) return absl::ErrnoToStatus(errno, "eventfd");
+    Signal();
+  }
+  return descriptor_.fd();
+}
+
+std::vector<Handle> Completions::Take(Duration timeout) {
+  std::unique_lock lock(mutex_);
+  polled_ = true;
+  if (timeout > Duration::zero())
+    added_.wait_for(lock, timeout, [&] { return !entries_.empty(); });
   std::vector<Handle> handles;
   handles.reserve(entries_.size());
   for (Entry& entry : entries_) handles.push_back(std::move(entry.second));
   entries_.clear();
   by_id_.clear();
+  Signal();
   return handles;
 }
 
@@ -140,6 +167,14 @@ absl::Status Offer::CheckProcess() const {
   return state_->fork_guard().Check();
 }
 
+const std::string& Offer::label() const { return state_->label; }
+int64_t Offer::first_token() const { return state_->first_token; }
+int64_t Offer::tokens() const { return state_->tokens; }
+
+void Offer::OnDone(std::function<void()> callback) const {
+  if (CheckProcess().ok()) state_->OnDone(std::move(callback));
+}
+
 bool Offer::Done() const { return state_->Done(); }
 OfferEnd Offer::Wait() const {
   if (const absl::Status status = CheckProcess(); !status.ok()) {
@@ -182,6 +217,12 @@ Transfer::Transfer(std::shared_ptr<api::PullState> state)
 uint64_t Transfer::id() const { return state_->id(); }
 absl::Status Transfer::CheckProcess() const {
   return state_->fork_guard().Check();
+}
+
+const std::string& Transfer::label() const { return state_->label; }
+
+void Transfer::OnDone(std::function<void()> callback) const {
+  if (CheckProcess().ok()) state_->OnDone(std::move(callback));
 }
 
 bool Transfer::Done() const { return state_->Done(); }

@@ -16,10 +16,12 @@
 #include "absl/container/flat_hash_map.h"
 #include "agent/api/fork_guard.h"
 #include "agent/api/promise.h"
+#include "agent/base/file.h"
 #include "agent/base/latch.h"
 #include "agent/core/ticket.h"
 #include "agent/plan/geometry.h"
 #include "kvferry/offer.h"
+#include "kvferry/pool.h"
 #include "kvferry/transfer.h"
 
 namespace kvferry::api {
@@ -34,15 +36,23 @@ class Completions {
 
   void Add(uint64_t id, Handle handle);
   void Remove(uint64_t id);
-  std::vector<Handle> Take();
+  // Waits up to `timeout` for there to be any.
+  std::vector<Handle> Take(Duration timeout);
+  // An eventfd that is readable exactly while there are any.
+  absl::StatusOr<int> Descriptor();
 
  private:
+  void Signal();
+
   using Entry = std::pair<uint64_t, Handle>;
 
   std::mutex mutex_;
   std::list<Entry> entries_;
   absl::flat_hash_map<uint64_t, std::list<Entry>::iterator> by_id_;
   bool polled_ = false;
+  std::condition_variable added_;
+  File descriptor_;
+  bool signalled_ = false;
 };
 
 uint64_t NextHandleId();
@@ -80,8 +90,13 @@ class Work {
  public:
   using Watcher = std::function<void(const Result&)>;
 
-  Work(std::weak_ptr<Controls> controls, std::weak_ptr<Completions> completions)
-      : controls_(std::move(controls)), completions_(std::move(completions)) {}
+  Work(std::weak_ptr<Controls> controls, std::weak_ptr<Completions> completions,
+       std::string label)
+      : label(std::move(label)),
+        controls_(std::move(controls)),
+        completions_(std::move(completions)) {}
+
+  const std::string label;
 
   uint64_t id() const { return id_; }
   const ForkGuard& fork_guard() const { return fork_guard_; }
@@ -109,9 +124,18 @@ class Work {
     if (const auto list = completions_.lock(); list && !watcher) {
       list->Add(id_, std::move(handle));
     }
+    const auto callbacks = std::exchange(callbacks_, {});
     lock.unlock();
     changed_.notify_all();
     if (watcher) watcher(*result_);
+    for (const auto& callback : callbacks) callback();
+  }
+
+  void OnDone(std::function<void()> callback) {
+    std::unique_lock lock(mutex_);
+    if (!result_) return callbacks_.push_back(std::move(callback));
+    lock.unlock();
+    callback();
   }
 
   // Gives the result to `watcher`, which must not block, in place of Finished.
@@ -152,6 +176,7 @@ class Work {
   const std::weak_ptr<Controls> controls_;
   const std::weak_ptr<Completions> completions_;
   Watcher watcher_;
+  std::vector<std::function<void()>> callbacks_;
 };
 
 // Its id is the offer's serial.
@@ -159,8 +184,11 @@ class OfferState : public Work<OfferEnd> {
  public:
   OfferState(std::weak_ptr<Controls> controls,
              std::weak_ptr<Completions> completions, const core::Ticket& ticket,
-             const plan::Geometry& geometry, std::unique_ptr<Promise> promise)
-      : Work(std::move(controls), std::move(completions)),
+             const plan::Geometry& geometry, std::unique_ptr<Promise> promise,
+             const OfferOptions& options)
+      : Work(std::move(controls), std::move(completions), options.label),
+        first_token(options.first_token),
+        tokens(options.tokens),
         ticket(ticket.ToString()),
         key(ticket.key),
         default_stream(DefaultStream(geometry)),
@@ -175,6 +203,8 @@ class OfferState : public Work<OfferEnd> {
   // Calls `watcher`, which must not block, once the offer is claimed.
   void WatchClaim(std::function<void()> watcher);
 
+  const int64_t first_token;
+  const int64_t tokens;
   const std::string ticket;
   const core::Key key;
   const Stream default_stream;
@@ -190,8 +220,8 @@ class PullState : public Work<absl::StatusOr<Report>> {
  public:
   PullState(std::weak_ptr<Controls> controls,
             std::weak_ptr<Completions> completions,
-            std::shared_ptr<const plan::Geometry> geometry)
-      : Work(std::move(controls), std::move(completions)),
+            std::shared_ptr<const plan::Geometry> geometry, std::string label)
+      : Work(std::move(controls), std::move(completions), std::move(label)),
         geometry_(std::move(geometry)) {}
 
   void SetLayers(int layers);

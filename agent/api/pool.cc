@@ -7,6 +7,7 @@
 #include "agent/api/checks.h"
 #include "agent/base/shortage.h"
 #include "agent/base/status.h"
+#include "agent/device/range.h"
 #include "agent/plan/description.h"
 #include "agent/plan/overlap.h"
 #include "agent/plan/table.h"
@@ -81,6 +82,7 @@ absl::Status CheckOffer(const OfferOptions& options) {
   }
   KVFERRY_RETURN_IF_ERROR(plan::CheckText("tag", options.tag));
   KVFERRY_RETURN_IF_ERROR(plan::CheckText("name", options.name.value_or("")));
+  KVFERRY_RETURN_IF_ERROR(plan::CheckText("label", options.label));
   return CheckPositive("lease", options.lease);
 }
 
@@ -90,6 +92,7 @@ absl::Status CheckPull(const PullOptions& options, const core::Pool& pool) {
   KVFERRY_RETURN_IF_ERROR(CheckTokenCount("first_token", options.first_token));
   KVFERRY_RETURN_IF_ERROR(CheckTokenCount("skip_tokens", options.skip_tokens));
   KVFERRY_RETURN_IF_ERROR(plan::CheckText("tag", options.tag));
+  KVFERRY_RETURN_IF_ERROR(plan::CheckText("label", options.label));
   KVFERRY_RETURN_IF_ERROR(CheckPositive("timeout", options.timeout));
   // Without `tokens`, only the offer says which entries matter.
   if (!options.tokens) return absl::OkStatus();
@@ -98,6 +101,14 @@ absl::Status CheckPull(const PullOptions& options, const core::Pool& pool) {
                           std::max(options.first_token, options.skip_tokens),
                           *options.tokens, /*distinct=*/true)
       .status();
+}
+
+// Shows a GPU pool's work in a profiler's timeline.
+template <typename Result>
+void Trace(std::string_view kind, Work<Result>& work, const PoolState& pool) {
+  if (pool.pool->location.kind != Location::Kind::kCuda) return;
+  if (auto end = device::StartRange(Cat("kvferry ", kind, " ", work.label)))
+    work.OnDone(std::move(end));
 }
 
 }  // namespace
@@ -181,6 +192,7 @@ absl::StatusOr<Offer> Pool::Offer(const OfferOptions& options) const {
         state->Grow(std::nullopt, options.ready_tokens.value_or(0),
                     api::ReadyLayers(options, *state_->pool), ordered.stream));
   }
+  api::Trace("offer", *state, *state_);
   return kvferry::Offer(std::move(state));
 }
 
@@ -208,6 +220,7 @@ absl::StatusOr<Transfer> Pool::Pull(std::span<const std::string> tickets,
                    controls.PagesFree(id, status);
                  });
   }
+  api::Trace("pull", *state, *state_);
   return Transfer(std::move(state));
 }
 

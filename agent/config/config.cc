@@ -192,6 +192,14 @@ absl::StatusOr<Config> ReadConfig(
   return config;
 }
 
+absl::Status SetByKey(Config& config, const std::string& key,
+                      const std::string& text) {
+  const Setting* setting = FindSetting(key);
+  if (setting == nullptr) return Invalid("there is no setting ", Quoted(key));
+  if (absl::StripAsciiWhitespace(text).empty()) return absl::OkStatus();
+  return Named(key, Set(config, *setting, ValuesOf(*setting, text)));
+}
+
 absl::StatusOr<Config> ReadEngineConfig() {
   const AgentOptions attached{.sidecar = Variable("KVFERRY_SIDECAR"),
                               .sidecar_user = Variable("KVFERRY_SIDECAR_USER")};

@@ -45,6 +45,10 @@ const std::vector<Setting>& AllSettings();
 absl::StatusOr<Config> ReadConfig(
     const std::string& file, const std::map<std::string, std::string>& flags);
 
+// Sets one setting, from a flag's or a variable's text.
+absl::Status SetByKey(Config& config, const std::string& key,
+                      const std::string& text);
+
 // For an engine: the sidecar that KVFERRY_SIDECAR names, which has all other
 // settings, or else what ReadConfig gives.
 absl::StatusOr<Config> ReadEngineConfig();

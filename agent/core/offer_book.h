@@ -45,6 +45,7 @@ struct OfferSpec {
   // If so, its table covers only `ready_tokens`, until a layer is ready.
   bool grows = false;
   int64_t ready_tokens = 0;
+  std::string label;
 };
 
 // How much of an offer is ready. Nothing that has been ready becomes less so.

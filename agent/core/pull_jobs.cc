@@ -82,8 +82,9 @@ void Pull::OnChunk(int index, uint64_t id, const Chunk& chunk) {
     const plan::Slice& slice = chunk.header.slice;
     if (!Fits(*job, slice) || job->walk->Bytes(slice) != chunk.payload.size()) {
       status = absl::DataLossError(
-          Cat("a chunk of ", chunk.payload.size(),
-              " bytes does not fit its place in the transfer"));
+          Cat("a chunk of ", chunk.payload.size(), " bytes, for the positions ",
+              slice.from, " to ", slice.to,
+              ", does not fit its place in the transfer"));
     } else if (source.digests && chunk.slot == nullptr) {
       status = CheckDigest(chunk);
     }

@@ -137,12 +137,12 @@ class LocalPoolState final : public api::PoolState {
                                     : pool->issuer.Unnamed(Random<core::Key>());
     auto state = std::make_shared<api::OfferState>(
         controls_, local_.completions(), ticket, *pool->geometry,
-        std::move(promise));
+        std::move(promise), options);
     auto spec = std::make_shared<core::OfferSpec>(core::OfferSpec{
         state->id(), ticket.key, ticket.named, pool, ready.table,
         options.first_token, options.tokens, options.tag, ready.ready_layers,
         local_.Now(), Bounded(options.lease), state->promise->grows(),
-        ready.ready_tokens});
+        ready.ready_tokens, options.label});
     auto ended = [this, self = shared_from_this(), state](OfferEnd end) {
       using telemetry::Counter;
       constexpr std::array kEnds = {Counter::kOffersReleased,
@@ -171,7 +171,7 @@ class LocalPoolState final : public api::PoolState {
     const Time now = local_.Now();
     KVFERRY_ASSIGN_OR_RETURN(auto parsed, local_.ParseTickets(tickets));
     auto state = std::make_shared<api::PullState>(
-        controls_, local_.completions(), pool->geometry);
+        controls_, local_.completions(), pool->geometry, options.label);
     auto spec = std::make_shared<core::PullSpec>(
         core::PullSpec{.id = state->id(),
                        .pool = pool,
@@ -192,7 +192,9 @@ class LocalPoolState final : public api::PoolState {
       using telemetry::Counter;
       local_.counters().Add(result.ok() ? Counter::kPullsSucceeded
                                         : Counter::kPullsFailed);
-      local_.RecordPull(result);
+      if (!result.ok() && !state->label.empty())
+        result = Annotate(Quoted(state->label), result.status());
+      local_.RecordPull(result, state->label);
       End(state, std::move(result));
     };
     KVFERRY_RETURN_IF_ERROR(

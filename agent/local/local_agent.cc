@@ -158,13 +158,15 @@ absl::StatusOr<std::vector<core::Ticket>> LocalAgent::ParseTickets(
   return tickets;
 }
 
-void LocalAgent::RecordPull(const absl::StatusOr<Report>& result) {
+void LocalAgent::RecordPull(const absl::StatusOr<Report>& result,
+                            const std::string& label) {
   metrics_.OnPull(result);
   if (!result.ok()) {
     return Log(LogLevel::kInfo, "a pull failed: ", result.status().message());
   }
   Log(LogLevel::kDebug, "pulled ", result->bytes, " bytes over ",
-      result->transport, " in ", result->seconds, " s (", result->mode, ")");
+      result->transport, " in ", result->seconds, " s (", result->mode, ")",
+      label.empty() ? "" : Cat(" for ", Quoted(label)));
 }
 
 std::string LocalAgent::Metrics() {

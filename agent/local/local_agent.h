@@ -56,7 +56,8 @@ class LocalAgent {
       std::span<const std::string> texts);
 
   // Counts and logs a pull's end.
-  void RecordPull(const absl::StatusOr<Report>& result);
+  void RecordPull(const absl::StatusOr<Report>& result,
+                  const std::string& label);
 
   // Gives the loop a moment to catch up with earlier calls.
   std::string Metrics();

@@ -66,9 +66,31 @@ hurray::Descriptor ScalesOf(const hurray::Descriptor& data) {
           .shard = data.shard};
 }
 
+// A block-paged tensor's page pool, in the strided form. Others pass as they
+// are.
+absl::StatusOr<hurray::Descriptor> AsStrided(hurray::Descriptor data) {
+  const auto* paged = std::get_if<hurray::BlockPaged>(&data.layout);
+  if (paged == nullptr) return data;
+  if (paged->layer_index == hurray::kNoLayer) {
+    return Invalid("it is block-paged, and has no layer_index");
+  }
+  const uint64_t layer = paged->layer_index;
+  data.shape = {1, paged->num_pages, paged->page_size, data.shape[1],
+                data.shape[2]};
+  data.shard = {data.shape, {layer, 0, 0, 0, 0}};
+  data.shard->parent_shape[kLayerAxis] = layer + 1;
+  data.layout = hurray::RowMajor{};
+  data.buffers.resize(1);
+  KVFERRY_RETURN_IF_ERROR(hurray::Validate(data));
+  return data;
+}
+
 absl::StatusOr<hurray::Descriptor> DecodeData(const v1::Plane& message) {
   std::string_view bytes = message.descriptors();
-  if (message.scales_size() == 0) return hurray::Decode(bytes);
+  if (message.scales_size() == 0) {
+    KVFERRY_ASSIGN_OR_RETURN(auto data, hurray::Decode(bytes));
+    return AsStrided(std::move(data));
+  }
   size_t used = 0;
   KVFERRY_ASSIGN_OR_RETURN(const auto head, hurray::Decode(bytes, &used));
   bytes.remove_prefix(used);
@@ -107,10 +129,14 @@ absl::Status ReadAxes(const hurray::Descriptor& data, Plane& plane) {
   const Element& element = plane.element;
   const auto strides = hurray::ElementStrides(data);
   plane.axes = static_cast<int>(data.shape.size()) - 1 - (element.packed > 1);
-  if (!strides || !data.shard || data.quantization ||
-      data.buffers.size() != 1 || plane.axes < 4 || plane.axes > 5 ||
+  if (!strides) return Invalid("its layout is neither strided nor block-paged");
+  if (!data.shard) return Invalid("it has no shard section");
+  if (data.quantization) {
+    return Invalid("it has a quantization section; give Plane.scales instead");
+  }
+  if (data.buffers.size() != 1 || plane.axes < 4 || plane.axes > 5 ||
       data.shape[kLayerAxis] != 1) {
-    return Invalid("it is not one layer of a strided pool, with a shard");
+    return Invalid("its shape is not [1, page, slot, head, dim]");
   }
   bool valid = element.packed == 1 ||
                (data.shape.back() == element.packed && strides->back() == 1);
@@ -134,7 +160,7 @@ absl::Status ReadPlane(const v1::Plane& message, bool token_axis,
                        Geometry& geometry) {
   if (message.part() >= geometry.parts.size() ||
       message.region() >= kMaxPlanes) {
-    return Invalid("its part or region is out of range");
+    return Invalid("Plane.part or Plane.region is out of range");
   }
   KVFERRY_ASSIGN_OR_RETURN(hurray::Descriptor data, DecodeData(message));
   if (token_axis) KVFERRY_RETURN_IF_ERROR(TakeTokenAxis(data, geometry));
@@ -173,6 +199,7 @@ absl::StatusOr<v1::Pool> Describe(const Geometry& geometry) {
   v1::Pool pool;
   pool.set_model(geometry.model);
   pool.set_whole(geometry.whole);
+  pool.set_plain(geometry.plain);
   if (geometry.tokens.ranks > 1) pool.set_token_block(geometry.tokens.block);
   for (const std::string& part : geometry.parts) pool.add_parts(part);
   for (const Plane& plane : geometry.planes) {
@@ -203,6 +230,7 @@ absl::StatusOr<std::shared_ptr<const Geometry>> ReadDescription(
   auto geometry = std::make_shared<Geometry>();
   geometry->model = description.model();
   geometry->whole = description.whole();
+  geometry->plain = description.plain();
   geometry->tokens.block = std::max(description.token_block(), 1U);
   geometry->parts.assign(description.parts().begin(),
                          description.parts().end());

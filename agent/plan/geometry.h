@@ -69,6 +69,7 @@ struct Geometry {
   std::vector<Plane> planes;       // Sorted by layer, then part.
   std::vector<int64_t> region_bytes;
   bool whole = false;  // No part has a shard, so it claims to be the model.
+  bool plain = false;  // Its owner knows only the plain order of bytes.
   TokenShard tokens;
 
   // Set by Finish.

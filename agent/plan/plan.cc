@@ -144,15 +144,11 @@ absl::StatusOr<PlanPtr> Build(std::shared_ptr<const Geometry> source,
     if (plan->reason.empty()) {
       plan->reason = WhyConvert(*plan->destination, layer);
     }
-    // In the source's order, so that neighbours can fuse.
-    std::stable_sort(
-        layer.begin(), layer.end(), [](const Match& a, const Match& b) {
-          return std::tie(a.source.plane->region, a.source.offset) <
-                 std::tie(b.source.plane->region, b.source.offset);
-        });
-    KVFERRY_RETURN_IF_ERROR(writer.AddLayer(layer));
+    KVFERRY_RETURN_IF_ERROR(plan->plain() ? writer.AddPlainLayer(layer)
+                                          : writer.AddLayer(layer));
     layer.clear();
   }
+  if (plan->plain()) plan->digest = kPlainOrder;
   plan->mode = plan->reason.empty() ? Mode::kRelocate : Mode::kConvert;
   if (plan->reason.empty()) {
     plan->reason = "the pages have the same type, scales, size and order";

@@ -57,7 +57,12 @@ struct Step {
   int64_t bytes_before = 0;  // Per token on the wire, of all earlier steps.
 };
 
+// Plan::digest for the plain order of bytes, which docs/protocol.md defines.
+inline constexpr uint64_t kPlainOrder = 1;
+
 struct Plan {
+  bool plain() const { return source->plain || destination->plain; }
+
   std::shared_ptr<const Geometry> source;
   std::shared_ptr<const Geometry> destination;
   Selection selection;  // What the steps fill.

@@ -13,15 +13,15 @@ using kernels::Shape;
 
 std::unique_ptr<const StepKernels> StepKernels::Create(
     const Shape& shape, const Layout& source, const Layout& destination,
-    bool scaled) {
+    bool scaled, bool plain) {
   std::unique_ptr<StepKernels> form(new StepKernels);
   form->direct_ = PagedCopy::Create(shape, source, destination, scaled);
   if (form->direct_ == nullptr) return nullptr;
   form->scaled_ = scaled;
-  form->narrows_ = destination.element_bytes < source.element_bytes;
-  form->token_bytes_ =
-      shape.parts * shape.heads * shape.dim *
-      std::min(source.element_bytes, destination.element_bytes);
+  form->plain_ = plain;
+  form->narrows_ = !plain && destination.element_bytes < source.element_bytes;
+  form->token_bytes_ = shape.parts * shape.heads * shape.dim *
+                       (form->narrows_ ? destination : source).element_bytes;
   form->pack_ = form->MakePack(source.page_size);
   form->unpack_ = form->MakeUnpack(source.page_size);
   return form;
@@ -56,7 +56,7 @@ Layout StepKernels::Wire(int64_t slots) const {
                                {&Layout::part, shape.parts},
                                {&Layout::slot, slots}}};
   std::stable_sort(axes.begin(), axes.end(), [&](const Axis& a, const Axis& b) {
-    return std::abs(source.*a.stride) < std::abs(source.*b.stride);
+    return !plain_ && std::abs(source.*a.stride) < std::abs(source.*b.stride);
   });
   wire.page = wire.element_bytes;
   for (const Axis& axis : axes) {

@@ -16,10 +16,11 @@ class StepKernels {
  public:
   using Kernel = std::unique_ptr<const kernels::PagedCopy>;
 
-  // Null where no kernel has these types.
+  // Null where no kernel has these types. With `plain`, the wire has the
+  // source's type in row-major order.
   static std::unique_ptr<const StepKernels> Create(
       const kernels::Shape& shape, const kernels::Layout& source,
-      const kernels::Layout& destination, bool scaled);
+      const kernels::Layout& destination, bool scaled, bool plain);
 
   // Pool to pool.
   const kernels::PagedCopy& direct() const { return *direct_; }
@@ -40,6 +41,7 @@ class StepKernels {
   StepKernels() = default;
 
   bool scaled_ = false;
+  bool plain_ = false;
   bool narrows_ = false;  // The cast is the source's job.
   int64_t token_bytes_ = 0;
   Kernel direct_;

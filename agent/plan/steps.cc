@@ -34,7 +34,34 @@ int64_t DimsThatFit(const Layout& a, const Layout& b, int64_t dim,
 
 }  // namespace
 
-absl::Status StepWriter::AddLayer(std::span<const Match> layer) {
+absl::Status StepWriter::AddPlainLayer(std::span<const Match> layer) {
+  for (const Match& match : layer) {
+    const Layout& from = match.source.layout;
+    const int64_t dim = match.source.plane->dim();
+    const int64_t most = kMaxStepBytes / from.element_bytes;
+    for (int64_t head = 0; head < match.heads.count; ++head) {
+      for (int64_t first = 0; first < dim; first += most) {
+        const int64_t dims = std::min(most, dim - first);
+        if (DimsThatFit(from, match.destination.layout, dim, first, most) !=
+            dims) {
+          return RefusedFor(Refusal::kShape,
+                            plan_.destination->Name(*match.destination.plane),
+                            " splits dim across the plain order's pieces of ",
+                            kMaxStepBytes,
+                            " bytes; register it with four axes");
+        }
+        KVFERRY_RETURN_IF_ERROR(AddStep({&match, 1}, {head, 1, first, dims}));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepWriter::AddLayer(std::span<Match> layer) {
+  // In the source's order, so that neighbours can fuse.
+  std::ranges::stable_sort(layer, {}, [](const Match& match) {
+    return std::pair(match.source.plane->region, match.source.offset);
+  });
   while (!layer.empty()) {
     // A third part joins only at the same distance as the second.
     const auto even = [&](size_t i, Match::Side Match::* side) {
@@ -151,9 +178,10 @@ const StepKernels* StepWriter::FindForm(const kernels::Shape& shape,
   }
   const StepKernels*& form = forms_[key];
   if (form == nullptr) {
-    form =
-        plan_.forms.emplace_back(StepKernels::Create(shape, from, to, scaled))
-            .get();
+    form = plan_.forms
+               .emplace_back(
+                   StepKernels::Create(shape, from, to, scaled, plan_.plain()))
+               .get();
   }
   return form;
 }

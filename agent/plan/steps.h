@@ -17,7 +17,9 @@ class StepWriter {
   explicit StepWriter(Plan& plan) : plan_(plan) {}
 
   // Appends the steps of one layer. Layers come in rising order.
-  absl::Status AddLayer(std::span<const Match> layer);
+  absl::Status AddLayer(std::span<Match> layer);
+  // The same in the plain order: by part, then head, then piece of dim.
+  absl::Status AddPlainLayer(std::span<const Match> layer);
 
  private:
   // A box of heads and dims within fused parts.

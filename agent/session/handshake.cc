@@ -93,8 +93,8 @@ void Handshake::OnAttach(const v1::Reply& reply) {
   absl::Status status = Annotate("at the peer", core::StatusOf(reply));
   outcome_.window = reply.attach().window();
   if (outcome_.window < 1 || outcome_.window > kMaxWindow) {
-    status.Update(
-        Invalid("the peer wants a window of ", outcome_.window, " chunks"));
+    status.Update(Invalid("Attach.window is ", outcome_.window,
+                          ", and must be from 1 to ", kMaxWindow));
   }
   if (!search_->candidate()) return Finish(absl::OkStatus());
   if (!status.ok()) return OnLinkBroken(status);

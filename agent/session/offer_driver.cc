@@ -80,8 +80,8 @@ void OfferDriver::RemovePool(uint32_t pool) {
 void OfferDriver::AddOffer(core::OfferSpec spec,
                            std::function<void(core::OfferNews)> news,
                            std::function<void(OfferEnd)> ended) {
-  offers_[spec.serial] = {spec.made, spec.pool->id(), std::move(news),
-                          std::move(ended)};
+  offers_[spec.serial] = {spec.made, spec.pool->id(), spec.label,
+                          std::move(news), std::move(ended)};
   source().offers().Add(std::move(spec));
 }
 
@@ -172,9 +172,10 @@ void OfferDriver::OnFinal(uint64_t serial, OfferEnd end) {
   const double seconds = Seconds(environment_.Now() - offer.made);
   environment_.metrics.OnOffer(end, seconds);
   Count();
-  telemetry::Log(end == OfferEnd::kExpired ? LogLevel::kInfo : LogLevel::kDebug,
-                 "offer ", serial, " of pool ", offer.pool, " ended as ",
-                 Name(end), " after ", seconds, " s");
+  telemetry::Log(
+      end == OfferEnd::kExpired ? LogLevel::kInfo : LogLevel::kDebug, "offer ",
+      offer.label.empty() ? Cat(serial) : Quoted(offer.label), " of pool ",
+      offer.pool, " ended as ", Name(end), " after ", seconds, " s");
   offer.ended(end);
 }
 

@@ -71,6 +71,7 @@ class OfferDriver final : private core::Source::Effects,
   struct Live {
     Time made;
     uint32_t pool;
+    std::string label;
     std::function<void(core::OfferNews)> news;
     std::function<void(OfferEnd)> ended;
   };

@@ -105,8 +105,9 @@ absl::StatusOr<RemotePools::Agreed> RemotePools::Settle(
       agreed.plan, plan::MakePlan(agreed.source, destination->geometry));
   if (agreed.plan->digest != answer.plan_digest()) {
     return Refused(
-        "the two sides plan this transfer differently; run one version of "
-        "kvferry on both");
+        "the two sides plan this transfer differently, by "
+        "Negotiated.plan_digest; run one version of kvferry on both, or have "
+        "another program set Pool.plain");
   }
   return agreed;
 }

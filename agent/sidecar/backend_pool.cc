@@ -134,6 +134,7 @@ class SidecarPoolState final : public api::PoolState {
     offer.set_first_token(options.first_token);
     offer.set_lease(Bounded(options.lease).count());
     offer.set_tag(options.tag);
+    offer.set_label(options.label);
     offer.set_ready_layers(ready.ready_layers);
     if (promise->grows()) offer.set_ready_tokens(ready.ready_tokens);
     offer.set_tell_claim(true);
@@ -145,7 +146,7 @@ class SidecarPoolState final : public api::PoolState {
                                    attachment_.IssuerOf(sidecar_pool_));
           state = std::make_shared<api::OfferState>(
               controls_, agent->completions(), issuer.Named(offer.name()),
-              *pool->geometry, std::move(promise));
+              *pool->geometry, std::move(promise), options);
           KVFERRY_RETURN_IF_ERROR(attachment_.names.Claim(state->key));
           command.set_id(state->id());
           absl::Status sent = attachment_.client.Send(
@@ -183,7 +184,7 @@ class SidecarPoolState final : public api::PoolState {
     KVFERRY_RETURN_IF_ERROR(attachment_.Counted(
         api::ParseTickets(tickets, attachment_.terms().dial).status()));
     auto state = std::make_shared<api::PullState>(
-        controls_, agent->completions(), pool->geometry);
+        controls_, agent->completions(), pool->geometry, options.label);
     wire::Command command = About(pool->id());
     command.set_id(state->id());
     wire::Pull& pull = *command.mutable_pull();
@@ -195,6 +196,7 @@ class SidecarPoolState final : public api::PoolState {
     pull.set_deadline(
         attachment_.client.OnItsClock(started + Bounded(options.timeout)));
     pull.set_tag(options.tag);
+    pull.set_label(options.label);
     pull.set_lossy(options.lossy);
     pull.set_verify(options.verify);
     pull.set_keep(options.keep);

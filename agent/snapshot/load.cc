@@ -79,7 +79,7 @@ absl::StatusOr<Report> Load(const PoolAccess& pool,
   std::vector<plan::Holding> holdings;
   int64_t end = options.tokens.value_or(0);
   for (const std::string& path : paths) {
-    auto saved = Saved::Open(path);
+    auto saved = Saved::Open(path, options);
     auto plan = saved.ok() ? PlanFor(*saved, pool, options) : saved.status();
     KVFERRY_RETURN_IF_ERROR(Annotate(FileName(path), plan.status()));
     if ((*plan)->steps.empty())

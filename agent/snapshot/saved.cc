@@ -8,6 +8,8 @@
 
 #include <future>
 #include "agent/base/status.h"
+#include "agent/plan/plan.h"
+#include "agent/snapshot/foreign.h"
 #include "hurray/file.h"
 
 namespace kvferry::snapshot {
@@ -113,24 +115,31 @@ absl::Status AddEntry(const hurray::File& file, const Manifest::Entry& entry,
 
 }  // namespace
 
-absl::StatusOr<Saved> Saved::Open(const std::string& path) {
+absl::StatusOr<Saved> Saved::Open(const std::string& path,
+                                  const LoadOptions& options) {
   constexpr std::string_view kMagic = "HRRYFILE";
   KVFERRY_ASSIGN_OR_RETURN(hurray::Buffer bytes, hurray::ReadFile(path, 4096));
   if (bytes.chars().starts_with(kMagic)) {
     KVFERRY_ASSIGN_OR_RETURN(bytes, hurray::ReadFile(path));
   }
-  return Parse(bytes);
+  return Parse(bytes, options);
 }
 
-absl::StatusOr<Saved> Saved::Parse(const hurray::Buffer& bytes) {
+absl::StatusOr<Saved> Saved::Parse(const hurray::Buffer& bytes,
+                                   const LoadOptions& options) {
   const auto file = hurray::File::Parse(bytes);
   if (!file.ok()) {
     return absl::DataLossError(Cat("the file is cut short, damaged or not a ",
                                    "snapshot (", file.status().message(), ")"));
   }
+  if (!IsSnapshot(file->metadata())) return ReadForeign(*file, bytes, options);
   Saved saved;
   KVFERRY_ASSIGN_OR_RETURN(saved.manifest, Manifest::Read(file->metadata()));
   const Manifest& manifest = saved.manifest;
+  KVFERRY_RETURN_IF_ERROR(plan::CheckSame(
+      "model", manifest.model, options.model.value_or(manifest.model)));
+  if (options.sequence.value_or(0) != 0)
+    return Invalid("a snapshot has only the sequence 0");
   if (!PaddingIsZero(*file, bytes.chars())) {
     return absl::DataLossError(
         "the file is damaged: its padding is not zero; save it again");

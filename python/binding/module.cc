@@ -23,6 +23,7 @@
 #include "kvferry/agent.h"
 #include "python/binding/arrays.h"
 #include "python/binding/dlpack.h"
+#include "python/binding/endings.h"
 #include "python/binding/interpreter.h"
 #include "python/binding/logs.h"
 #include "python/binding/tensors.h"
@@ -104,11 +105,21 @@ auto InOwnProcess(Result (Handle::*method)() const) {
   };
 }
 
+template <typename Handle>
+void AnnounceItsEnd(const Handle& self) {
+  RaiseIfError(self.CheckProcess());
+  self.OnDone([id = self.id()] { AnnounceEnd(id); });
+}
+
 void BindOffer(nb::module_& module) {
   nb::class_<Offer>(module, "Offer")
       .def_prop_ro("id", &Offer::id)
+      .def_prop_ro("label", &Offer::label)
+      .def_prop_ro("first_token", &Offer::first_token)
+      .def_prop_ro("tokens", &Offer::tokens)
       .def_prop_ro("ticket", &Offer::ticket)
       .def("done", InOwnProcess(&Offer::Done))
+      .def("announce_end", &AnnounceItsEnd<Offer>)
       .def("revoke", InOwnProcess(&Offer::Revoke))
       .def("claimed", InOwnProcess(&Offer::Claimed))
       .def("delivered", InOwnProcess(&Offer::Delivered))
@@ -149,7 +160,9 @@ nb::tuple FieldsOf(const Report& report) {
 void BindTransfer(nb::module_& module) {
   nb::class_<Transfer>(module, "Transfer")
       .def_prop_ro("id", &Transfer::id)
+      .def_prop_ro("label", &Transfer::label)
       .def("done", InOwnProcess(&Transfer::Done))
+      .def("announce_end", &AnnounceItsEnd<Transfer>)
       .def("cancel", InOwnProcess(&Transfer::Cancel))
       .def("wait_for",
            [](const Transfer& self, double seconds) -> nb::object {
@@ -177,6 +190,7 @@ nb::class_<Options> BindCallOptions(nb::module_& module, const char* name) {
 
 void BindCallOptions(nb::module_& module) {
   BindCallOptions<OfferOptions>(module, "OfferOptions")
+      .def_rw("label", &OfferOptions::label)
       .def_prop_rw(
           "lease",
           [](const OfferOptions& self) {
@@ -189,6 +203,7 @@ void BindCallOptions(nb::module_& module) {
       .def_rw("ready_tokens", &OfferOptions::ready_tokens, nb::arg().none())
       .def_rw("ready_layers", &OfferOptions::ready_layers, nb::arg().none());
   BindCallOptions<PullOptions>(module, "PullOptions")
+      .def_rw("label", &PullOptions::label)
       .def_prop_rw(
           "timeout",
           [](const PullOptions& self) {
@@ -204,6 +219,8 @@ void BindCallOptions(nb::module_& module) {
   BindCallOptions<SaveOptions>(module, "SaveOptions");
   BindCallOptions<LoadOptions>(module, "LoadOptions")
       .def_rw("skip_tokens", &LoadOptions::skip_tokens)
+      .def_rw("model", &LoadOptions::model)
+      .def_rw("sequence", &LoadOptions::sequence)
       .def_rw("lossy", &LoadOptions::lossy);
 }
 
@@ -332,9 +349,11 @@ void BindAgent(nb::module_& module) {
              RaiseIfError(self.Release(tickets));
            })
       .def("finished",
-           [](Self self) {
+           [](Self self, double seconds) {
              RaiseIfError(self.CheckProcess());
-             return self.Finished();
+             if (seconds <= 0) return self.Finished();
+             return Blocking(
+                 [&] { return self.Finished(absl::Seconds(seconds)); });
            })
       .def("lookup",
            [](Self self, const std::string& address, const std::string& label,
@@ -375,6 +394,7 @@ NB_MODULE(_core, module) {
   python::BindTensors(module);
   python::BindTensorFiles(module);
   python::BindOptions(module);
+  python::BindEndings(module);
   python::BindOffer(module);
   python::BindTransfer(module);
   python::BindPool(module);

@@ -128,6 +128,19 @@ void BindDescriptor(nb::module_& module) {
           [](Self self) { return hurray::Name(hurray::Tag(self.layout)); })
       .def_prop_ro("is_quantized",
                    [](Self self) { return self.quantization.has_value(); })
+      .def_prop_ro(
+          "paging",
+          [](Self self) -> nb::object {
+            const auto* paged = std::get_if<hurray::BlockPaged>(&self.layout);
+            if (paged == nullptr) return nb::none();
+            return nb::make_tuple(
+                paged->page_size, paged->num_pages,
+                static_cast<int>(paged->kv_role),
+                paged->layer_index == hurray::kNoLayer
+                    ? nb::none()
+                    : nb::cast(paged->layer_index),
+                paged->index_type == hurray::IndexType::kUint32 ? 4 : 8);
+          })
       .def_ro("byte_offset", &Descriptor::byte_offset)
       .def_prop_ro("shape",
                    [](Self self) {
@@ -160,6 +173,25 @@ void BindMakers(nb::module_& module) {
     Tensor tensor = HurrayValue(Tensor::Create(descriptor, std::move(buffers)));
     CheckHurray(hurray::CheckData(tensor));
     return tensor;
+  });
+  module.def("paged_descriptor", [](const Tensor& pool, uint64_t tokens,
+                                    uint64_t entries, uint32_t sequences,
+                                    uint8_t role, uint32_t layer) {
+    const hurray::Dims& shape = pool.shape();
+    const Descriptor descriptor{
+        .type = pool.type(),
+        .shape = {tokens, shape.at(2), shape.at(3)},
+        .layout =
+            hurray::BlockPaged{.page_size = static_cast<uint32_t>(shape[1]),
+                               .num_pages = shape[0],
+                               .num_seqs = sequences,
+                               .kv_role = static_cast<hurray::KvRole>(role),
+                               .layer_index = layer},
+        .buffers = {{.byte_size = pool.nbytes().value_or(0)},
+                    {.byte_size = 4 * entries},
+                    {.byte_size = 4 * (sequences + uint64_t{1})}}};
+    CheckHurray(hurray::Validate(descriptor));
+    return descriptor;
   });
   module.def("tensor_of_zeros",
              [](std::string_view type, const Integers& shape) {

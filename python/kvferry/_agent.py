@@ -13,7 +13,7 @@ from kvferry._arguments import flag, int32, int64, number, optional, text, texts
 from kvferry._arrays import Array, current_stream_of
 from kvferry._borrow import Borrowed
 from kvferry._errors import invalid
-from kvferry._handles import Offer, Transfer, offer_handle, transfer_handle
+from kvferry._handles import Offer, Transfer, Transport, offer_handle, transfer_handle
 from kvferry._parts import Shard
 from kvferry._pool import Pool
 from kvferry._waiting import wait_in_slices
@@ -111,7 +111,7 @@ class Agent:
         advertise: str | None = None,
         tls: Tls | None = None,
         insecure: bool = False,
-        transports: Iterable[str] | None = None,
+        transports: Iterable[Transport] | None = None,
         allow_peers: Iterable[str] | None = None,
         copy_threads: int = _DEFAULTS.copy_threads,
         staging_bytes: int = _DEFAULTS.staging_bytes,
@@ -180,7 +180,7 @@ class Agent:
         shard: Shard | Mapping[str, Shard | None] | None = None,
         rank: int | None = None,
         ranks: int | None = None,
-        dtype: str | Mapping[str, str] | None = None,
+        dtype: Any = None,
         scales: Mapping[str, Sequence[Any] | Array] | None = None,
     ) -> Pool:
         """Describes KV memory, without copying or touching it. The pool keeps it alive.
@@ -191,7 +191,8 @@ class Agent:
                 [page, slot, head, dim / x, x], and any strides.
             shard: The layers, heads and tokens held, or a dict by part. None is the whole model.
             rank, ranks: This worker, over all kinds of parallelism. Required with a shard.
-            dtype: Reads the arrays as this Hurray type of the same width; or a dict by part.
+            dtype: Reads the arrays as this type of the same width: a Hurray name, or PyTorch's or
+                NumPy's dtype. Or a dict by part.
             scales: By part, for each layer one float or one per head.
         """
         if shard is not None and (rank is None or ranks is None):
@@ -203,7 +204,7 @@ class Agent:
             optional(int32, "rank", rank),
             optional(int32, "ranks", ranks),
         )
-        return Pool(core, current_stream_of(sample))
+        return Pool(core, current_stream_of(sample), model, described)
 
     def renew(self, tickets: str | Iterable[str]) -> None:
         """Starts each offer's lease again. Does not block."""
@@ -223,12 +224,16 @@ class Agent:
             text("address", address), text("label", label), number("timeout", timeout)
         )
 
-    def finished(self) -> list[Offer | Transfer]:
-        """What has ended since the last call, without what a `wait` has returned."""
+    def finished(self, timeout: float | None = 0) -> list[Offer | Transfer]:
+        """What has ended since the last call, without what a `wait` has returned.
+
+        If nothing has, it waits `timeout` seconds for the first, or with None for ever.
+        """
         _core.drop_queued_owners()
+        poll = self._core.finished
         return [
             offer_handle(core) if isinstance(core, _core.Offer) else transfer_handle(core)
-            for core in self._core.finished()
+            for core in (poll(0) if timeout == 0 else wait_in_slices(poll, timeout))
         ]
 
     def borrow(

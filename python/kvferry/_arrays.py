@@ -68,6 +68,18 @@ def _capsule(array: Any) -> object:
         return array.__dlpack__(stream=stream)
 
 
+def type_name(name: str, dtype: Any) -> str:
+    """Hurray's name for a dtype of PyTorch or NumPy. A string already is one."""
+    if isinstance(dtype, str):
+        return _arguments.text(name, dtype)
+    theirs = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    if ours := ML_DTYPES_NAMES.get(theirs) or {"float4_e2m1fn_x2": "float4_e2m1"}.get(theirs):
+        return ours
+    if theirs in DLPACK_TYPES and not theirs.startswith(("float8", "float4")):
+        return theirs
+    raise _arguments.wrong_type(name, "a dtype that Hurray has, or its name there", dtype)
+
+
 def _reinterpret(name: str, dtype: str, array_bits: int) -> str:
     try:
         canonical, bits = _core.element_type(dtype)

@@ -1,17 +1,24 @@
 """Handles on offers and pulls."""
 
+import asyncio
+import contextlib
 import weakref
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, cast
 
-from kvferry import _arguments, _core
+from kvferry import _arguments, _callbacks, _core
 from kvferry._arrays import Array
 from kvferry._errors import Error
 from kvferry._waiting import wait_in_slices
 
 Core = TypeVar("Core", _core.Offer, _core.Transfer)
+Result = TypeVar("Result")
+Self = TypeVar("Self", bound="_Handle[Any, Any]")
 OfferEnd = Literal["released", "expired", "revoked"]
+Mode = Literal["relocate", "convert"]
+Transport = Literal["shm", "cuda-ipc", "rdma", "tcp", "grpc"]
 
 
 @dataclass(frozen=True)
@@ -29,9 +36,9 @@ class Waits:
 class Report:
     """How a pull went. `mode`, `reason` and `transport` are its costliest source's."""
 
-    mode: str  # "relocate" or "convert".
+    mode: Mode
     reason: str  # Why that mode, for people.
-    transport: str  # Empty where no source had to be contacted.
+    transport: Transport | Literal["file", ""]  # Empty where no source had to be contacted.
     bytes: int  # On the wire: each head once, in the narrower type.
     seconds: float  # From the call to the final state.
     sources: int  # How many ranks were read from.
@@ -45,7 +52,7 @@ def report_of(fields: tuple[Any, ...]) -> Report:
     return Report(*values)
 
 
-class _Handle(Generic[Core]):
+class _Handle(ABC, Generic[Core, Result]):
     __slots__ = ("__weakref__", "_core", "_id")
 
     def __init__(self, core: Core) -> None:
@@ -55,6 +62,64 @@ class _Handle(Generic[Core]):
     def done(self) -> bool:
         """Whether the final state has been reached, so that `wait` returns at once."""
         return self._core.done()
+
+    @property
+    def label(self) -> str:
+        return self._core.label
+
+    @abstractmethod
+    def wait(self, timeout: float | None = None) -> Result: ...
+
+    @abstractmethod
+    def _stop(self) -> None: ...
+
+    def add_done_callback(self: Self, function: Callable[[Self], object]) -> None:
+        """Calls `function(self)` once it is done, on a thread that all callbacks share."""
+        if not callable(function):
+            raise _arguments.wrong_type("function", "callable", function)
+        _callbacks.add(self._core, lambda: function(self))
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        """As `wait`. If cancelled, it stops the work, and raises only once the pages are safe."""
+        return self._result().__await__()
+
+    async def _result(self) -> Result:
+        await self._until_done()
+        return self.wait()
+
+    async def _until_done(self) -> None:
+        if self.done():
+            return
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: object) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has been closed.
+                loop.call_soon_threadsafe(done.set)
+
+        self.add_done_callback(wake)
+        cancelled = None
+        while not done.is_set():
+            try:
+                await done.wait()
+            except asyncio.CancelledError as error:
+                cancelled = error
+                self._stop()
+        if cancelled is not None:
+            self._discard_result()
+            raise cancelled
+
+    def _discard_result(self) -> None:
+        with contextlib.suppress(Error):
+            self.wait()  # So that `finished` does not return it.
+
+    async def __aenter__(self: Self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        """Stops the work if it is under way. The pages are safe after the block."""
+        self._stop()
+        await self._until_done()
+        self._discard_result()
 
     def __eq__(self, other: object) -> bool:
         return self._id == other._id if isinstance(other, _Handle) else NotImplemented
@@ -67,10 +132,10 @@ class _Handle(Generic[Core]):
             state = "done" if self.done() else "under way"
         except Error:
             state = "of the parent process"
-        return f"<kvferry.{type(self).__name__} {self._id}, {state}>"
+        return f"<kvferry.{type(self).__name__} {repr(self.label) if self.label else self._id}, {state}>"
 
 
-class Offer(_Handle[_core.Offer]):
+class Offer(_Handle[_core.Offer, OfferEnd]):
     """Pages that are promised unchanged. Dropping the handle does nothing."""
 
     __slots__ = ("_current_stream",)
@@ -83,6 +148,14 @@ class Offer(_Handle[_core.Offer]):
     def ticket(self) -> str:
         """Names the offer and its agent. Whoever holds it can read the pages."""
         return self._core.ticket
+
+    @property
+    def first_token(self) -> int:
+        return self._core.first_token
+
+    @property
+    def tokens(self) -> int:
+        return self._core.tokens
 
     def wait(self, timeout: float | None = None) -> OfferEnd:
         """Blocks until the pages are free to reuse, and says how the offer ended.
@@ -97,6 +170,8 @@ class Offer(_Handle[_core.Offer]):
     def revoke(self) -> None:
         """Ends the offer early, without blocking. Only `wait` says the pages are free."""
         self._core.revoke()
+
+    _stop = revoke
 
     def mark_ready(self, layers: int, *, stream: int | _arguments.CudaStream | None = None) -> None:
         """Says that the pool's lowest `layers` layers are now written."""
@@ -126,7 +201,7 @@ class Offer(_Handle[_core.Offer]):
         return self._core.delivered()
 
 
-class Transfer(_Handle[_core.Transfer]):
+class Transfer(_Handle[_core.Transfer, Report]):
     """One pull. Dropping the handle does nothing."""
 
     __slots__ = ()
@@ -154,6 +229,8 @@ class Transfer(_Handle[_core.Transfer]):
     def cancel(self) -> None:
         """Asks the pull to stop, without blocking. Only `wait` says the pages are safe."""
         self._core.cancel()
+
+    _stop = cancel
 
 
 # So that `Agent.finished` gives the very objects that the caller still holds.

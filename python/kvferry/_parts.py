@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kvferry import _arguments, _arrays, _core
+from kvferry import _arguments, _arrays, _core, hurray
 from kvferry._errors import invalid
 
 
@@ -82,6 +82,20 @@ def _scales(scales: Any, part: str, layers: int) -> list[list[float]]:
     return result
 
 
+def _page_pool(name: str, array: Any, part: str, layer: int) -> Any:
+    """That of a block-paged tensor, if it stands where it says that it belongs."""
+    if not isinstance(array, hurray.Tensor) or (paging := array.paging) is None:
+        return array
+    if paging.layer not in (None, layer):
+        raise invalid(
+            f"{name} says that it is layer {paging.layer}, but stands for layer {layer}; "
+            "put the layers in order, or number them in a Shard"
+        )
+    if part in ("key", "value") and paging.role not in (None, part):
+        raise invalid(f"{name} says that it holds {paging.role}s; swap the parts")
+    return array.pages
+
+
 def describe(parts: Any, shard: Any, dtype: Any, scales: Any) -> tuple[list[_core.Part], Any]:
     """Takes the arguments of `Agent.register`. Also gives one of the arrays, or None."""
     if not isinstance(parts, Mapping):
@@ -100,11 +114,14 @@ def describe(parts: Any, shard: Any, dtype: Any, scales: Any) -> tuple[list[_cor
         # Five axes could be stacked layers or one split view, so this is never guessed.
         if hasattr(arrays, "__dlpack__"):
             raise TypeError(f"{name} must be a list of per-layer arrays; list(array) unstacks one")
-        part_dtype = _arguments.optional(_arguments.text, "dtype", dtype.get(part))
+        part_dtype = _arguments.optional(_arrays.type_name, "dtype", dtype.get(part))
+        layers = _arguments.items(name, arrays, "a list of arrays")
+        fields = _shard_fields(shard[part], part, len(layers))
         views = []
-        for layer, sample in enumerate(_arguments.items(name, arrays, "a list of arrays")):
-            views.append(_arrays.view_of(f"{name}[{layer}]", sample, part_dtype)[0])
-        fields = _shard_fields(shard[part], part, len(views))
+        for index, array in enumerate(layers):
+            where = f"{name}[{index}]"
+            sample = _page_pool(where, array, part, fields[0][index] if fields[0] else index)
+            views.append(_arrays.view_of(where, sample, part_dtype)[0])
         part_scales = _scales(scales.get(part), part, len(views))
         described.append(_core.make_part(part, views, fields, part_scales))
     return described, sample

@@ -1,7 +1,9 @@
 """A registered pool: the source of offers and the destination of pulls."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
+from typing import Final
 
 from kvferry import _arguments, _core
 from kvferry._arguments import CudaStream, flag, int32, int64, number, optional, text, texts
@@ -17,10 +19,38 @@ class Pool:
     It is a context manager. Only `save`, `load` and `close` block.
     """
 
-    __slots__ = ("__weakref__", "_core", "_current_stream")
+    __slots__ = ("__weakref__", "_core", "_current_stream", "model", "page_size", "pages", "parts")
 
-    def __init__(self, core: _core.Pool, current_stream: Callable[[], int | None]) -> None:
+    def __init__(
+        self,
+        core: _core.Pool,
+        current_stream: Callable[[], int | None],
+        model: str,
+        parts: Sequence[_core.Part],
+    ) -> None:
         self._core, self._current_stream = core, current_stream
+        self.model: Final = model
+        # By part and then by layer, the type and the shape as they were understood.
+        self.parts: Final = {
+            part.name: {
+                layer: (view.dtype, tuple(view.shape))
+                for layer, view in zip(part.shard[0] or itertools.count(), part.views, strict=False)
+            }
+            for part in parts
+        }
+        shapes = (shape for layers in self.parts.values() for _, shape in layers.values())
+        pages, page_size, *_ = next(shapes, (0, 1))
+        self.pages: Final[int] = pages
+        self.page_size: Final[int] = page_size
+
+    def __repr__(self) -> str:
+        parts = (
+            f"{name!r}: {len(layers)} layers of {dtype} {list(shape[2:])}"
+            for name, layers in self.parts.items()
+            for dtype, shape in itertools.islice(layers.values(), 1)
+        )
+        size = f"{self.pages} pages of {self.page_size} tokens"
+        return f"<kvferry.Pool {self.model!r}, {', '.join([size, *parts])}>"
 
     @property
     def issuer(self) -> str:
@@ -43,6 +73,7 @@ class Pool:
         ready_layers: int | None = None,
         ready_tokens: int | None = None,
         stream: int | CudaStream | None = None,
+        label: str = "",
     ) -> Offer:
         """Promises the tokens from `first_token` to `tokens` unchanged until the offer ends.
 
@@ -56,8 +87,10 @@ class Pool:
                 their pages. `ready_layers` then starts at 0.
             stream: The pages are read only after the work now queued on it. The
                 default is the current stream of the pool's library and GPU.
+            label: Your name for it, in logs, errors and traces.
         """
         options = _core.OfferOptions()
+        options.label = text("label", label)
         options.tokens = int64("tokens", tokens)
         options.first_token = int64("first_token", first_token)
         options.lease = number("lease", lease)
@@ -83,6 +116,7 @@ class Pool:
         verify: bool = False,
         keep: bool = False,
         stream: int | CudaStream | None = None,
+        label: str = "",
     ) -> Transfer:
         """Starts to fill `pages` from one ticket per prefill rank, then releases them all.
 
@@ -99,8 +133,10 @@ class Pool:
             keep: Does not release the offers.
             stream: The pages are written only after the work now queued on it. The
                 default is the current stream of the pool's library and GPU.
+            label: Your name for it, in logs, errors and traces.
         """
         options = _core.PullOptions()
+        options.label = text("label", label)
         options.tokens = optional(int64, "tokens", tokens)
         options.first_token = int64("first_token", first_token)
         options.skip_tokens = int64("skip_tokens", skip_tokens)
@@ -149,13 +185,18 @@ class Pool:
         tag: str = "",
         lossy: bool = False,
         stream: int | CudaStream | None = None,
+        model: str | None = None,
+        sequence: int | None = None,
     ) -> Report:
         """Fills `pages` from one saved file per rank. A damaged file writes nothing.
 
-        The other arguments are those of `pull`.
+        Another program's file of block-paged tensors needs `model`, and with several sequences
+        also `sequence` and `tokens`. The other arguments are those of `pull`.
         """
         files = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
         options = _core.LoadOptions()
+        options.model = optional(text, "model", model)
+        options.sequence = optional(int64, "sequence", sequence)
         options.tokens = optional(int64, "tokens", tokens)
         options.first_token = int64("first_token", first_token)
         options.skip_tokens = int64("skip_tokens", skip_tokens)

@@ -83,5 +83,16 @@ def test_sliding_windows(fleet, tmp_path):
 
 
 def test_dp_attention(fleet, tiny, alone):
-    flags = "--tp-size 2 --dp-size 2 --enable-dp-attention"
+    flags = "--tp-size 2 --attn-dp-size 2 --disable-decode-cuda-graph"
     check_pair(fleet, alone, fleet.server(tiny, "prefill", flags), fleet.server(tiny, "decode"))
+
+
+def test_a_step_without_a_transfer_runs_none_of_the_backend(fleet, tiny):
+    decode = fleet.server(tiny, "decode", RIG_LOG_CALLS="1")
+    router = fleet.router(fleet.server(tiny, "prefill"), decode)
+    body = greedy(tokens(8), 60, stream=True, return_logprob=False)
+    events = filter(None, router.post("/generate", body, stream=True).iter_lines())
+    next(events), next(events)
+    calls = decode.log().count("kvferry call")
+    assert len(list(events)) > 10
+    assert decode.log().count("kvferry call") == calls > 0

@@ -11,7 +11,8 @@ verb_wheel() {
 }
 
 # CUDA 12.8 is the first to know Blackwell, and runs on every driver from 525 on.
-WHEEL_CONDA_PACKAGES=(ucx=1.22 cuda-version=12.8 cuda-nvcc-impl cuda-cudart-static cuda-cudart)
+WHEEL_CONDA_PACKAGES=(ucx=1.22 cuda-version=12.8 cuda-nvcc-impl cuda-cudart-static cuda-cudart
+  cuda-nvtx-dev)
 conda_prefixes=$build/conda
 
 # Usage: need_conda NAME PACKAGE... Installs them in $conda_prefixes/NAME.

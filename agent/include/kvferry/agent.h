@@ -98,6 +98,10 @@ class Agent {
  public:
   static absl::StatusOr<Agent> Create(const AgentOptions& options);
 
+  // The agent that an operator has set up: attached to KVFERRY_SIDECAR, or else
+  // embedded, with the settings of KVFERRY_CONFIG and the KVFERRY_* variables.
+  static absl::StatusOr<Agent> FromEnvironment();
+
   explicit Agent(std::shared_ptr<api::Backend> state);
 
   // The host:port in this agent's tickets.
@@ -130,8 +134,13 @@ class Agent {
                                      const Interrupted& interrupted = {}) const;
 
   // What has ended since the last call, without what a Wait has returned.
-  // Does not block.
-  std::vector<std::variant<Offer, Transfer>> Finished() const;
+  // If nothing has, it waits up to `timeout` for the first.
+  std::vector<std::variant<Offer, Transfer>> Finished(
+      absl::Duration timeout = absl::ZeroDuration()) const;
+
+  // A descriptor that polls as readable while Finished has something to return.
+  // It is the agent's: do not read or close it.
+  absl::StatusOr<int> FinishedDescriptor() const;
 
   // Maps the source's pool, which must be on this host and built on Allocate.
   // Blocks.

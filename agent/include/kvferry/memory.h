@@ -7,6 +7,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "kvferry/view.h"
 
 namespace kvferry {
 

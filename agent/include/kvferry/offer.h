@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <functional>
 #include <span>
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -35,11 +36,20 @@ class Offer {
   // Unique among this process's offers and transfers.
   uint64_t id() const;
 
+  // As they were in its options.
+  const std::string& label() const;
+  int64_t first_token() const;
+  int64_t tokens() const;
+
   // Fails in the child of a fork, where the work is the parent's and never
   // ends: Done is false, and no wait says that the pages are free.
   absl::Status CheckProcess() const;
 
   bool Done() const;
+
+  // Calls `callback` once Done is true: at once, or on one of the agent's
+  // threads. It must not block or throw.
+  void OnDone(std::function<void()> callback) const;
 
   // Blocks until the offer has ended and its pages are free to reuse. In the
   // child of a fork it throws std::logic_error, having no true answer.

@@ -47,6 +47,7 @@ struct OfferOptions {
   // Makes an offer that grows: so many tokens are written so far, and `pages`
   // need cover only those. `ready_layers` then starts at 0. See Offer::Extend.
   std::optional<int64_t> ready_tokens;
+  std::string label;  // The caller's name for it, in logs, errors and traces.
 };
 
 struct PullOptions {
@@ -60,6 +61,7 @@ struct PullOptions {
   bool verify = false;  // Check a digest of every chunk.
   bool keep = false;    // Do not release the offers.
   Stream stream;        // The pages are written only after the work on it.
+  std::string label;    // As in OfferOptions.
 };
 
 // The fields mean what they do in OfferOptions.
@@ -80,6 +82,10 @@ struct LoadOptions {
   std::string tag;
   bool lossy = false;
   Stream stream;
+  // For another program's file of block-paged tensors, which does not say whose
+  // cache it is; and which of its sequences to take, if it has several.
+  std::optional<std::string> model;
+  std::optional<int64_t> sequence;
 };
 
 // Copies share one pool. It stays registered until Close, or until the last

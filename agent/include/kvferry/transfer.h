@@ -7,8 +7,10 @@
 #include <optional>
 #include <string>
 
+#include <functional>
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "kvferry/view.h"
 
 namespace kvferry {
 namespace api {
@@ -44,12 +46,17 @@ class Transfer {
 
   // Unique among this process's offers and transfers.
   uint64_t id() const;
+  const std::string& label() const;
 
   // Fails in the child of a fork, where the work is the parent's and never
   // ends: Done is false, and no wait says that the pages are free.
   absl::Status CheckProcess() const;
 
   bool Done() const;
+
+  // Calls `callback` once Done is true: at once, or on one of the agent's
+  // threads. It must not block or throw.
+  void OnDone(std::function<void()> callback) const;
 
   // Blocks until the pull is final. Whatever the result, its pages are never
   // written again.

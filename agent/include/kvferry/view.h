@@ -8,6 +8,12 @@
 #include <string>
 #include <vector>
 
+// Each header with a status includes this one. Only an installed package has
+// the check.
+#if __has_include("kvferry/abseil_check.h")
+#include "kvferry/abseil_check.h"
+#endif
+
 namespace kvferry {
 
 // Where a view's memory is.

@@ -15,6 +15,7 @@ from kvferry.hurray._errors import (
     UnsupportedError,
 )
 from kvferry.hurray._files import load, load_kv, read_stream, save, write_stream
+from kvferry.hurray._paging import Paging
 from kvferry.hurray._tensor import Tensor
 from kvferry.hurray._types import Device, Dtype
 from kvferry.hurray.dtype import (
@@ -53,6 +54,7 @@ __all__ = [
     "InvalidDescriptorError",
     "MissingFileError",
     "OutOfRangeError",
+    "Paging",
     "Tensor",
     "TooLargeError",
     "UnsupportedError",

@@ -4,7 +4,7 @@ import contextlib
 import errno
 from collections.abc import Iterator
 
-from kvferry._errors import Error
+from kvferry._errors import Code, Error
 
 
 class InvalidDescriptorError(Error, ValueError):
@@ -38,7 +38,7 @@ class TooLargeError(Error, MemoryError):
 class FileError(Error, OSError):
     """A file cannot be read or written."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: Code, message: str) -> None:
         super().__init__(code, message)
         self.errno = {"NOT_FOUND": errno.ENOENT, "PERMISSION_DENIED": errno.EACCES}.get(code)
 

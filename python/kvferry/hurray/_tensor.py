@@ -2,11 +2,11 @@
 
 import functools
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kvferry import _core
-from kvferry.hurray import _errors, _indexing, _interop
+from kvferry.hurray import _errors, _indexing, _interop, _paging
 from kvferry.hurray._types import Device, Dtype, as_device, as_dtype
 
 Shape = Sequence[int | None] | int
@@ -35,6 +35,21 @@ class Tensor:
     def from_descriptor(descriptor: _core.Descriptor, *buffers: Any) -> "Tensor":
         """Joins a descriptor of any layout to its buffers in host memory, and checks them."""
         return wrap(_core.tensor_from_descriptor(descriptor, buffers))
+
+    @staticmethod
+    def block_paged(
+        pages: Any,
+        block_tables: Iterable[Iterable[int]],
+        tokens: int,
+        *,
+        role: _paging.Role = None,
+        layer: int | None = None,
+    ) -> "Tensor":
+        """Shares host memory `[page, slot, head, dim]`. `tokens` counts those of all sequences."""
+        pool = Tensor.from_dlpack(pages)
+        descriptor, *tables = _paging.describe(pool._native, block_tables, tokens, role, layer)
+        memory = pool.buffers[0][pool.descriptor.byte_offset :]
+        return Tensor.from_descriptor(descriptor, memory, *tables)
 
     @staticmethod
     def zeros(
@@ -104,6 +119,21 @@ class Tensor:
     @property
     def layout(self) -> str:
         return self.descriptor.layout
+
+    @property
+    def paging(self) -> _paging.Paging | None:
+        """The page size and the block tables, if it is block-paged."""
+        return self.descriptor.paging and _paging.paging_of(self.descriptor, self.buffers)
+
+    @property
+    def pages(self) -> "Tensor":
+        """A block-paged tensor's pool, `[page, slot, head, dim]`, with no copy."""
+        if self.descriptor.paging is None or self.is_quantized:
+            raise _errors.UnsupportedError(
+                "UNIMPLEMENTED", "only a block-paged tensor with no quantization section has pages"
+            )
+        page_size, pages, *_ = self.descriptor.paging
+        return Tensor(self.buffers[0], self.dtype, (pages, page_size, *self.shape[1:]))
 
     @property
     def is_quantized(self) -> bool:

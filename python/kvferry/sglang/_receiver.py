@@ -93,6 +93,7 @@ class Receiver(Side, BaseKVReceiver):  # type: ignore[misc]
             lossy=manager.settings.lossy,
             verify=manager.settings.verify,
             keep=keep,
+            label=self._req.rid[:200],
         )
         self._pulls.append(transfer)
         if not keep:

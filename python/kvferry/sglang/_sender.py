@@ -45,6 +45,7 @@ class Sender(Side, BaseKVSender):  # type: ignore[misc]
                     name=f"{self.bootstrap_room}/{attempt}",
                     tag=tag,
                     lease=manager.lease,
+                    label=req.rid[:200],
                 )
                 self._offers.append((track, offer))
             if manager.server.dp_size > 1 and req.disagg_prefill_dp_rank is None:

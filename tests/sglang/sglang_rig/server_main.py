@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import os
+import sys
 
 import sglang_rig  # noqa: F401
 
@@ -46,7 +47,14 @@ for _name in ("_run_sdpa_forward_extend", "_run_sdpa_forward_decode"):
     )
 
 
+def _log_call(frame, event, _):
+    if event == "call" and "/kvferry/sglang/" in frame.f_code.co_filename:
+        os.write(2, b"kvferry call\n")
+
+
 def serve(arguments):
+    if "RIG_LOG_CALLS" in os.environ:
+        sys.setprofile(_log_call)
     if "RIG_SHUFFLE_PAGES" in os.environ:
         TokenToKVPoolAllocator.alloc = _take_at_random
     choose = functools.partial(multiprocessing.set_start_method, "fork", force=True)
