@@ -3,11 +3,13 @@
 #   docker build -f deploy/Dockerfile --target cpu -t kvferry:0.1.0 .
 #   docker build -f deploy/Dockerfile --target cuda -t kvferry:0.1.0-cuda .
 #   docker build -f deploy/Dockerfile --target vllm -t kvferry:0.1.0-vllm --build-arg PYTHON_VERSION=3.14 .
+#   docker build -f deploy/Dockerfile --target sglang -t kvferry:0.1.0-sglang --build-arg PYTHON_VERSION=3.12 .
 #
-# For the vllm target, PYTHON_VERSION must be that of vLLM's image.
+# For an engine's target, PYTHON_VERSION must be that of the engine's image.
 ARG PYTHON_VERSION=3.11
 ARG MICROMAMBA_IMAGE=mambaorg/micromamba:2
 ARG VLLM_IMAGE=vllm/vllm-openai:v0.35.0
+ARG SGLANG_IMAGE=lmsysorg/sglang:v1.0.1
 
 FROM python:${PYTHON_VERSION}-slim-bookworm AS base
 ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
@@ -31,6 +33,13 @@ RUN --mount=from=wheel,source=/src/dist,target=/wheels \
     && uv pip install --system --no-cache /wheels/kvferry-*.whl
 USER 2000:0
 WORKDIR /home/vllm
+RUN kvferry --version && python3 -c 'import kvferry'
+
+FROM ${SGLANG_IMAGE} AS sglang
+RUN --mount=from=wheel,source=/src/dist,target=/wheels \
+    python3 -m pip install --no-cache-dir --break-system-packages /wheels/kvferry-*.whl \
+    && useradd --uid 10001 --create-home sglang
+USER 10001:10001
 RUN kvferry --version && python3 -c 'import kvferry'
 
 FROM base AS cpu

@@ -24,6 +24,7 @@ add_subdirectory(kernels)
 add_subdirectory(gpu)
 
 add_subdirectory(agent)
+add_subdirectory(c)
 add_subdirectory(rdma)
 
 add_subdirectory(cli)

@@ -1,6 +1,6 @@
 """Turns a wheel that needs this machine's libraries into one that carries them.
 
-auditwheel copies the libraries in. This then keeps their variables private, adds a UCX
+auditwheel copies the libraries in. This then keeps their symbols private, adds a UCX
 that can be replaced, as python/_kvferry_native/ucx.py describes, and adds the licences.
 """
 
@@ -21,6 +21,7 @@ from elftools.elf.elffile import ELFFile
 
 UCP = bundle_ucx.private_name("libucp")
 STB_WEAK, STB_GNU_UNIQUE = 2, 10
+UNSTABLE = re.compile("lib(absl|address_sorting|gpr|grpc|protobuf|re2|upb)")
 COMMON_LICENCES = Path("/usr/share/common-licenses")
 
 
@@ -59,9 +60,34 @@ def keep_variables_private(library: Path) -> None:
     library.write_bytes(data)
 
 
+def own_binaries(tree: Path) -> list[Path]:
+    names = "_kvferry_native/bin/kvferry", "kvferry/_core.*.so", "*/prefix/lib/libkvferry_c.so"
+    return [only(tree, name) for name in names]
+
+
+def defined_symbols(library: Path | str) -> set[str]:
+    names = run("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
+    return {name.partition("@")[0] for name in names}
+
+
+def rename_symbols(tree: Path, work: Path) -> None:
+    """Gives our gRPC, Protobuf and Abseil symbols of their own.
+
+    A program's symbols come before a library's, so its other version would stand in for ours.
+    """
+    libraries = [path for path in tree.glob("kvferry.libs/*") if UNSTABLE.match(path.name)]
+    names = set().union(*map(defined_symbols, libraries))
+    names -= defined_symbols(run("c++", "-print-file-name=libstdc++.so").strip())
+    names -= {"_init", "_fini", "_end", "_edata", "__bss_start"}
+    table = work / "symbols"
+    table.write_text("".join(f"{name} kvferry.{name}\n" for name in sorted(names)))
+    for binary in *libraries, *own_binaries(tree):
+        run("patchelf", "--rename-dynamic-symbols", table, binary)
+
+
 def make_ucx_replaceable(tree: Path) -> None:
     libraries, native = tree / "kvferry.libs", tree / "_kvferry_native"
-    for binary in native / "bin/kvferry", only(tree, "kvferry/_core.*.so"):
+    for binary in own_binaries(tree):
         # They reach the rest of UCX through libucp, whichever that is.
         for needed in bundle_ucx.needed(binary):
             if re.match(r"libuc[mst]\.", needed):
@@ -146,8 +172,9 @@ def main() -> None:
         run("wheel", "unpack", "--dest", work / "unpacked", repaired)
         tree = only(work, "unpacked/*")
         entries = licences(tree, arguments.build_packages)
-        for library in *tree.glob("kvferry.libs/*"), only(tree, "kvferry/_core.*.so"):
+        for library in *tree.glob("kvferry.libs/*"), *own_binaries(tree):
             keep_variables_private(library)
+        rename_symbols(tree, work)
         conda = arguments.conda.resolve()
         taken = bundle_ucx.add_ucx(conda, tree / "kvferry.libs")
         entries += [Licence(*package) for package in bundle_ucx.packages_of(conda, taken)]

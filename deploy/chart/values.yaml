@@ -11,8 +11,14 @@ image:
   tag: ""
   # For a sidecar or a benchmark that has a GPU. The default is the tag with "-cuda".
   cudaTag: ""
+  # sha256:..., to pin each of the two.
+  digest: ""
+  cudaDigest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# The engines get it as MODEL, so that their args can say $(MODEL).
+model: ""
 
 # sidecar: the agent is a container of its own. embedded: it runs in the engine's processes.
 mode: sidecar
@@ -56,6 +62,8 @@ sidecar:
     limits: {memory: 1Gi}
   # More variables, such as UCX_NET_DEVICES.
   env: []
+  # Over the restricted defaults. See deploy/examples/rdma-ipc-lock.yaml.
+  securityContext: {}
 
 tls:
   # generated: Helm makes a certificate at install, and keeps it over upgrades.
@@ -76,27 +84,27 @@ rdma:
   resource: ""
   count: 1
 
-# What prefill and decode have in common. Each may set any of these keys for itself.
+# What prefill and decode have in common. Each may set any of these keys for itself. Its args, env,
+# envFrom, volumes and volumeMounts are then added to these, and other values take their place.
 engine:
   # The default is kvferry's image. Another needs kvferry's wheel.
   image: ""
-  command: [kvferry-sample-engine]
+  # The default is the sample engine, with arguments and resources of its own.
+  command: []
   args: []
   # Engines also get ENGINE_PORT, and decode PREFILL_URL, which names the Service of prefill.
   env: []
   envFrom: []
   port: 8000
-  # In embedded mode, how many agents one pod starts.
-  agents: 1
+  # In embedded mode, how many agents one pod starts. 0 means one for each GPU, and at least one.
+  agents: 0
   gpu:
     count: 0
     # dra or device-plugin. auto is dra with a sidecar, which must share the GPUs.
     allocator: auto
     deviceClassName: gpu.nvidia.com
     resource: nvidia.com/gpu
-  resources:
-    requests: {cpu: 100m, memory: 128Mi}
-    limits: {memory: 512Mi}
+  resources: {}
   startupProbe: {}
   readinessProbe:
     httpGet: {path: /health, port: http}
@@ -125,16 +133,16 @@ engine:
   podSpec: {}
   strategy: {}
   progressDeadlineSeconds: 600
+  # The spec of a PodDisruptionBudget for each workload, such as {maxUnavailable: 1}.
+  disruptionBudget: {}
 
 prefill:
   enabled: true
   replicas: 1
-  args: [prefill, --port, $(ENGINE_PORT)]
 
 decode:
   enabled: true
   replicas: 1
-  args: [decode, --port, $(ENGINE_PORT), --prefill, $(PREFILL_URL)]
 
 # An OpenAI-style endpoint in front of two vLLM workloads.
 proxy:
@@ -147,6 +155,11 @@ proxy:
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  # Over the restricted defaults.
+  securityContext: {}
+  serviceType: ClusterIP
+  disruptionBudget: {}
 
 # Who may connect. Each list holds NetworkPolicy peers, and an empty one adds nobody.
 networkPolicy:
@@ -156,6 +169,8 @@ networkPolicy:
   # To metrics and health.
   scrapers:
     - namespaceSelector: {}
+  # To the engines' own /metrics. That port also serves their API, so name only Prometheus.
+  engineScrapers: []
   # To the proxy and its /metrics, or without one to the engines.
   clients:
     - podSelector: {}
@@ -166,6 +181,8 @@ monitoring:
   # auto: where the cluster has the Prometheus Operator's kind.
   podMonitor: auto
   rules: auto
+  # Scrapes the engines' own /metrics too. It needs networkPolicy.engineScrapers.
+  engines: false
   interval: 30s
   # For the two, where Prometheus selects by label, such as {release: kube-prometheus-stack}.
   labels: {}

@@ -2,9 +2,7 @@
 prefill:
   args: [--tensor-parallel-size=4]
   gpu: {count: 4}
-  agents: 4
 
 decode:
   args: [--tensor-parallel-size=2]
   gpu: {count: 2}
-  agents: 2

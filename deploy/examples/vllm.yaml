@@ -6,13 +6,14 @@
 # The agents are embedded, so that their kernels run beside the engine's. Without MPS, each kernel of
 # a sidecar would suspend the engine. For several GPUs, see vllm-tp.yaml.
 mode: embedded
+model: Qwen/Qwen3-8B
 
 engine:
   image: kvferry:0.1.0-vllm
   command:
     - vllm
     - serve
-    - Qwen/Qwen3-8B
+    - $(MODEL)
     - --port=$(ENGINE_PORT)
     # On SIGTERM it then finishes its requests, and waits for decode to pull what it has offered.
     - --shutdown-timeout=80
@@ -50,12 +51,6 @@ engine:
     - {name: cache, mountPath: /home/vllm/.cache}
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
-
-prefill:
-  args: []
-
-decode:
-  args: []
 
 drain:
   engineSeconds: 90

@@ -13,7 +13,9 @@ def variables(container):
     return {one["name"]: one.get("value") for one in container["env"]}
 
 
-@pytest.mark.parametrize("files", [[], ["vllm.yaml"], ["vllm.yaml", "vllm-tp.yaml"]])
+@pytest.mark.parametrize(
+    "files", [[], ["vllm.yaml"], ["vllm.yaml", "vllm-tp.yaml", "llm-d.yaml"], ["sglang.yaml"]]
+)
 def test_lint_passes(files):
     assert "0 chart(s) failed" in run("helm", "lint", "--strict", CHART, *value_files(files))
 
@@ -42,6 +44,10 @@ def test_the_default_image_is_this_version():
         ("{tls: {serverName: 'a; b'}}", "serverName"),
         ("{engine: {gpu: {count: 1, allocator: device-plugin}}}", "DRA claim, or mode=embedded"),
         ("{engine: {resources: {limits: {nvidia.com/gpu: 1}}}}", "DRA claim, or mode=embedded"),
+        ("{model: mine}", "say ..MODEL"),
+        ("{monitoring: {engines: true}}", "needs a PodMonitor"),
+        ("{monitoring: {engines: true, podMonitor: true}}", "needs networkPolicy.engineScrapers"),
+        ("{engine: {disruptionBudget: {maxUnavailible: 1}}}", "maxUnavailible"),
         ("{proxy: {enabled: true}, decode: {enabled: false}}", "needs both"),
     ],
 )
@@ -185,3 +191,66 @@ def test_the_named_template_keeps_what_a_pod_already_has(own_pods, tmp_path):
     engine["name"] = "motor"
     with pytest.raises(Failed, match='no container named "engine"'):
         render(values, chart=chart)
+
+
+def test_a_role_adds_to_the_engines_lists():
+    engine = {"args": ["--max-model-len=8192"]}
+    decode = {"env": [{"name": "HOME", "value": "/other"}, {"name": "MORE", "value": "1"}]}
+    objects = render({"engine": engine, "decode": decode}, files=["vllm.yaml", "vllm-tp.yaml"])
+    (container,) = objects.pod("decode")["spec"]["containers"]
+    assert container["args"] == ["--max-model-len=8192", "--tensor-parallel-size=2"]
+    assert [one["name"] for one in container["env"]][:3] == ["HF_TOKEN", "HOME", "MORE"]
+    assert variables(container).items() >= {"HOME": "/other", "MODEL": "Qwen/Qwen3-8B"}.items()
+
+
+def test_your_engine_gets_nothing_of_the_samples():
+    pod = render({"engine": {"image": "mine", "command": ["serve"]}}).pod("decode")["spec"]
+    (container,) = pod["containers"]
+    assert container["command"] == ["serve"]
+    assert not {"args", "resources"} & set(container)
+    assert "/tmp" in [mount["mountPath"] for mount in container["volumeMounts"]]
+
+
+def test_engines_are_scraped_only_by_those_named():
+    prometheus = {"namespaceSelector": {"matchLabels": {"name": "monitoring"}}}
+    values = {"monitoring": {"engines": True}, "networkPolicy": {"engineScrapers": [prometheus]}}
+    objects = render(values, files=["vllm.yaml"], apis=OPERATORS)
+    assert objects.one("PodMonitor")["spec"]["podMetricsEndpoints"][-1]["port"] == "http"
+    (rule,) = objects.one("NetworkPolicy", "decode")["spec"]["ingress"]
+    assert (rule["from"][1:], rule["ports"]) == ([prometheus], [{"port": 8000}])
+
+
+def test_budgets_digests_and_the_proxys_own_settings():
+    digest = "sha256:" + "a" * 64
+    proxy = {"enabled": True, "serviceType": "LoadBalancer", "securityContext": {"runAsUser": 7}}
+    budget = {"disruptionBudget": {"maxUnavailable": 1}}
+    objects = render({"image": {"digest": digest}, "proxy": proxy | budget, "decode": budget})
+    (container,) = objects.pod("proxy")["spec"]["containers"]
+    assert container["image"].endswith(f"@{digest}")
+    assert container["securityContext"].items() >= {"runAsUser": 7, "runAsNonRoot": True}.items()
+    assert objects.one("Service", "proxy")["spec"]["type"] == "LoadBalancer"
+    selectors = [one["spec"]["selector"] for one in objects.of("PodDisruptionBudget")]
+    deployments = [objects.one("Deployment", name) for name in ("proxy", "decode")]
+    assert selectors == [one["spec"]["selector"] for one in deployments]
+
+
+def test_a_sidecar_can_have_ipc_lock():
+    pod = render(files=["rdma.yaml", "rdma-ipc-lock.yaml"]).pod("decode")["spec"]
+    security = pod["initContainers"][0]["securityContext"]
+    assert (security["runAsUser"], security["runAsNonRoot"]) == (0, False)
+    assert security["capabilities"] == {"add": ["IPC_LOCK"], "drop": ["ALL"]}
+    assert variables(pod["containers"][0])["KVFERRY_SIDECAR_USER"] == "0"
+
+
+def test_sglangs_decode_reaches_the_bootstrap_port_that_the_router_is_told():
+    objects = render({"engine": {"gpu": {"count": 2}}}, files=["sglang.yaml"])
+    prefill = objects.pod("prefill")
+    (engine,) = prefill["spec"]["containers"]
+    port = prefill["metadata"]["annotations"]["sglang.ai/bootstrap-port"]
+    assert f"--disaggregation-bootstrap-port={port}" in engine["args"]
+    assert "--disaggregation-transfer-backend=kvferry" in engine["args"]
+    assert variables(engine)["KVFERRY_LISTEN"] == "0.0.0.0:7400-7401"
+    rule = objects.one("NetworkPolicy", "agents")["spec"]["ingress"][-1]
+    assert rule["ports"] == [{"port": int(port)}]
+    labels = rule["from"][0]["podSelector"]["matchLabels"]
+    assert labels.items() <= objects.pod("decode")["metadata"]["labels"].items()

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from installs import AS_ROOT, ROOT, TRANSFER, VERSION, Environment, run
+from support import languages
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +52,26 @@ def test_no_variable_is_shared_with_other_wheels(from_wheel):
     symbols = run("readelf", "--dyn-syms", *libraries).stdout
     assert " WEAK " in symbols
     assert " UNIQUE " not in symbols
+
+
+@pytest.fixture(scope="module")
+def other_grpc(tmp_path_factory):
+    """conda-forge's gRPC, Protobuf and Abseil, which are years newer than the wheel's."""
+    prefix = tmp_path_factory.mktemp("conda") / "grpc"
+    run("micromamba", "create", "-qy", "--prefix", prefix, "--channel", "conda-forge", "libgrpc")
+    return [prefix / "lib" / name for name in ("libprotobuf.so", "libgrpc++.so")]
+
+
+@pytest.mark.parametrize("example", languages.COMMANDS)
+def test_the_c_library_works_beside_another_grpc(from_wheel, other_grpc, tmp_path, example):
+    def folder(option):
+        return Path(from_wheel.python("-m", "kvferry", option).stdout.strip())
+
+    program = languages.build(example, folder("--pkg-config"), tmp_path)
+    preload = "LD_PRELOAD=" + ":".join(map(str, other_grpc))
+    from_wheel.install("numpy")
+    from_wheel.python("-c", languages.PULL, "env", preload, program)
+    assert (folder("--proto") / "kvferry/v1/agent.proto").exists()
 
 
 def test_it_works_beside_torch_and_grpcio(tmp_path, wheel):

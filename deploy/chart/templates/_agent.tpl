@@ -112,7 +112,7 @@ volumeMounts:
   - {name: kvferry-socket, mountPath: /run/kvferry}
 resources: {{ include "kvferry.withRdma" (list $root $root.Values.sidecar.resources) }}
 securityContext:
-  {{- include "kvferry.securityContext" $root | nindent 2 }}
+  {{- include "kvferry.securityContextWith" $root.Values.sidecar.securityContext | nindent 2 }}
 startupProbe:
   httpGet: {path: /healthz, port: kvferry-http}
   periodSeconds: 1

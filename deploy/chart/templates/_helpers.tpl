@@ -42,20 +42,62 @@ kvferry/group: {{ include "kvferry.fullname" . | quote }}
 {{- $image := (first .).Values.image -}}
 {{- $tag := $image.tag | default (first .).Chart.AppVersion -}}
 {{- if last . }}{{ $tag = $image.cudaTag | default (printf "%s-cuda" $tag) }}{{ end -}}
+{{- if and (last .) $image.digest (not $image.cudaDigest) -}}
+{{- fail "image.digest does not pin the CUDA image, which this release uses; set image.cudaDigest too" -}}
+{{- end -}}
 {{- printf "%s:%s" $image.repository $tag -}}
+{{- with ternary $image.cudaDigest $image.digest (last .) }}@{{ . }}{{ end -}}
 {{- end -}}
 
 {{/* The engine's values with a role's over them: (list $ ROLE) */}}
 {{- define "kvferry.role" -}}
 {{- $values := (first .).Values -}}
-{{- mergeOverwrite (deepCopy $values.engine) (deepCopy (get $values (last .))) | toYaml -}}
+{{- $own := deepCopy (get $values (last .)) -}}
+{{- $role := mergeOverwrite (deepCopy $values.engine) (deepCopy $own) -}}
+{{- range $key := list "args" "env" "envFrom" "volumes" "volumeMounts" -}}
+  {{- $theirs := get $own $key | default list -}}
+  {{- $identity := ternary "mountPath" "name" (eq $key "volumeMounts") -}}
+  {{- $taken := list -}}
+  {{- range $theirs }}{{ if kindIs "map" . }}{{ $taken = append $taken (get . $identity) }}{{ end }}{{ end -}}
+  {{- $common := list -}}
+  {{- range get $values.engine $key -}}
+    {{- if not (and (kindIs "map" .) (has (get . $identity) (compact $taken))) }}{{ $common = append $common . }}{{ end -}}
+  {{- end -}}
+  {{- $_ := set $role $key (concat $common $theirs) -}}
+{{- end -}}
+{{- if not (or $role.command $role.image) -}}
+  {{- $_ := set $role "command" (list "kvferry-sample-engine" (last .) "--port" "$(ENGINE_PORT)") -}}
+  {{- if eq (last .) "decode" }}{{ $_ = set $role "command" (concat $role.command (list "--prefill" "$(PREFILL_URL)")) }}{{ end -}}
+  {{- $_ = set $role "resources" (merge $role.resources (dict "requests" (dict "cpu" "100m" "memory" "128Mi") "limits" (dict "memory" "512Mi"))) -}}
+{{- end -}}
+{{- set $role "agents" ($role.agents | default $role.gpu.count | default 1) | toYaml -}}
 {{- end -}}
 
 {{/* The most agents that one pod has. */}}
 {{- define "kvferry.mostAgents" -}}
+{{- $most := 1 -}}
 {{- if eq .Values.mode "embedded" -}}
-{{- max .Values.engine.agents (.Values.prefill.agents | default 1) (.Values.decode.agents | default 1) -}}
-{{- else }}1{{ end -}}
+{{- range $role := list "prefill" "decode" -}}
+{{- $most = max $most (include "kvferry.role" (list $ $role) | fromYaml).agents -}}
+{{- end -}}
+{{- end -}}
+{{- $most -}}
+{{- end -}}
+
+{{/* (list $ COMPONENT SPEC) */}}
+{{- define "kvferry.disruptionBudget" -}}
+{{- with last . }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "kvferry.metadata" (initial $) | nindent 2 }}
+spec:
+  {{- toYaml . | nindent 2 }}
+  selector:
+    matchLabels:
+      {{- include "kvferry.selector" (initial $) | nindent 6 }}
+{{- end }}
 {{- end -}}
 
 {{/* The name of the HTTP port of the agent with this index in its pod. */}}
@@ -89,6 +131,11 @@ allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{/* The same with a user's values over it. */}}
+{{- define "kvferry.securityContextWith" -}}
+{{- mergeOverwrite (include "kvferry.securityContext" . | fromYaml) (deepCopy .) | toYaml -}}
 {{- end -}}
 
 {{/* The fields that the chart's own pods share. */}}

@@ -31,7 +31,7 @@ deploy/examples/own-pods shows it in use.
 {{- end -}}
 
 {{- if eq $values.mode "embedded" -}}
-  {{- $agents := int (.agents | default $values.engine.agents) -}}
+  {{- $agents := int (.agents | default $values.engine.agents | default 1) -}}
   {{- if gt $agents (int (include "kvferry.mostAgents" $root)) -}}
   {{- fail (printf "set engine.agents to %d, so that the NetworkPolicy and the PodMonitor cover this pod's agents" $agents) -}}
   {{- end -}}
@@ -48,7 +48,7 @@ deploy/examples/own-pods shows it in use.
   {{- include "kvferry.extend" (list $sidecar (include "kvferry.agent" (list $root 1) | fromYaml)) -}}
   {{- /* Where the pod names a user other than root, the sidecar is that user too. */ -}}
   {{- with ($spec.securityContext | default dict).runAsUser -}}
-    {{- $_ := set $sidecar "securityContext" (omit $sidecar.securityContext "runAsUser" "runAsGroup") -}}
+    {{- $_ := set $sidecar "securityContext" (mergeOverwrite (omit $sidecar.securityContext "runAsUser" "runAsGroup") (deepCopy $values.sidecar.securityContext)) -}}
   {{- end -}}
   {{- if $claims -}}
     {{- $_ := set $sidecar.resources "claims" $claims -}}
@@ -58,7 +58,7 @@ deploy/examples/own-pods shows it in use.
     {{- if eq .mountPath "/dev/shm" }}{{ include "kvferry.extend" (list $sidecar (dict "volumeMounts" (list .))) }}{{ end -}}
     {{- end -}}
   {{- end -}}
-  {{- $user := $sidecar.securityContext.runAsUser | default ($spec.securityContext | default dict).runAsUser -}}
+  {{- $user := dig "runAsUser" ($spec.securityContext | default dict).runAsUser $sidecar.securityContext -}}
   {{- include "kvferry.extend" (list $engine (include "kvferry.client" $user | fromYaml)) -}}
   {{- $_ := set $spec "initContainers" (append ($spec.initContainers | default list) $sidecar) -}}
   {{- $volumes = append $volumes (dict "name" "kvferry-socket" "emptyDir" (dict "medium" "Memory" "sizeLimit" "1Mi")) -}}

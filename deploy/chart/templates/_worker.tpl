@@ -13,7 +13,20 @@
 {{- if eq .role "decode" -}}
 {{- $env = append $env (dict "name" "PREFILL_URL" "value" (include "kvferry.url" (list $root "prefill"))) -}}
 {{- end -}}
+{{- with $root.Values.model }}{{ $env = append $env (dict "name" "MODEL" "value" .) }}{{ end -}}
+{{- $texts := toJson (list $engine.command $engine.args) -}}
+{{- if and $root.Values.model (not (contains "$(MODEL)" $texts)) -}}
+{{- fail (printf "model is set, but neither the command nor the args of %s say $(MODEL)" .role) -}}
+{{- end -}}
 {{- include "kvferry.extend" (list $container (dict "env" $env)) -}}
+
+{{- /* Most programs need somewhere to write. */ -}}
+{{- $mounted := list -}}
+{{- range $engine.volumeMounts }}{{ $mounted = append $mounted .mountPath }}{{ end -}}
+{{- if and $engine.securityContext.readOnlyRootFilesystem (not (has "/tmp" $mounted)) -}}
+{{- include "kvferry.extend" (list $container (dict "volumeMounts" (list (dict "name" "kvferry-tmp" "mountPath" "/tmp")))) -}}
+{{- include "kvferry.extend" (list $engine (dict "volumes" (list (dict "name" "kvferry-tmp" "emptyDir" dict)))) -}}
+{{- end -}}
 
 {{- $spec := include "kvferry.given" (set (pick $engine "volumes" "nodeSelector" "tolerations" "affinity") "securityContext" $engine.podSecurityContext) | fromYaml -}}
 {{- if .claim -}}

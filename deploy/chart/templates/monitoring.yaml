@@ -21,6 +21,18 @@ spec:
       path: /metrics
       interval: {{ $monitoring.interval }}
     {{- end }}
+    {{- if $monitoring.engines }}
+    {{- if and .Values.networkPolicy.enabled (not .Values.networkPolicy.engineScrapers) }}
+    {{- fail "monitoring.engines needs networkPolicy.engineScrapers, or Prometheus could not reach them" }}
+    {{- end }}
+    {{- /* A job of their own, since the alerts take every target of ours for an agent. */}}
+    - port: http
+      path: /metrics
+      interval: {{ $monitoring.interval }}
+      relabelings: [{targetLabel: job, replacement: {{ printf "%s-engines" $job | quote }}}]
+    {{- end }}
+{{- else if $monitoring.engines }}
+{{- fail "monitoring.engines needs a PodMonitor, and so the Prometheus Operator" }}
 {{- end }}
 
 {{- if include "kvferry.monitors" (list . $monitoring.rules "PrometheusRule") }}

@@ -39,7 +39,7 @@ spec:
 {{- $clients := $policy.clients }}
 {{- $port := $.Values.proxy.port }}
 {{- if ne $component "proxy" }}
-{{- $clients = ternary (list $proxy) (prepend $clients $agents) $.Values.proxy.enabled }}
+{{- $clients = concat (ternary (list $proxy) (prepend $clients $agents) $.Values.proxy.enabled) $policy.engineScrapers }}
 {{- $port = (include "kvferry.role" (list $ $component) | fromYaml).port }}
 {{- end }}
 ---

@@ -19,7 +19,7 @@ spec:
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: {{ int .port | quote }}}
     spec:
       {{- include "kvferry.podDefaults" $ | nindent 6 }}
-      {{- include "kvferry.given" (pick . "nodeSelector" "tolerations") | indent 6 }}
+      {{- include "kvferry.given" (pick . "nodeSelector" "tolerations" "affinity") | indent 6 }}
       terminationGracePeriodSeconds: {{ add $.Values.drain.delaySeconds $.Values.drain.engineSeconds }}
       containers:
         - name: proxy
@@ -49,13 +49,15 @@ spec:
             preStop:
               exec: {command: [sleep, {{ int $.Values.drain.delaySeconds | quote }}]}
           securityContext:
-            {{- include "kvferry.securityContext" $ | nindent 12 }}
+            {{- include "kvferry.securityContextWith" .securityContext | nindent 12 }}
       {{- if ne $.Values.tls.source "none" }}
       volumes:
         - {{ include "kvferry.tlsVolume" (list $ dict) | fromYaml | toJson }}
       {{- end }}
 ---
 {{ include "kvferry.service" (list $ "proxy" .port) }}
+  type: {{ .serviceType }}
+{{- include "kvferry.disruptionBudget" (list $ "proxy" .disruptionBudget) }}
 {{- range $role := list "prefill" "decode" }}
 ---
 # Its name resolves to every ready pod, so that the proxy can balance over them.

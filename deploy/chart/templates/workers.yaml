@@ -8,6 +8,12 @@
 {{- if not ($.Capabilities.APIVersions.Has "resource.k8s.io/v1") }}
 {{- fail "a DRA claim needs resource.k8s.io/v1 (Kubernetes 1.34); on an older cluster, use mode=embedded with the device plugin" }}
 {{- end }}
+{{- /* Only an install sees the cluster, as the ConfigMap that every namespace has shows. */}}
+{{- if and (eq $gpu.allocator "auto") (lookup "v1" "ConfigMap" $.Release.Namespace "kube-root-ca.crt") }}
+{{- if not (lookup "resource.k8s.io/v1" "DeviceClass" "" $gpu.deviceClassName) }}
+{{- fail (printf "a GPU sidecar needs a DRA driver, and the cluster has no DeviceClass %s; with NVIDIA's device plugin, set mode=embedded" $gpu.deviceClassName) }}
+{{- end }}
+{{- end }}
 {{- /* A template cannot be changed, so its name follows its content. */}}
 {{- $claim = printf "%s-%s" $role (printf "%v %s" $gpu.count $gpu.deviceClassName | sha256sum | trunc 8) }}
 ---
@@ -46,5 +52,6 @@ spec:
     {{- include "kvferry.pod" (dict "chart" $ "role" $role "agents" $engine.agents "template" $template) | nindent 4 }}
 ---
 {{ include "kvferry.service" (list $ $role $engine.port) }}
+{{- include "kvferry.disruptionBudget" (list $ $role $engine.disruptionBudget) }}
 {{- end }}
 {{- end }}
