@@ -83,7 +83,8 @@ void Pull::OnChunk(int index, uint64_t id, const Chunk& chunk) {
     if (!Fits(*job, slice) || job->walk->Bytes(slice) != chunk.payload.size()) {
       status = absl::DataLossError(
           Cat("a chunk of ", chunk.payload.size(), " bytes, for the positions ",
-              slice.from, " to ", slice.to,
+              static_cast<uint64_t>(slice.from), " to ",
+              static_cast<uint64_t>(slice.to),
               ", does not fit its place in the transfer"));
     } else if (source.digests && chunk.slot == nullptr) {
       status = CheckDigest(chunk);

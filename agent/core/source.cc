@@ -31,7 +31,9 @@ absl::StatusOr<plan::TokenSet> TokensOf(const plan::Plan& plan,
                                tokens.residues.Select(pool->tokens));
     }
   }
-  if (tokens.size() == 0) return Invalid("the fetch asks for nothing");
+  if (tokens.size() == 0)
+    return Invalid(
+        "the fetch asks for nothing: Fetch.runs has none of its tokens");
   return tokens;
 }
 
@@ -149,7 +151,8 @@ absl::StatusOr<const OfferSpec*> Source::FindSerial(const Claim& claim,
     return offer;
   }
   KVFERRY_RETURN_IF_ERROR(offers_.WhyNotLive(claim.key, claim.named));
-  return absl::AbortedError("the offer has ended; ask for a new one");
+  return absl::AbortedError(
+      "the offer with this serial has ended; ask for a new one");
 }
 
 absl::Status Source::OnTicketed(PeerId id, const v1::Request& request) {
@@ -248,7 +251,9 @@ absl::StatusOr<plan::PlanPtr> Source::PlanOf(Peer& peer, const OfferSpec& offer,
   const auto found =
       peer.plans.find({offer.pool->id(), fetch.destination_id()});
   if (found == peer.plans.end()) {
-    return Refused("these two pools have no plan");
+    return Refused(
+        "Fetch.destination_id ", fetch.destination_id(),
+        " has no plan: it was not negotiated, or the pools do not match");
   }
   if (fetch.begin() < offer.first_token || fetch.begin() >= fetch.end() ||
       fetch.end() > offer.tokens) {

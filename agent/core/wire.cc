@@ -14,12 +14,12 @@ absl::Status CheckHello(const v1::Hello& hello, std::string_view who) {
     return absl::UnimplementedError(
         Cat(who, " speaks protocol version ", hello.version(),
             " and the other side version ", kProtocolVersion,
-            "; upgrade the older kvferry"));
+            "; upgrade the older side"));
   }
   if (hello.required_features_size() > 0) {
     return absl::UnimplementedError(
         Cat(who, " requires the feature ", Quoted(hello.required_features(0)),
-            ", which the other side lacks; upgrade the older kvferry"));
+            ", which the other side lacks; upgrade the older side"));
   }
   return absl::OkStatus();
 }

@@ -93,12 +93,13 @@ absl::StatusOr<hurray::Descriptor> DecodeData(const v1::Plane& message) {
   }
   size_t used = 0;
   KVFERRY_ASSIGN_OR_RETURN(const auto head, hurray::Decode(bytes, &used));
+  if (head != GroupHead())
+    return Invalid("Plane.scales is set, but it is not a group of two");
   bytes.remove_prefix(used);
   KVFERRY_ASSIGN_OR_RETURN(auto data, hurray::Decode(bytes, &used));
   KVFERRY_ASSIGN_OR_RETURN(const auto scales,
                            hurray::Decode(bytes.substr(used)));
-  if (head != GroupHead() || data.shape.size() <= kHeadAxis ||
-      scales != ScalesOf(data)) {
+  if (data.shape.size() <= kHeadAxis || scales != ScalesOf(data)) {
     return Invalid("its scales are not a group with one float32 per head");
   }
   return data;
@@ -158,9 +159,12 @@ absl::Status ReadAxes(const hurray::Descriptor& data, Plane& plane) {
 
 absl::Status ReadPlane(const v1::Plane& message, bool token_axis,
                        Geometry& geometry) {
-  if (message.part() >= geometry.parts.size() ||
-      message.region() >= kMaxPlanes) {
-    return Invalid("Plane.part or Plane.region is out of range");
+  if (message.part() >= geometry.parts.size()) {
+    return Invalid("Plane.part is ", message.part(), ", which is out of range");
+  }
+  if (message.region() >= kMaxPlanes) {
+    return Invalid("Plane.region is ", message.region(),
+                   ", which is out of range");
   }
   KVFERRY_ASSIGN_OR_RETURN(hurray::Descriptor data, DecodeData(message));
   if (token_axis) KVFERRY_RETURN_IF_ERROR(TakeTokenAxis(data, geometry));

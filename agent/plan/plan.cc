@@ -218,11 +218,16 @@ absl::StatusOr<PlanPtr> MakePlan(std::shared_ptr<const Geometry> source,
 absl::StatusOr<PlanPtr> Restrict(const PlanPtr& plan,
                                  const Selection& selection) {
   if (selection == plan->selection) return plan;
-  bool inside = selection.size() == plan->selection.size();
-  for (size_t i = 0; inside && i < selection.size(); ++i) {
-    inside = Intersect(selection[i], plan->selection[i]) == selection[i];
+  if (selection.size() != plan->selection.size()) {
+    return Invalid("Fetch.selection has ", selection.size(), " entries for ",
+                   plan->selection.size(), " planes");
   }
-  if (!inside) return Invalid("the heads asked for are not in the plan");
+  for (size_t i = 0; i < selection.size(); ++i) {
+    if (Intersect(selection[i], plan->selection[i]) == selection[i]) continue;
+    return Invalid("Fetch.selection has heads of ",
+                   plan->destination->Name(plan->destination->planes[i]),
+                   " that the two pools do not share");
+  }
   return Build(plan->source, plan->destination, selection);
 }
 

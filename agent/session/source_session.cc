@@ -183,7 +183,12 @@ void SourceSession::OnFrame(const v1::Frame& frame, transport::Link& from) {
     Send(from, core::ReplyOf(request.id(), absl::OkStatus()));
   } else if (request.has_fetch() && !request.fetch().table() && !transport_ &&
              !outlets_.contains(request.fetch().slots())) {
-    Send(from, core::ReplyOf(request.id(), Refused(kWhyNoStream)));
+    Send(
+        from,
+        core::ReplyOf(
+            request.id(),
+            Refused(
+                "Attach.transport was empty, which allows no Fetch of pages")));
   } else if (greeted_) {
     in_use_ = true;
     handshake_deadline_.Cancel();

@@ -72,13 +72,15 @@ Route RouteSearch::Settle(bool over_loopback) const {
   const std::string allowed_here = absl::StrJoin(
       settings_.transports, ", ",
       [](std::string* out, Transport kind) { *out += Name(kind); });
-  route.unusable =
-      RefusedFor(Refusal::kTransport, "no transport works: this agent allows ",
-                 allowed_here, " and the peer, on ",
-                 same_host_ ? "this" : "another", " host, allows ",
-                 Printable(absl::StrJoin(allowed_there_, ", ").substr(0, 200)),
-                 route.failures.empty() ? "" : "; ", route.Failures(),
-                 settings_.tls ? Cat("; ", kWhyWithheld) : "");
+  route.unusable = RefusedFor(
+      Refusal::kTransport, "no transport works: this agent allows ",
+      allowed_here, " and the peer, on ", same_host_ ? "this" : "another",
+      " host, allows ",
+      allowed_there_.empty()
+          ? "none in Hello.transports"
+          : Printable(absl::StrJoin(allowed_there_, ", ").substr(0, 200)),
+      route.failures.empty() ? "" : "; ", route.Failures(),
+      settings_.tls ? Cat("; ", kWhyWithheld) : "");
   const std::string reasons = absl::StrJoin(
       route.failures, "; ",
       [](std::string* out, const auto& failure) { *out += failure.second; });

@@ -89,7 +89,7 @@ rdma:
 engine:
   # The default is kvferry's image. Another needs kvferry's wheel.
   image: ""
-  # The default is the sample engine, with arguments and resources of its own.
+  # The default is the sample engine, which has default args and resources of its own.
   command: []
   args: []
   # Engines also get ENGINE_PORT, and decode PREFILL_URL, which names the Service of prefill.

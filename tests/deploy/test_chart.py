@@ -77,7 +77,7 @@ def test_cert_manager_has_a_chain_from_an_issuer_to_the_mounted_secret(issuer):
     objects = render({"tls": tls}, apis=OPERATORS)
     by_secret = {one["spec"]["secretName"]: one["spec"] for one in objects.of("Certificate")}
     pod = objects.pod("decode")["spec"]
-    leaf = by_secret[pod["volumes"][0]["secret"]["secretName"]]
+    (leaf,) = (by_secret[one["secret"]["secretName"]] for one in pod["volumes"] if "secret" in one)
     assert leaf["dnsNames"] == [variables(pod["initContainers"][0])["KVFERRY_TLS_SERVER_NAME"]]
     assert {"server auth", "client auth"} <= set(leaf["usages"])
     assert not objects.of("Secret")

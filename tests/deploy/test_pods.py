@@ -183,7 +183,7 @@ def test_the_proxy_of_the_vllm_values_finds_both_services_and_alone_reaches_them
     # vLLM needs a GPU, so the sample engine takes its place.
     arguments = {role: {"args": [role]} for role in ("prefill", "decode")}
     engine = {"command": ["kvferry-sample-engine"], "env": []}
-    values = {"engine": engine, **arguments, "drain": {"delaySeconds": 0}}
+    values = {"model": "", "engine": engine, **arguments, "drain": {"delaySeconds": 0}}
     node = node_for(render(values, files=["vllm.yaml"]))
     prefill, decode, proxy = (node.add(node.objects.pod(x)) for x in ("prefill", "decode", "proxy"))
     for pod in prefill, decode, proxy:

@@ -102,7 +102,7 @@ BAD_POOLS = {
     "too few axes": (FIRST, descriptor(SHAPE[1:]), "descriptor 0 .* its shape is not"),
     "another page size": (FIRST, descriptor([1, 12, 6, 4, 16]), "12 pages of 5 slots, .* 12 of 6"),
     # This error does not name Plane.scales.
-    "scales with no group": ("planes.0.scales", [1.0] * 4, "descriptor 0 .* magic at offset 0"),
+    "scales with no group": ("planes.0.scales", [1.0] * 4, "descriptor 0 .* Plane.scales"),
 }
 
 BAD_REPLIES = {
@@ -132,7 +132,7 @@ HARMLESS_REPLIES = {
 # The first chunk has 31 positions of 32 bytes.
 BAD_CHUNKS = {
     "past the fetch": (moved(POSITIONS, POSITIONS + 31), "positions 688 to 719, does not fit"),
-    "far past the fetch": (moved(2**64 - 32, 2**64 - 1), "positions -32 to -1, does not fit"),
+    "far past the fetch": (moved(2**64 - 32, 2**64 - 1), f"positions {2**64 - 32} to"),
     "backwards": (moved(31, 0), "positions 31 to 0, does not fit"),
     "short payload": (resized(lambda data: data[:-2]), "chunk of 990 bytes, .* does not fit"),
     "long payload": (resized(lambda data: data + b"xx"), "chunk of 994 bytes, .* does not fit"),
@@ -237,8 +237,8 @@ def heads(first, count, planes=4):
 
 FORGED = "PERMISSION_DENIED: this agent did not issue the ticket"
 OUTSIDE = "FAILED_PRECONDITION: tokens {} to {} are not within the offer"
-NO_PLAN = "FAILED_PRECONDITION: these two pools have no plan"
-NOT_IN_PLAN = "INVALID_ARGUMENT: the heads asked for are not in the plan"
+NO_PLAN = "FAILED_PRECONDITION: Fetch.destination_id"
+NOT_IN_PLAN = "INVALID_ARGUMENT: Fetch.selection"
 NOTHING = "INVALID_ARGUMENT: the fetch asks for nothing"
 
 # Each case starts with the kind of request that is spoilt.
@@ -261,11 +261,11 @@ BAD_REQUESTS = {
     "empty selection": ("fetch", "fetch.selection", heads(0, 0), NOTHING),
     "heads that it lacks": ("fetch", "fetch.selection", heads(2, 10), NOT_IN_PLAN),
     # These errors do not name the field at fault.
-    "no transport": ("attach", "attach.transport", "", "cuda-ipc is the only transport"),
+    "no transport": ("attach", "attach.transport", "", "Attach.transport was empty"),
     "model": ("negotiate", "negotiate.destination.model", b"m@2", NO_PLAN),
     "unknown destination_id": ("fetch", "fetch.destination_id", 9, NO_PLAN),
     "short selection": ("fetch", "fetch.selection", heads(0, 4, planes=3), NOT_IN_PLAN),
-    "serial": ("fetch", "fetch.serial", 1 << 40, "ABORTED: the offer has ended"),
+    "serial": ("fetch", "fetch.serial", 1 << 40, "ABORTED: the offer with this serial"),
     "period with no runs": ("fetch", "fetch.period", 4, NOTHING),
 } | {
     name: ("negotiate", f"negotiate.destination.{path}", value, f"INVALID_ARGUMENT: .*{message}")

@@ -66,8 +66,9 @@ kvferry/group: {{ include "kvferry.fullname" . | quote }}
   {{- $_ := set $role $key (concat $common $theirs) -}}
 {{- end -}}
 {{- if not (or $role.command $role.image) -}}
-  {{- $_ := set $role "command" (list "kvferry-sample-engine" (last .) "--port" "$(ENGINE_PORT)") -}}
-  {{- if eq (last .) "decode" }}{{ $_ = set $role "command" (concat $role.command (list "--prefill" "$(PREFILL_URL)")) }}{{ end -}}
+  {{- $args := list (last .) "--port" "$(ENGINE_PORT)" -}}
+  {{- if eq (last .) "decode" }}{{ $args = concat $args (list "--prefill" "$(PREFILL_URL)") }}{{ end -}}
+  {{- $_ := set (set $role "command" (list "kvferry-sample-engine")) "args" ($role.args | default $args) -}}
   {{- $_ = set $role "resources" (merge $role.resources (dict "requests" (dict "cpu" "100m" "memory" "128Mi") "limits" (dict "memory" "512Mi"))) -}}
 {{- end -}}
 {{- set $role "agents" ($role.agents | default $role.gpu.count | default 1) | toYaml -}}
