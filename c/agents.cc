@@ -28,8 +28,8 @@ int Make(absl::FunctionRef<absl::StatusOr<Agent>()> make, kvferry_agent* agent,
          kvferry_error* error) {
   return Guarded(error, [&]() -> absl::Status {
     KVFERRY_RETURN_IF_ERROR(Need(agent, "agent"));
-    KVFERRY_ASSIGN_OR_RETURN(Agent made, make());
-    agent->id = Known().agents.Add(NextId(), std::move(made));
+    KVFERRY_ASSIGN_OR_RETURN(const Agent made, make());
+    agent->id = Known().agents.Add(NextId(), made);
     return absl::OkStatus();
   });
 }
@@ -125,9 +125,9 @@ int kvferry_agent_close(kvferry_agent agent, kvferry_error* error) {
 int kvferry_allocate(size_t bytes, void** memory, kvferry_error* error) {
   return Guarded(error, [&]() -> absl::Status {
     KVFERRY_RETURN_IF_ERROR(Need(static_cast<const void*>(memory), "memory"));
-    KVFERRY_ASSIGN_OR_RETURN(Memory made, Allocate(bytes));
+    KVFERRY_ASSIGN_OR_RETURN(const Memory made, Allocate(bytes));
     *memory = made.bytes.data();
-    Known().memory.Add(reinterpret_cast<uintptr_t>(*memory), std::move(made));
+    Known().memory.Add(reinterpret_cast<uintptr_t>(*memory), made);
     return absl::OkStatus();
   });
 }

@@ -50,7 +50,8 @@ absl::StatusOr<std::span<const T>> Array(const T* first, size_t count,
                                          std::string_view name) {
   constexpr size_t kMost = 1 << 22;
   if (count > kMost) return Invalid(name, " has more than ", kMost, " entries");
-  if (count > 0) KVFERRY_RETURN_IF_ERROR(Need(first, name));
+  if (count > 0)
+    KVFERRY_RETURN_IF_ERROR(Need(static_cast<const void*>(first), name));
   return std::span(first, count);
 }
 
@@ -80,9 +81,9 @@ class Handles {
  public:
   explicit Handles(std::string_view kind) : kind_(kind) {}
 
-  uint64_t Add(uint64_t id, Object object) {
+  uint64_t Add(uint64_t id, const Object& object) {
     const std::lock_guard lock(mutex_);
-    objects_.emplace(id, std::move(object));
+    objects_.emplace(id, object);
     return id;
   }
 

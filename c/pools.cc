@@ -124,8 +124,9 @@ int kvferry_pool_register(kvferry_agent agent,
                 KVFERRY_RETURN_IF_ERROR(Need(pool, "pool"));
                 KVFERRY_ASSIGN_OR_RETURN(const PoolOptions described,
                                          OptionsOf(options));
-                KVFERRY_ASSIGN_OR_RETURN(Pool made, self.Register(described));
-                pool->id = Known().pools.Add(NextId(), std::move(made));
+                KVFERRY_ASSIGN_OR_RETURN(const Pool made,
+                                         self.Register(described));
+                pool->id = Known().pools.Add(NextId(), made);
                 return absl::OkStatus();
               });
 }

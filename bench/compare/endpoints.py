@@ -111,9 +111,8 @@ class Kvferry(Endpoint):
         import kvferry
 
         case, pool = self.case, self.pool
-        self.agent = kvferry.Agent(
-            transports=[self.setting.transport], copy_threads=self.setting.threads
-        )
+        transport: Any = self.setting.transport
+        self.agent = kvferry.Agent(transports=[transport], copy_threads=self.setting.threads)
         self.table = case.table(pool)
         ranks = case.view(pool, self.memory)
         if self.tensor is not None:

@@ -132,7 +132,7 @@ class _Handle(ABC, Generic[Core, Result]):
             state = "done" if self.done() else "under way"
         except Error:
             state = "of the parent process"
-        return f"<kvferry.{type(self).__name__} {repr(self.label) if self.label else self._id}, {state}>"
+        return f"<kvferry.{type(self).__name__} {self.label or self._id!r}, {state}>"
 
 
 class Offer(_Handle[_core.Offer, OfferEnd]):

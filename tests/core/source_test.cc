@@ -86,7 +86,7 @@ TEST_F(SourceTest, SendsNoHeadOutsideThePlan) {
       heads.set_first(first);
       heads.set_count(count);
     }
-    EXPECT_TRUE(Fails(Ask(request), Code::kInvalidArgument, "ask"));
+    EXPECT_TRUE(Fails(Ask(request), Code::kInvalidArgument, "Fetch.selection"));
   }
   EXPECT_TRUE(chunks_.empty());
 }

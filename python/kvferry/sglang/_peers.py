@@ -30,7 +30,7 @@ def ask(method: str, url: str, body: Any = None, timeout: float = _TIMEOUT) -> b
         }
     try:
         with _http.request(method, url, **options) as response:
-            answer = response.read(MAX_BYTES)
+            answer: bytes = response.read(MAX_BYTES)
     except urllib3.exceptions.HTTPError as error:
         raise kvferry.Error("UNAVAILABLE", f"{url!r} does not answer: {error}") from None
     if response.status != 200:

@@ -28,9 +28,8 @@ def test_a_layer_is_reported_only_once_its_source_confirms_it(cluster):
     destination = cluster.destination(agent=cluster.agent(decode))
     destination.pull(source.offer())
     offered = source.offer(ready_layers=0)
-    sent = source.agent.stats()["messages_sent"]
     transfer = destination.start(offered)
-    eventually(lambda: source.agent.stats()["messages_sent"] > sent)
+    eventually(offered.offer.claimed)
 
     # Decode hears that the layers are ready only once they hold the next request.
     decode.freeze()

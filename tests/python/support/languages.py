@@ -9,7 +9,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 COMMANDS = {
-    "offer.c": "cc -std=c11 -Wall -Wextra -Werror offer.c $(pkg-config --cflags --libs kvferry) -o offer",
+    "offer.c": "cc -Wall -Wextra -Werror offer.c $(pkg-config --cflags --libs kvferry) -o offer",
     "offer.rs": 'rustc --edition 2021 offer.rs -C link-args="$(pkg-config --libs kvferry)"',
 }
 # Pulls from the program that its arguments name, into head-major pages of 64.

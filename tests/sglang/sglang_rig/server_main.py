@@ -21,7 +21,7 @@ from sglang.srt.server_args import prepare_server_args
 
 
 def _reading_the_windows_own_slots(attend):
-    """torch_native writes a window's cache at that pool's slots, but reads it at the full pool's."""
+    """torch_native writes a window's cache at its own slots, but reads it at the full pool's."""
 
     def corrected(self, query, output, keys, values, slots, *rest, **options):
         if options.get("sliding_window_size") and self.use_sliding_window_kv_pool:
