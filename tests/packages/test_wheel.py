@@ -63,13 +63,16 @@ def other_grpc(tmp_path_factory):
 
 
 @pytest.mark.parametrize("example", languages.COMMANDS)
-def test_the_c_library_works_beside_another_grpc(from_wheel, other_grpc, tmp_path, example):
+def test_the_c_library_works_beside_another_grpc(wheel, other_grpc, tmp_path, example):
+    # A shell splits pkg-config's flags at spaces, so this path has none.
+    from_wheel = Environment(tmp_path)
+    from_wheel.install(wheel, "numpy")
+
     def folder(option):
         return Path(from_wheel.python("-m", "kvferry", option).stdout.strip())
 
     program = languages.build(example, folder("--pkg-config"), tmp_path)
     preload = "LD_PRELOAD=" + ":".join(map(str, other_grpc))
-    from_wheel.install("numpy")
     from_wheel.python("-c", languages.PULL, "env", preload, program)
     assert (folder("--proto") / "kvferry/v1/agent.proto").exists()
 

@@ -49,7 +49,10 @@ def test_the_oldest_pull_ends_first_and_a_short_one_does_not_wait_for_it(cluster
 
     ended = []
     eventually(lambda: ended.extend(destination.agent.finished()) or len(ended) == 4)
-    assert [started.index(transfer) for transfer in ended] == [3, 0, 1, 2]
+    order = [started.index(transfer) for transfer in ended]
+    # Neighbours can swap, since the end of one and the whole of the next may be in flight at once.
+    assert order[0] == 3
+    assert order.index(0) < order.index(2)
     first, last = started[0].wait().waits, started[2].wait().waits
     assert last.credit > first.credit
     assert last.link > 0
