@@ -1,15 +1,13 @@
 // `kvferry bench`: chooses the cases, runs them and writes the results.
-#include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <memory>
 
 #include "agent/base/status.h"
+#include "bench/suites/run.h"
 #include "bench/suites/sweep.h"
 #include "cli/command.h"
 #include "cli/security.h"
@@ -37,6 +35,9 @@ struct Arguments {
   std::string rounds;
   std::vector<std::string> only;
   bool list = false;
+  bool targets = false;
+  std::vector<std::string> prefill_nics, decode_nics;
+  std::string data_ports = "7500-7999";
   std::string listen;
   std::string connect;
   Security security;
@@ -51,18 +52,24 @@ absl::Status Listen(const Arguments& arguments, trial::Site site) {
   }
   KVFERRY_ASSIGN_OR_RETURN(site.address,
                            Address::Parse(arguments.listen, kDefaultPort));
-  return trial::ServeWorkers(
-      site, arguments.security.ToArguments(), [](const Address& address) {
-        std::cout << "Listening on " << address.ToString()
-                  << "\nRun `kvferry bench --connect` on the other host. "
-                     "Ctrl-C stops this one.\n"
-                  << std::flush;
-      });
+  KVFERRY_RETURN_IF_ERROR(Annotate(
+      "--data-ports", PortRange::Parse(arguments.data_ports).status()));
+  KVFERRY_RETURN_IF_ERROR(trial::UseNics(arguments.prefill_nics));
+  std::vector<std::string> options = arguments.security.ToArguments();
+  options.push_back("--data-ports=" + arguments.data_ports);
+  return trial::ServeWorkers(site, options, [](const Address& address) {
+    std::cout << "Listening on " << address.ToString()
+              << "\nRun `kvferry bench --connect` on the other host. "
+                 "Ctrl-C stops this one.\n"
+              << std::flush;
+  });
 }
 
 absl::StatusOr<bench::Settings> ReadSettings(const Arguments& arguments,
                                              const trial::Site& site) {
-  bench::Settings settings{.site = site};
+  bench::Settings settings{.site = site, .targets = arguments.targets};
+  settings.site.prefill_nics = arguments.prefill_nics;
+  KVFERRY_RETURN_IF_ERROR(trial::UseNics(arguments.decode_nics));
   if (!arguments.connect.empty()) {
     KVFERRY_ASSIGN_OR_RETURN(settings.site.address,
                              Address::Parse(arguments.connect, kDefaultPort));
@@ -158,44 +165,6 @@ absl::Status Write(const Output& output, const bench::Results& results) {
   return absl::OkStatus();
 }
 
-// UCX logs to stdout, which is for the results alone.
-absl::Status RunWithStdoutOnStderr(const bench::Case& one,
-                                   bench::Table& table) {
-  const int results = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-  dup2(STDERR_FILENO, STDOUT_FILENO);
-  absl::Status status = bench::RunCase(one, table);
-  std::fflush(stdout);
-  dup2(results, STDOUT_FILENO);
-  close(results);
-  return status;
-}
-
-// Stops at the first case that fails, and keeps the results so far.
-absl::Status RunSuites(std::vector<Suite>& suites, std::ostream& tables,
-                       bench::Results& results) {
-  size_t total = 0;
-  for (const Suite& suite : suites) total += suite.cases.size();
-  const bool terminal = isatty(STDERR_FILENO) != 0;
-  size_t started = 0;
-  absl::Status status;
-  for (Suite& suite : suites) {
-    for (const bench::Case& one : suite.cases) {
-      std::cerr << Cat("[", ++started, "/", total, "] ", suite.table.suite,
-                       ": ", bench::Name(one.path), ", ", one.name,
-                       terminal ? " " : "\n");
-      status = RunWithStdoutOnStderr(one, suite.table);
-      if (terminal) std::cerr << "\r\033[K";
-      if (!status.ok()) break;
-    }
-    if (!suite.table.rows.empty()) {
-      tables << "\n" << bench::ToText(suite.table) << std::flush;
-      results.tables.push_back(std::move(suite.table));
-    }
-    if (!status.ok()) break;
-  }
-  return status;
-}
-
 absl::StatusOr<int> Run(const Arguments& arguments) {
   KVFERRY_ASSIGN_OR_RETURN(const trial::Site site, arguments.security.ToSite());
   if (!arguments.listen.empty()) return Listen(arguments, site);
@@ -220,11 +189,12 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
     KVFERRY_RETURN_IF_ERROR(CheckWritable(output.path));
   }
 
-  bench::Results results{.setting = bench::DescribeSetting()};
-  absl::Status status =
-      RunSuites(suites, piped > 0 ? std::cerr : std::cout, results);
+  bench::Results results;
+  KVFERRY_ASSIGN_OR_RETURN(results.setting, bench::DescribeSetting(settings));
+  absl::Status status = bench::RunSuites(
+      suites, settings, piped > 0 ? std::cerr : std::cout, results);
   for (const Output& output : arguments.outputs) {
-    if (!results.tables.empty()) status.Update(Write(output, results));
+    status.Update(Write(output, results));
   }
   KVFERRY_RETURN_IF_ERROR(status);
   return kSuccess;
@@ -241,12 +211,14 @@ Command BenchCommand() {
       .summary = "Measure transfers between real processes",
       .footer =
           R"(A LIST is values separated by commas, and every combination runs. In PAIRS, a
-value may be SOURCE:DESTINATION. `kvferry presets` lists the names.
+value may be SOURCE:DESTINATION. In SIZES, it may be a range such as 4KiB-1MiB,
+whose steps double. `kvferry presets` lists the names.
 
 Examples:
   kvferry bench
   kvferry bench --piece 4KiB --transport shm --memory shared
   kvferry bench --model qwen3-32b --layout vllm:sglang --tp 4:1,1:4 --dtype bf16:fp8
+  kvferry bench --model ./my-model --tokens 512-8k --concurrency 1-8 --html a.html
   kvferry bench all --html results.html
   kvferry bench --listen 0.0.0.0 --insecure      # on the prefill host
   kvferry bench --connect prefill-0 --insecure   # on the decode host)",
@@ -255,8 +227,9 @@ Examples:
             "transfer (the default), convert, pages, scale,\nsubmit, latency, "
             "overlap, borrow, outcomes,\ncontrol, digests, sidecar, or all",
             &a->suites},
-           {"--piece", "LIST", "Piece sizes (256,4KiB,32KiB)", &s.piece},
-           {"--model", "LIST", "Models, in place of --piece", &s.model},
+           {"--piece", "SIZES", "Piece sizes (256,4KiB,32KiB)", &s.piece},
+           {"--model", "LIST",
+            "Presets, model folders, config.json or pool files", &s.model},
            {"--layout", "PAIRS", "Layouts", &s.layout},
            {"--tp", "PAIRS", "Tensor parallel sizes", &s.tp},
            {"--pp", "PAIRS", "Pipeline parallel sizes", &s.pp},
@@ -265,15 +238,19 @@ Examples:
             "Tokens that a context rank takes in a row", &s.token_block},
            {"--page-size", "PAIRS", "Tokens in a page", &s.page_size},
            {"--dtype", "PAIRS", "Types; loss is allowed", &s.dtype},
-           {"--tokens", "LIST", "Request lengths (what --size holds)",
+           {"--tokens", "SIZES", "Request lengths (what --size holds)",
             &s.tokens},
-           {"--concurrency", "LIST", "Requests at once from each peer (1)",
+           {"--concurrency", "SIZES", "Requests at once from each peer (1)",
             &s.concurrency},
-           {"--peers", "LIST", "Prefill processes (1)", &s.peers},
-           {"--transport", "LIST",
+           {"--peers", "SIZES", "Prefill processes (1)", &s.peers},
+           {"--transports,--transport", "LIST",
             "Of shm, cuda-ipc, rdma, tcp, grpc (shm,tcp)", &s.transport},
-           {"--memory", "LIST",
+           {"--memory", "PAIRS",
             "host or shared for the source, or cuda for both", &s.memory},
+           {"--gpu", "PAIR", "Which visible GPU holds cuda memory", &s.gpu},
+           {"--prefill-nics", "LIST",
+            "RDMA ports, such as mlx5_0:1 (the nearest)", &a->prefill_nics},
+           {"--decode-nics", "LIST", "Likewise", &a->decode_nics},
            {"--copy-threads", "LIST", "Each agent's copy threads",
             &s.copy_threads},
            {"--size", "BYTES", "Of one round, and the least of a pool",
@@ -282,11 +259,15 @@ Examples:
            {"--only", "LIST", "Run the cases whose names hold one of these",
             &a->only},
            {"--list", "", "Show the cases and run none", &a->list},
+           {"--targets", "", "Also show the speeds that kvferry aims for",
+            &a->targets},
            output("--json", "Write JSON to the file, or else to stdout", 0),
            output("--csv", "Likewise CSV", 1),
            output("--html", "Likewise a page with plots", 2),
            {"--listen", "HOST[:PORT]", "Be the prefill host (port 7410)",
             &a->listen},
+           {"--data-ports", "FIRST-LAST",
+            "The further ports that a listener opens", &a->data_ports},
            {"--connect", "HOST[:PORT]", "Pull from a host that listens",
             &a->connect}},
       .run = [a] { return Run(*a); }};
@@ -294,10 +275,11 @@ Examples:
   command.Suggest("SUITE", {"transfer", "convert", "pages", "digests", "scale",
                             "submit", "latency", "overlap", "borrow",
                             "outcomes", "control", "sidecar", "all"});
-  command.Suggest("--model", trial::ModelNames());
+  command.Suggest("--model", trial::ModelNames(), /*files=*/true);
   command.Suggest("--layout", trial::LayoutNames());
   command.Suggest("--memory", trial::MemoryKindNames());
-  command.Suggest("--transport", {"shm", "cuda-ipc", "rdma", "tcp", "grpc"});
+  command.Suggest("--transports,--transport",
+                  {"shm", "cuda-ipc", "rdma", "tcp", "grpc"});
   return command;
 }
 

@@ -116,7 +116,7 @@ absl::Status Pull(const Link& link, const char* destination, bool lossy) {
   Line("Moved",
        Cat(FormatBytes(series.last().bytes), " over ", report.transport, " in ",
            FormatSeconds(series.Seconds()), ": ",
-           absl::StrFormat("%.1f GB/s, ", series.Gbps()),
+           absl::StrFormat("%.1f GB/s, ", series.GigabytesPerSecond()),
            FormatCount(series.TokensPerSecond() / 1000), "k tokens/s"));
   Line("Checked", "every byte is right", kGreen);
   return absl::OkStatus();

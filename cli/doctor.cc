@@ -187,7 +187,7 @@ Command DoctorCommand() {
           "1 if no\ntransport works, or if one of --transports does not.",
       .options = {{"PEER", "HOST[:PORT]",
                    "A running agent; the usual port is 7400", &arguments->peer},
-                  {"--transports", "NAME,...",
+                  {"--transports,--transport", "NAME,...",
                    "Try only these, and require each", &arguments->transports},
                   {"--data-ports", "FIRST-LAST",
                    "Check that a source could accept tcp links on these ports",
@@ -197,7 +197,7 @@ Command DoctorCommand() {
                    &arguments->timeout}},
       .run = [arguments] { return Run(*arguments); }};
   arguments->security.AddOptions(command.options);
-  command.Suggest("--transports", TransportNames());
+  command.Suggest("--transports,--transport", TransportNames());
   return command;
 }
 

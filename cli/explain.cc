@@ -6,9 +6,9 @@
 #include "agent/base/status.h"
 #include "agent/plan/geometry.h"
 #include "cli/command.h"
-#include "cli/pool_file.h"
 #include "nlohmann/json.hpp"
 #include "trial/pools/catalog.h"
+#include "trial/pools/pool_file.h"
 #include "trial/pools/route.h"
 #include "trial/text.h"
 
@@ -42,9 +42,9 @@ absl::StatusOr<Explanation> Explain(const Arguments& arguments) {
       result.tokens,
       trial::ParseNumber("--tokens", arguments.tokens, 1, plan::kMaxTokens));
   // Either side may leave the model to the other.
-  const auto draft = ReadPool(arguments.source);
+  const auto draft = trial::ReadPool(arguments.source);
   KVFERRY_RETURN_IF_ERROR(Annotate("the source", draft.status()));
-  const auto other = ReadPool(arguments.destination);
+  const auto other = trial::ReadPool(arguments.destination);
   KVFERRY_RETURN_IF_ERROR(Annotate("the destination", other.status()));
   const auto resolve = [](const char* side, const trial::PoolDraft& pool,
                           const PoolSpec* known, PoolSpec& spec) {
@@ -80,10 +80,15 @@ Json ToJson(const PoolSpec& spec, int64_t tokens) {
                      {"dtype", part.element.name},
                      {"scale", part.scale}});
   }
-  return {{"model", spec.model},   {"layout", spec.layout},
-          {"layers", spec.layers}, {"tp", spec.tp},
-          {"pp", spec.pp},         {"page_size", spec.PageSize(tokens)},
-          {"cp", spec.cp},         {"token_block", spec.token_block},
+  return {{"model", spec.model},
+          {"layout", spec.layout},
+          {"layers", spec.layers},
+          {"tp", spec.tp},
+          {"pp", spec.pp},
+          {"page_size", spec.PageSize(tokens)},
+          {"cp", spec.cp},
+          {"token_block", spec.token_block},
+          {"token_bytes", spec.TokenBytes()},
           {"parts", parts}};
 }
 
@@ -110,6 +115,7 @@ void PrintJson(const Explanation& explanation) {
                     {"tokens", tokens},
                     {"piece_bytes", route.piece_bytes},
                     {"wire_bytes", route.wire_bytes},
+                    {"state_bytes", source.state_bytes},
                     {"source", ToJson(source, tokens)},
                     {"destination", ToJson(destination, tokens)},
                     {"ways", ways},
@@ -140,10 +146,16 @@ void PrintText(const Explanation& explanation) {
   std::string wire =
       Cat(FormatBytes(route.wire_bytes), " for ", trial::FormatCount(tokens),
           " token", tokens == 1 ? "" : "s");
-  if (destination.window > 0 && destination.window < tokens) {
-    wire += Cat(", of which even layers keep the last ", destination.window);
+  const int64_t sliding = destination.CountLayers(trial::Keeps::kWindow);
+  if (sliding > 0 && destination.window < tokens) {
+    wire += Cat(", of which ", sliding, " layers keep only the last ",
+                trial::FormatCount(destination.window));
   }
   PrintLine("On the wire", wire);
+  if (source.state_bytes > 0) {
+    PrintLine("State", Cat(FormatBytes(source.state_bytes),
+                           " more for each request, of recurrent layers"));
+  }
   for (const trial::WayOver& way : route.ways) {
     PrintLine(Cat("By ", way.transport).c_str(),
               Cat(way.way, way.reason.empty() ? "" : ", since ", way.reason));
@@ -179,6 +191,7 @@ Command ExplainCommand() {
       .footer =
           R"(A pool is a YAML file, or words joined by colons in any order:
   MODEL:LAYOUT:tp=N:pp=N:cp=N:page=N:TYPE:scale=X
+A model's folder or config.json can stand first, in place of MODEL.
 Each word is optional, and `kvferry presets` lists the names.
 The exit status is 3 for a refusal, and 2 for bad input.
 
@@ -186,6 +199,7 @@ Examples:
   kvferry explain vllm sglang
   kvferry explain llama-3.1-70b:vllm:tp8 vllm:tp2 --tokens 8192
   kvferry explain qwen3-32b:trtllm:tp4 sglang:page=64:fp8:scale=0.5 --lossy
+  kvferry explain ./my-model:vllm:tp4 sglang:tp2
   kvferry explain prefill.yaml decode.yaml:tp2 --json)",
       .options = {{"SOURCE", "", "The prefill pool", &a->source, true},
                   {"DESTINATION", "", "The decode pool", &a->destination, true},

@@ -77,6 +77,27 @@ absl::Status Unexpected(const CLI::App& app, const std::string& word) {
   return trial::UnknownName("command", word, names);
 }
 
+// Last first, as CLI11 takes them. `help [COMMAND]` and `version` become flags.
+std::vector<std::string> ForParser(int argc, char** argv) {
+  std::vector<std::string> words(argv + 1, argv + argc);
+  if (!words.empty() && (words[0] == "help" || words[0] == "version")) {
+    words.push_back("--" + words[0]);
+    words.erase(words.begin());
+  }
+  std::ranges::reverse(words);
+  return words;
+}
+
+// The value that an option implies is not its default, so it is left out.
+class Help : public CLI::Formatter {
+  std::string make_option_opts(const CLI::Option* option) const override {
+    if (option->get_expected_min() == 0 && option->get_expected_max() == 1) {
+      return " [" + option->get_type_name() + "]";
+    }
+    return Formatter::make_option_opts(option);
+  }
+};
+
 absl::StatusOr<int> Run(int argc, char** argv) {
   const std::vector<Command> commands = Commands();
   // Half-typed words must not meet the parser.
@@ -88,11 +109,12 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   CLI::App app("Moves LLM KV caches from prefill to decode workers.",
                "kvferry");
   app.set_version_flag("--version", "kvferry " KVFERRY_VERSION);
+  app.formatter(std::make_shared<Help>());
   app.require_subcommand(0, 1);
   app.footer("Start with `kvferry demo`. Each command has its own --help.");
   for (const Command& command : commands) Add(app, command);
   try {
-    app.parse(argc, argv);
+    app.parse(ForParser(argc, argv));
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {

@@ -33,7 +33,8 @@ std::string WhyNotPlain(const trial::Socket& socket, bool silent) {
   if (silent) return kSilent;
   if (!status.ok() || head[0] == kTlsAlert) {
     return "it hangs up on plain text, as an agent with TLS does; pass "
-           "--tls-cert, --tls-key and --tls-ca";
+           "--tls-cert, --tls-key and --tls-ca. If it is `kvferry bench "
+           "--listen`, that is no agent: run `kvferry serve` there";
   }
   return head[3] == kSettingsFrame ? ""
                                    : "the server there is no kvferry agent";

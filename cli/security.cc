@@ -12,7 +12,7 @@ void Security::AddOptions(std::vector<Option>& options) {
       {{"--tls-cert", "FILE", "This host's certificate, for mutual TLS",
         &tls.cert},
        {"--tls-key", "FILE", "Its private key", &tls.key},
-       {"--tls-ca", "FILE", "The authority that signed both hosts'", &tls.ca},
+       {"--tls-ca", "FILE", "The CA that signed both hosts'", &tls.ca},
        {"--tls-server-name", "NAME",
         "The name in the listener's certificate, if not its host",
         &tls.server_name},
@@ -32,13 +32,13 @@ absl::StatusOr<trial::Site> Security::ToSite() const {
 }
 
 absl::StatusOr<AgentOptions> Security::OptionsOfAgent(
-    std::map<std::string, std::string> flags) const {
+    std::map<std::string, std::string> flags, const std::string& file) const {
   flags.insert({{"tls.cert", tls.cert},
                 {"tls.key", tls.key},
                 {"tls.ca", tls.ca},
                 {"tls.server_name", tls.server_name}});
   KVFERRY_ASSIGN_OR_RETURN(config::Config config,
-                           config::ReadConfig("", flags));
+                           config::ReadConfig(file, flags));
   const Security chosen{insecure ? tls : config.agent.tls.value_or(Tls()),
                         insecure};
   KVFERRY_ASSIGN_OR_RETURN(const trial::Site site, chosen.ToSite());

@@ -22,10 +22,11 @@ struct Security {
   // Checks the options and the files. The site has no address yet.
   absl::StatusOr<trial::Site> ToSite() const;
 
-  // What an agent here would take from KVFERRY_CONFIG and KVFERRY_*, overruled
-  // by these options and by `flags`, which are settings by key.
+  // What an agent here would take from `file` or KVFERRY_CONFIG, and KVFERRY_*,
+  // overruled by these options and by `flags`, which are settings by key.
   absl::StatusOr<AgentOptions> OptionsOfAgent(
-      std::map<std::string, std::string> flags = {}) const;
+      std::map<std::string, std::string> flags = {},
+      const std::string& file = "") const;
 
   // The arguments that give another process the same settings.
   std::vector<std::string> ToArguments() const;

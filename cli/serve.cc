@@ -1,4 +1,4 @@
-// `kvferry serve`: the sidecar. `kvferry drain`: the first step in stopping it.
+// `kvferry serve`: the sidecar.
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
@@ -11,6 +11,7 @@
 #include "agent/base/file.h"
 #include "agent/base/status.h"
 #include "cli/command.h"
+#include "cli/local_sidecar.h"
 #include "server/sidecar.h"
 
 namespace kvferry::cli {
@@ -21,11 +22,6 @@ struct ServeArguments {
   std::map<std::string, std::string> flags;  // By key.
   bool check = false;
 };
-
-absl::Status NeedSocket(const config::Config& config) {
-  if (!config.socket.empty()) return absl::OkStatus();
-  return Invalid("name the socket, as in --socket /run/kvferry/agent.sock");
-}
 
 // Before any thread starts, so that no thread takes the signals.
 absl::StatusOr<File> CatchStopSignals() {
@@ -55,7 +51,7 @@ absl::StatusOr<int> RunServe(const ServeArguments& arguments) {
                            config::ReadConfig(arguments.file, arguments.flags));
   if (config.log.level.empty()) config.log.level = "info";
   KVFERRY_RETURN_IF_ERROR(config::StartLogging(config));
-  KVFERRY_RETURN_IF_ERROR(NeedSocket(config));
+  KVFERRY_RETURN_IF_ERROR(NeedSocket(config.socket));
   KVFERRY_RETURN_IF_ERROR(config::CheckAgent(config));
   if (arguments.check) {
     std::cout << config::Show(config);
@@ -79,7 +75,8 @@ SIGTERM drains, and a second one stops at once.
 Example:
   kvferry serve --socket /tmp/kvferry.sock --http 127.0.0.1:9400)",
       .options = {{"--config", "FILE", "Settings, as YAML", &a->file},
-                  {"--check", "", "Check and print the settings, and exit",
+                  {"--check", "",
+                   "Check the settings, print them as understood, and exit",
                    &a->check}},
       .run = [a] { return RunServe(*a); }};
   for (const config::Setting& setting : config::AllSettings()) {
@@ -95,45 +92,7 @@ Example:
   return command;
 }
 
-struct DrainArguments {
-  std::string socket;
-  std::string timeout;
-};
-
-absl::StatusOr<int> RunDrain(const DrainArguments& arguments) {
-  config::Config config{.socket = arguments.socket};
-  if (config.socket.empty()) {
-    KVFERRY_ASSIGN_OR_RETURN(config, config::ReadEngineConfig());
-    if (config.socket.empty()) config.socket = config.agent.sidecar;
-  }
-  KVFERRY_RETURN_IF_ERROR(NeedSocket(config));
-  const auto timeout = config::ParseTime(arguments.timeout);
-  KVFERRY_RETURN_IF_ERROR(Annotate("--timeout", timeout.status()));
-  KVFERRY_ASSIGN_OR_RETURN(const bool drained,
-                           server::Drain(config.socket, *timeout));
-  if (drained) return kSuccess;
-  return absl::DeadlineExceededError(Cat("work is still under way after ",
-                                         absl::FormatDuration(*timeout),
-                                         "; the sidecar goes on draining"));
-}
-
-Command DrainCommand() {
-  const auto a = std::make_shared<DrainArguments>(DrainArguments{"", "30"});
-  return {
-      .name = "drain",
-      .summary = "Have a sidecar refuse new work, and wait for the rest",
-      .footer =
-          R"(Run it before the engine is stopped, as in its container's preStop hook: offers
-end with the engine. The sidecar stays unready until it is restarted.)",
-      .options = {{"--socket", "PATH",
-                   "The sidecar's (KVFERRY_SIDECAR or KVFERRY_SOCKET)",
-                   &a->socket},
-                  {"--timeout", "SECONDS", "How long to wait", &a->timeout}},
-      .run = [a] { return RunDrain(*a); }};
-}
-
 const Subcommand kServe(ServeCommand);
-const Subcommand kDrain(DrainCommand);
 
 }  // namespace
 }  // namespace kvferry::cli

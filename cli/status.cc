@@ -7,6 +7,7 @@
 #include "agent/telemetry/log.h"
 #include "agent/transport/grpc/control_plane.h"
 #include "cli/command.h"
+#include "cli/local_sidecar.h"
 #include "cli/remote.h"
 #include "cli/security.h"
 #include "kvferry/v1/monitor.pb.h"
@@ -200,22 +201,42 @@ void Print(const AgentStatus& status) {
 
 struct Arguments {
   std::string address;
+  std::string socket;
+  std::string file;
   bool json = false;
   double timeout = 5;
   Security security;
 };
 
+absl::StatusOr<std::string> AddressOf(const Arguments& arguments) {
+  if (!arguments.address.empty()) return arguments.address;
+  KVFERRY_ASSIGN_OR_RETURN(const config::Config config,
+                           FindSidecar(arguments.socket, arguments.file));
+  if (config.socket.empty()) {
+    return Invalid(
+        "name the agent: its ADDRESS, or a sidecar's --socket or --config");
+  }
+  KVFERRY_ASSIGN_OR_RETURN(const SidecarState state, AskSidecar(config.socket));
+  KVFERRY_ASSIGN_OR_RETURN(Address address,
+                           Address::Parse(state.listen_address));
+  if (const auto ip = address.ip(); ip && ip->wildcard()) {
+    address.host = ip->v4() ? "127.0.0.1" : "::1";
+  }
+  return address.ToString();
+}
+
 absl::StatusOr<int> Run(const Arguments& arguments) {
   // gRPC's own lines would only repeat the error.
   telemetry::SetDefaultLevel(LogLevel::kOff);
   KVFERRY_RETURN_IF_ERROR(ConfigureLogging({}));
-  KVFERRY_ASSIGN_OR_RETURN(const AgentOptions options,
-                           arguments.security.OptionsOfAgent());
+  KVFERRY_ASSIGN_OR_RETURN(
+      const AgentOptions options,
+      arguments.security.OptionsOfAgent({}, arguments.file));
+  KVFERRY_ASSIGN_OR_RETURN(const std::string address, AddressOf(arguments));
   KVFERRY_ASSIGN_OR_RETURN(const Duration timeout,
                            TimeoutOf(arguments.timeout));
-  KVFERRY_ASSIGN_OR_RETURN(
-      const Remote remote,
-      Remote::From(arguments.address, options.tls, timeout));
+  KVFERRY_ASSIGN_OR_RETURN(const Remote remote,
+                           Remote::From(address, options.tls, timeout));
   AgentStatus status;
   KVFERRY_RETURN_IF_ERROR(remote.Ask(transport::kGetStatusMethod, status));
   if (arguments.json) {
@@ -233,13 +254,19 @@ Command StatusCommand() {
       .summary = "List a running agent's pools, peers, plans and work",
       .footer =
           "Examples:\n  kvferry status 127.0.0.1:7400\n"
+          "  kvferry status --socket /tmp/kvferry.sock\n"
           "  kvferry status 10.0.0.7 --tls-cert tls.crt --tls-key tls.key "
           "--tls-ca ca.crt --json\n"
           "Without TLS options, it takes those of KVFERRY_CONFIG and "
           "KVFERRY_*.",
       .options = {{"ADDRESS", "HOST[:PORT]",
                    "Where the agent listens; the usual port is 7400",
-                   &arguments->address, /*required=*/true},
+                   &arguments->address},
+                  {"--socket", "PATH",
+                   "In place of ADDRESS, a sidecar's socket",
+                   &arguments->socket},
+                  {"--config", "FILE", "Or its settings, with its TLS files",
+                   &arguments->file},
                   {"--json", "", "Print JSON", &arguments->json},
                   {"--timeout", "SECONDS", "How long to wait for the answer",
                    &arguments->timeout}},

@@ -14,6 +14,7 @@ namespace {
 struct Arguments {
   Security security;
   std::string sidecar;
+  std::string data_ports;
   std::string serve;
   std::string transport;
   int64_t copy_threads = 0;
@@ -28,6 +29,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
     return kSuccess;
   }
   KVFERRY_ASSIGN_OR_RETURN(trial::Site site, arguments.security.ToSite());
+  site.data_ports = arguments.data_ports;
   site.sidecar = arguments.sidecar;
   KVFERRY_RETURN_IF_ERROR(trial::RunWorker(site));
   return kSuccess;
@@ -38,6 +40,8 @@ Command WorkerCommand() {
   Command command{
       .name = "worker",
       .options = {{"--sidecar", "PATH", "Attach to this sidecar", &a->sidecar},
+                  {"--data-ports", "FIRST-LAST", "Where to listen",
+                   &a->data_ports},
                   {"--serve", "PATH", "Be a sidecar instead", &a->serve},
                   {"--transport", "NAME", "For --serve", &a->transport},
                   {"--copy-threads", "N", "For --serve", &a->copy_threads}},

@@ -1,9 +1,9 @@
 # Named pools, with no memory and no agent.
 find_package(absl REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS pools/*.cc text.cc)
-kvferry_library(kvferry_trial_pools SOURCES ${sources} 
+kvferry_library(kvferry_trial_pools SOURCES ${sources}
   PUBLIC kvferry_plan absl::str_format
-  PRIVATE kvferry_data)
+  PRIVATE kvferry_config kvferry_data)
 
 # A transfer between two processes, as demo, doctor and bench run it.
 find_package(OpenSSL REQUIRED)

@@ -27,6 +27,7 @@ std::string FormatBytes(int64_t bytes) {
 }
 
 std::string FormatSeconds(double seconds) {
+  if (seconds < 0) return "-" + FormatSeconds(-seconds);
   constexpr std::array kUnits = {"s", "ms", "µs"};
   size_t unit = 0;
   for (; seconds < 1 && unit + 1 < kUnits.size(); ++unit) seconds *= 1000;

@@ -88,6 +88,9 @@ absl::StatusOr<Address> Address::Parse(std::string_view text,
     host = text.substr(0, colon);
     address.port = ParsePort(text.substr(colon + 1));
   }
+  if (host.empty() ? address.port >= 0 : ParsePort(text) >= 0) {
+    return invalid("is a port with no host, where 0.0.0.0 would stand for all");
+  }
   if (address.port < 0 || address.port > 65535) {
     return invalid("has no port from 0 to 65535");
   }

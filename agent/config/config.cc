@@ -30,8 +30,12 @@ absl::Status Set(Config& config, const Setting& setting, const Values& values) {
   KVFERRY_RETURN_IF_ERROR(setting.set(alone, values));
   alone.agent.insecure = true;  // Whether it is needed depends on the others.
   KVFERRY_RETURN_IF_ERROR(config::Settings::From(alone.agent).status());
-  config.given[setting.key] = values;
   return setting.set(config, values);
+}
+
+bool IsWildcard(const AddressRange& range) {
+  const std::optional<Ip> ip = range.first().ip();
+  return ip && ip->wildcard();
 }
 
 // Some errors start with their key already.
@@ -225,17 +229,27 @@ absl::Status CheckAgent(const Config& config) {
                    " opens this agent to the network; set tls.cert, tls.key "
                    "and tls.ca, or insecure on a network that you trust");
   }
+  const auto http = AddressRange::Parse(agent.http);
+  const int port = listen.ports.first;
+  if (http.ok() && port != 0 && http->ports.first == port &&
+      http->ports.last == port && listen.ports.last == port &&
+      (http->host == listen.host || IsWildcard(*http) || IsWildcard(listen))) {
+    return Invalid("listen and http are both on port ", port,
+                   "; give http another, such as 9400");
+  }
   if (tls) KVFERRY_RETURN_IF_ERROR(config::ReadCredentials(*tls).status());
   return config::Settings::From(agent).status();
 }
 
 std::string Show(const Config& config) {
   std::string text;
-  for (auto [key, values] : config.given) {
-    std::ranges::transform(values, values.begin(), yaml::Write);
-    text += FindSetting(key)->value == "LIST"
-                ? Cat(key, ": [", absl::StrJoin(values, ", "), "]\n")
-                : Cat(key, ": ", values[0], "\n");
+  for (const Setting& setting : AllSettings()) {
+    std::optional<Values> values = setting.get(config);
+    if (!values) continue;
+    std::ranges::transform(*values, values->begin(), yaml::Write);
+    text += setting.value == "LIST"
+                ? Cat(setting.key, ": [", absl::StrJoin(*values, ", "), "]\n")
+                : Cat(setting.key, ": ", values->front(), "\n");
   }
   return text;
 }

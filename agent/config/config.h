@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,6 @@ struct Config {
   std::string socket;
   mode_t socket_mode = 0600;
   absl::Duration grace = absl::Seconds(30);
-  std::map<std::string, Values> given;  // By key.
 };
 
 struct Setting {
@@ -36,6 +36,7 @@ struct Setting {
                       // has any number of values. All others have one.
   std::string help;
   absl::Status (*set)(Config& config, const Values& values);
+  std::optional<Values> (*get)(const Config& config);  // Nothing for no value.
 };
 
 const std::vector<Setting>& AllSettings();
@@ -56,7 +57,8 @@ absl::StatusOr<Config> ReadEngineConfig();
 // Checks the agent's settings together, and its TLS files.
 absl::Status CheckAgent(const Config& config);
 
-// The settings that were given, as a file would hold them.
+// The settings as they were understood, defaults too, as a file would hold
+// them.
 std::string Show(const Config& config);
 
 // Applies the settings for logs.

@@ -3,6 +3,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "agent/base/address.h"
@@ -100,6 +101,33 @@ absl::Status SetLogFormat(Config& config, const Values& values) {
   return absl::OkStatus();
 }
 
+using Shown = std::optional<Values>;
+
+Shown AsShown(const Shown& list) { return list; }
+Shown AsShown(const std::string& text) {
+  return text.empty() ? Shown() : Values{text};
+}
+Shown AsShown(bool flag) { return Values{flag ? "true" : "false"}; }
+Shown AsShown(std::signed_integral auto number) { return Values{Cat(number)}; }
+Shown AsShown(absl::Duration time) {
+  return Values{absl::FormatDuration(time)};
+}
+
+// Follows the members, from a Config down.
+template <auto... Members>
+Shown Get(const Config& config) {
+  return AsShown((config.*....*Members));
+}
+
+template <auto Field>
+Shown GetTls(const Config& config) {
+  return AsShown(config.agent.tls.value_or(Tls()).*Field);
+}
+
+Shown GetSocketMode(const Config& config) {
+  return Values{absl::StrFormat("%04o", config.socket_mode)};
+}
+
 }  // namespace
 
 std::string Setting::Flag() const {
@@ -113,51 +141,61 @@ std::string Setting::Variable() const {
 
 const std::vector<Setting>& AllSettings() {
   using Options = AgentOptions;
+  constexpr auto kAgent = &Config::agent;
   static const std::vector<Setting> kSettings = {
-      {"socket", "PATH", "The Unix socket that engines attach to", SetSocket},
-      {"socket_mode", "OCTAL", "Its permissions (0600)", SetSocketMode},
+      {"socket", "PATH", "The Unix socket that engines attach to", SetSocket,
+       Get<&Config::socket>},
+      {"socket_mode", "OCTAL", "Its permissions (0600)", SetSocketMode,
+       GetSocketMode},
       {"listen", "HOST:PORT", "Where peers connect (127.0.0.1, a free port)",
-       SetAgent<&Options::listen>},
+       SetAgent<&Options::listen>, Get<kAgent, &Options::listen>},
       {"advertise", "HOST[:PORT]", "The address in tickets (that of --listen)",
-       SetAgent<&Options::advertise>},
+       SetAgent<&Options::advertise>, Get<kAgent, &Options::advertise>},
       {"http", "HOST:PORT", "Where to serve metrics and probes (nowhere)",
-       SetAgent<&Options::http>},
+       SetAgent<&Options::http>, Get<kAgent, &Options::http>},
       {"data_ports", "FIRST-LAST", "Where a source accepts tcp links (any)",
-       SetAgent<&Options::data_ports>},
+       SetAgent<&Options::data_ports>, Get<kAgent, &Options::data_ports>},
       {"transports", "LIST",
        "Of shm, cuda-ipc, rdma, tcp and grpc; TLS needs rdma and tcp named",
-       SetAgent<&Options::transports>},
+       SetAgent<&Options::transports>, Get<kAgent, &Options::transports>},
       {"allow_peers", "LIST", "Addresses, ranges and names to dial (any)",
-       SetAgent<&Options::allow_peers>},
+       SetAgent<&Options::allow_peers>, Get<kAgent, &Options::allow_peers>},
       {"copy_threads", "N", "Threads for large copies of host memory (2)",
-       SetCopyThreads},
-      {"staging_bytes", "BYTES", "Slots for each GPU (256MiB)",
-       SetStagingBytes},
+       SetCopyThreads, Get<kAgent, &Options::copy_threads>},
+      {"staging_bytes", "BYTES", "Slots for each GPU (256MiB)", SetStagingBytes,
+       Get<kAgent, &Options::staging_bytes>},
       {"gpu_sms", "N",
        "The most SMs that copies occupy (8, or a quarter for cuda-ipc)",
-       SetGpuSms},
+       SetGpuSms, Get<kAgent, &Options::gpu_sms>},
       {"tls.cert", "FILE", "This host's certificate, for mutual TLS",
-       SetTls<&Tls::cert>},
-      {"tls.key", "FILE", "Its private key", SetTls<&Tls::key>},
-      {"tls.ca", "FILE", "The authority that signed its peers'",
-       SetTls<&Tls::ca>},
+       SetTls<&Tls::cert>, GetTls<&Tls::cert>},
+      {"tls.key", "FILE", "Its private key", SetTls<&Tls::key>,
+       GetTls<&Tls::key>},
+      {"tls.ca", "FILE", "The CA that signed its peers'", SetTls<&Tls::ca>,
+       GetTls<&Tls::ca>},
       {"tls.server_name", "NAME",
        "The name in peers' certificates (their host)",
-       SetTls<&Tls::server_name>},
-      {"insecure", "BOOL", "Go beyond loopback without TLS", SetInsecure},
+       SetTls<&Tls::server_name>, GetTls<&Tls::server_name>},
+      {"insecure", "BOOL", "Go beyond loopback without TLS", SetInsecure,
+       Get<kAgent, &Options::insecure>},
       {"limits.offers", "N", "Live offers of each engine",
-       SetLimit<&Limits::offers>},
+       SetLimit<&Limits::offers>,
+       Get<kAgent, &Options::limits, &Limits::offers>},
       {"limits.pulls", "N", "Pulls in flight of each engine",
-       SetLimit<&Limits::pulls>},
+       SetLimit<&Limits::pulls>, Get<kAgent, &Options::limits, &Limits::pulls>},
       {"limits.peers", "N", "Connections in each direction",
-       SetLimit<&Limits::peers>},
+       SetLimit<&Limits::peers>, Get<kAgent, &Options::limits, &Limits::peers>},
       {"limits.early_arrivals", "N", "Names asked for before their offer",
-       SetLimit<&Limits::early_arrivals>},
+       SetLimit<&Limits::early_arrivals>,
+       Get<kAgent, &Options::limits, &Limits::early_arrivals>},
       {"limits.names", "N", "Named offers of each engine in 120 s",
-       SetLimit<&Limits::names>},
-      {"grace", "SECONDS", "How long SIGTERM may drain (30)", SetGrace},
-      {"log", "LEVEL", "debug, info, warning or off (info)", SetLog},
-      {"log_format", "FORMAT", "text or json (text)", SetLogFormat}};
+       SetLimit<&Limits::names>, Get<kAgent, &Options::limits, &Limits::names>},
+      {"grace", "SECONDS", "How long SIGTERM may drain (30)", SetGrace,
+       Get<&Config::grace>},
+      {"log", "LEVEL", "debug, info, warning or off (info)", SetLog,
+       Get<&Config::log, &LogOptions::level>},
+      {"log_format", "FORMAT", "text or json (text)", SetLogFormat,
+       Get<&Config::log, &LogOptions::format>}};
   return kSettings;
 }
 

@@ -15,18 +15,17 @@
 namespace kvferry::yaml {
 namespace {
 
-constexpr size_t kMaxFileBytes = 64 << 10;
 constexpr int kMaxMerges = 64;
 constexpr int kMaxDepth = 32;
 
-absl::StatusOr<std::string> ReadBytes(const std::string& path) {
+absl::StatusOr<std::string> ReadBytes(const std::string& path, size_t most) {
   std::ifstream file(path, std::ios::binary);
   if (!file) return Invalid("cannot open it: ", LastError());
-  std::string bytes(kMaxFileBytes + 1, '\0');
+  std::string bytes(most + 1, '\0');
   bytes.resize(file.read(bytes.data(), bytes.size()).gcount());
   if (file.bad()) return Invalid("cannot read it: ", LastError());
-  if (bytes.size() <= kMaxFileBytes) return bytes;
-  return Invalid("the file takes at most ", kMaxFileBytes >> 10, " KiB");
+  if (bytes.size() <= most) return bytes;
+  return Invalid("the file takes at most ", most >> 10, " KiB");
 }
 
 bool MeansNull(const std::string& plain) {
@@ -144,8 +143,8 @@ class Composer {
 
 }  // namespace
 
-absl::StatusOr<NodePtr> ReadFile(const std::string& path) {
-  KVFERRY_ASSIGN_OR_RETURN(const std::string bytes, ReadBytes(path));
+absl::StatusOr<NodePtr> ReadFile(const std::string& path, size_t most) {
+  KVFERRY_ASSIGN_OR_RETURN(const std::string bytes, ReadBytes(path, most));
   Composer composer(bytes);
   NodePtr only = std::make_shared<const Node>();
   while (true) {

@@ -28,8 +28,11 @@ struct Node {
   std::vector<std::pair<NodePtr, NodePtr>> pairs;  // Of a mapping.
 };
 
+inline constexpr size_t kMaxFileBytes = 64 << 10;
+
 // The file's one document. An empty file gives a null node.
-absl::StatusOr<NodePtr> ReadFile(const std::string& path);
+absl::StatusOr<NodePtr> ReadFile(const std::string& path,
+                                 size_t most = kMaxFileBytes);
 
 // A scalar as ReadFile would read it back.
 std::string Write(const std::string& text);

@@ -16,7 +16,7 @@ PATHS = {"shm": ["shm, mapped", "shm"], "tcp": ["tcp"], "cuda-ipc": ["cuda-ipc"]
 class Row:
     path: str
     case: str
-    gbps: dict[str, float]  # By library. A peer's includes PyTorch's part.
+    gigabytes_per_second: dict[str, float]  # By library. A peer's includes PyTorch's part.
     partial: list[str]  # The libraries that moved only some of the layers.
     # kvferry's rate over the better peer's, or over the baseline's where no peer ran.
     ratio: float | None
@@ -31,19 +31,27 @@ def make_rows(case: Case, transport: str, results: list[Result]) -> list[Row]:
     for path in PATHS[transport]:
         if path.endswith("mapped") and s.KVFERRY_MAPPED not in by_name:
             continue
-        gbps, partial = {}, []
+        gigabytes_per_second, partial = {}, []
         for library in LIBRARIES:
             result = by_name.get(library)
             if path.endswith("mapped"):
                 result = by_name.get(f"{library}, mapped", result)
             extra = 0.0 if library == s.KVFERRY else afterwards
             if result and result.seconds and extra is not None:
-                gbps[library] = nbytes / (result.seconds + extra) / 1e9
+                gigabytes_per_second[library] = nbytes / (result.seconds + extra) / 1e9
                 if result.layers_moved != case.layers:
                     partial.append(library)
-        rival = max(gbps.get(s.NIXL, 0), gbps.get(s.MOONCAKE, 0)) or gbps.get(s.BASELINE)
-        ratio = gbps[s.KVFERRY] / rival if rival and s.KVFERRY in gbps else None
-        rows.append(Row(path, case.name, gbps, partial, ratio, case.target(transport)))
+        rival = max(
+            gigabytes_per_second.get(s.NIXL, 0), gigabytes_per_second.get(s.MOONCAKE, 0)
+        ) or gigabytes_per_second.get(s.BASELINE)
+        ratio = (
+            gigabytes_per_second[s.KVFERRY] / rival
+            if rival and s.KVFERRY in gigabytes_per_second
+            else None
+        )
+        rows.append(
+            Row(path, case.name, gigabytes_per_second, partial, ratio, case.target(transport))
+        )
     return rows
 
 
@@ -61,7 +69,9 @@ def markdown(rows: list[Row], results: list[Result], about: dict[str, str]) -> s
     table = [["Path", "Case", *LIBRARIES, "Against the better peer", "Target"]]
     for row in (row for group in _paths(rows).values() for row in group):
         rates = [
-            _figure(row.gbps[name]) + "*" * (name in row.partial) if name in row.gbps else ""
+            _figure(row.gigabytes_per_second[name]) + "*" * (name in row.partial)
+            if name in row.gigabytes_per_second
+            else ""
             for name in LIBRARIES
         ]
         missed = "" if row.ratio is None or row.ratio >= row.target else " (missed)"
@@ -79,7 +89,7 @@ def markdown(rows: list[Row], results: list[Result], about: dict[str, str]) -> s
         "Rates are median GB/s, counted in the wider of the two types.",
         "In a conversion, the others' times include PyTorch's permute and cast afterwards.",
     ]
-    if any(s.BASELINE in row.gbps for row in rows):
+    if any(s.BASELINE in row.gigabytes_per_second for row in rows):
         notes.append(
             "ucp_get is one `ucp_get_nbx` per piece, measured where a peer cannot run, and from "
             "UCX's own shareable memory in the mapped rows. The ratio uses it where no peer ran."
@@ -106,8 +116,10 @@ def plot(rows: list[Row], file: Path) -> None:
     panels = figure.subplots(1, len(paths), sharex=True, sharey=True, squeeze=False)[0]
     for panel, (path, group) in zip(panels, paths.items(), strict=True):
         for row in group:
-            for place, (library, rate) in enumerate(row.gbps.items()):
-                middle = cases.index(row.case) + 0.21 * (place - (len(row.gbps) - 1) / 2)
+            for place, (library, rate) in enumerate(row.gigabytes_per_second.items()):
+                middle = cases.index(row.case) + 0.21 * (
+                    place - (len(row.gigabytes_per_second) - 1) / 2
+                )
                 bar = panel.barh(middle, rate, 0.19, color=COLOURS[LIBRARIES.index(library)])
                 panel.bar_label(bar, [_figure(rate)], padding=3, fontsize=8)
         panel.set(title=path, xlabel="GB/s")
@@ -119,7 +131,7 @@ def plot(rows: list[Row], file: Path) -> None:
     shown = [
         Patch(color=colour, label=library)
         for library, colour in zip(LIBRARIES, COLOURS, strict=True)
-        if any(library in row.gbps for row in rows)
+        if any(library in row.gigabytes_per_second for row in rows)
     ]
     figure.legend(handles=shown, loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(file, metadata={"Date": None, "Creator": None})

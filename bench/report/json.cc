@@ -8,7 +8,12 @@ std::string ToJson(const Results& results) {
   using Json = nlohmann::ordered_json;
   Json all = {{"setting", Json::object()},
               {"methods", Json::object()},
-              {"results", Json::array()}};
+              {"results", Json::array()},
+              {"failures", Json::array()}};
+  for (const auto& [suite, path, name, error] : results.failures) {
+    all["failures"].push_back(
+        {{"suite", suite}, {"path", path}, {"case", name}, {"error", error}});
+  }
   for (const auto& [key, text] : results.setting) all["setting"][key] = text;
   for (const Table& table : results.tables) {
     all["methods"][table.title] = table.method;

@@ -12,20 +12,6 @@
 namespace kvferry::bench {
 namespace {
 
-std::string Format(double value, Unit unit) {
-  switch (unit) {
-    case Unit::kCount:
-      return FormatCount(value);
-    case Unit::kBytes:
-      return FormatBytes(value);
-    case Unit::kSeconds:
-      return FormatSeconds(value);
-    case Unit::kNumber:
-      break;
-  }
-  return absl::StrFormat("%.*f", value > 0 && value < 0.1 ? 3 : 2, value);
-}
-
 Row& Judge(Row& row, const char* sign, double target, Unit unit, bool met) {
   row.cells.push_back(
       {"target", "target", target, sign + Format(target, unit)});
@@ -57,6 +43,28 @@ struct CsvField {
 };
 
 }  // namespace
+
+std::string Format(double value, Unit unit) {
+  switch (unit) {
+    case Unit::kCount:
+      return FormatCount(value);
+    case Unit::kBytes:
+      return FormatBytes(value);
+    case Unit::kSeconds:
+      return FormatSeconds(value);
+    case Unit::kNumber:
+      break;
+  }
+  return absl::StrFormat("%.*f",
+                         value > 0 && value < 0.1 ? 3
+                         : value < 1000           ? 2
+                                                  : 0,
+                         value);
+}
+
+std::string Failure::ToString() const {
+  return Cat(suite, ", ", name, ", ", path, ": ", error);
+}
 
 Row& Row::Add(std::string key, std::string heading, std::string text) {
   cells.push_back({std::move(key), std::move(heading), text, std::move(text)});

@@ -3,11 +3,13 @@
 #define KVFERRY_BENCH_REPORT_RESULTS_H_
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "trial/rig/machine.h"
 #include "trial/text.h"
 
 namespace kvferry::bench {
@@ -38,6 +40,8 @@ struct Row {
   double Number(const std::string& key) const;  // NaN where there is none.
 
   std::vector<Cell> cells;
+  // By the key of each Curve that it is on: what sets its line apart.
+  std::map<std::string, std::string> lines;
 };
 
 // A bar for each row that has `key`, with a mark at `mark_key`.
@@ -48,24 +52,37 @@ struct Plot {
   std::string mark_name = "target";
 };
 
+// Rate and latency against the cell `key`.
+struct Curve {
+  std::string key;
+  std::string name;
+};
+
 struct Table {
   std::string suite;
   std::string title;
   std::string method;
   std::vector<Plot> plots;
+  std::vector<Curve> curves;
   std::vector<Row> rows;
 
   // The heading, then each row's text, for the cells that people see.
   std::vector<std::vector<std::string>> Grid() const;
 };
 
-struct Results {
-  std::vector<std::pair<std::string, std::string>> setting;  // Machine, date...
-  std::vector<Table> tables;
+struct Failure {
+  std::string suite, path, name, error;
+
+  std::string ToString() const;
 };
 
-// Version, command, time and hardware of this run.
-std::vector<std::pair<std::string, std::string>> DescribeSetting();
+struct Results {
+  Facts setting;
+  std::vector<Table> tables;
+  std::vector<Failure> failures;
+};
+
+std::string Format(double value, Unit unit);
 
 std::string ToText(const Table& table);
 std::string ToJson(const Results& results);

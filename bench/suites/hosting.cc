@@ -12,7 +12,8 @@ absl::StatusOr<std::vector<Series>> BothWays(const Settings& settings,
                                              Path path,
                                              const Workload& workload,
                                              int64_t rounds) {
-  path.shared_destination = true;
+  if (path.destination() == MemoryKind::kHost)
+    path.destination_memory = MemoryKind::kShared;
   KVFERRY_ASSIGN_OR_RETURN(const Stage embedded,
                            Stage::Create(settings.site, path, {workload}));
   path.sidecars = true;
@@ -38,7 +39,8 @@ absl::Status CompareHosting(const Settings& settings, const Path& path,
     return Another(rows, name)
         .Add("embedded_seconds", "embedded", embedded, kSeconds)
         .Add("p50_seconds", "sidecars", attached, kSeconds)
-        .Add("gbps", "GB/s", series[1].Gbps(), kNumber)
+        .Add("gigabytes_per_second", "GB/s", series[1].GigabytesPerSecond(),
+             kNumber)
         .Add("extra_seconds", "extra", attached - embedded, kSeconds)
         .Add("ratio", "share", embedded / attached, kNumber);
   };

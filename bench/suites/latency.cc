@@ -30,9 +30,9 @@ absl::Status Submit(const Settings& settings, const Path& path, Rows& rows) {
     Another(rows, name)
         .Add("two_layers_seconds", "p50, 2 layers",
              Median(series[1].Each(call)), kSeconds)
-        .Add("p99_seconds", "p99", Percentile(samples, 99), kSeconds)
         .Add("p50_seconds", "p50", Median(samples), kSeconds)
-        .AtMost(100e-6, kSeconds);
+        .Add("p99_seconds", "p99", Percentile(samples, 99), kSeconds)
+        .AtMost(100e-6, kSeconds, "p50_seconds");
   };
   add("offer", &Round::offer_seconds);
   add("pull", &Round::pull_seconds);

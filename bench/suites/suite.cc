@@ -6,6 +6,14 @@
 
 namespace kvferry::bench {
 
+std::string Point::Name(const std::string& without) const {
+  std::string name;
+  for (const auto& [axis, words] : labels) {
+    if (axis != without) name += (name.empty() ? "" : ", ") + words;
+  }
+  return name;
+}
+
 void Suite::Add(const std::vector<Path>& paths, const std::string& name,
                 const Case::Run& run) {
   for (const Path& path : paths) {
@@ -27,7 +35,7 @@ std::vector<Suite> Suites(const Settings& settings) {
   return suites;
 }
 
-absl::Status RunCase(const Case& one, Table& table) {
+absl::Status RunCase(const Case& one, bool targets, Table& table) {
   const Path& path = one.path;
   Rows rows(1);
   rows[0]
@@ -35,15 +43,24 @@ absl::Status RunCase(const Case& one, Table& table) {
       .Add("case", "case", one.name)
       .Add("transport", "", path.transport)
       .Add("memory", "", Name(path.memory))
+      .Add("destination_memory", "", Name(path.destination()))
       .Add("copy_threads", "threads", path.copy_threads, Unit::kCount);
-  KVFERRY_RETURN_IF_ERROR(Annotate(
-      Cat(table.suite, ", ", one.name, ", ", Name(path)), one.run(path, rows)));
+  KVFERRY_RETURN_IF_ERROR(one.run(path, rows));
   if (rows.size() > 1) rows.erase(rows.begin());
+  for (Row& row : rows) {
+    std::erase_if(row.cells, [&](const Cell& cell) {
+      return !targets && (cell.key == "target" || cell.key == "met");
+    });
+  }
   table.rows.insert(table.rows.end(), rows.begin(), rows.end());
   return absl::OkStatus();
 }
 
 std::string Name(const Path& path) {
+  if (path.destination() != Path{.memory = path.memory}.destination()) {
+    return Cat(path.transport, " ", Name(path.memory), " to ",
+               Name(path.destination()));
+  }
   if (path.mapped()) return "shm mapped";
   if (path.memory == MemoryKind::kHost) return path.transport;
   return Cat(path.transport, " ", Name(path.memory));
@@ -60,7 +77,8 @@ Row& Another(Rows& rows, const std::string& name) {
 }
 
 std::string OneRank(int64_t page_size) {
-  return Cat("llama-3.1-8b:sglang:heads=1:page=", page_size);
+  return Cat("model=synthetic:layers=32:heads=1:dim=128:sglang:page=",
+             page_size);
 }
 
 Workload OnePage(const Settings& settings, int layers) {

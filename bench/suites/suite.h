@@ -18,7 +18,18 @@ using enum Unit;
 
 // One case of the transfer suite.
 struct Point {
-  std::string name;
+  // Such as {"concurrency", "4 at once"}.
+  struct Label {
+    std::string axis;
+    std::string words;
+  };
+
+  // The labels' words, but for those of one axis.
+  std::string Name(const std::string& without = "") const;
+
+  std::vector<Label> labels;
+  std::string
+      common;  // The words that all points share, and their labels omit.
   Workload workload;
   int peers = 1;
   int64_t piece = 0;  // Where the case was chosen by its piece size.
@@ -28,8 +39,9 @@ struct Settings {
   Site site;
   std::vector<Path> paths;
   std::vector<Point> points;
-  int64_t size = 0;    // Of a usual transfer. The other sizes follow from it.
-  int64_t rounds = 0;  // 0 leaves it to each case.
+  int64_t size = 0;      // Of a usual transfer. The other sizes follow from it.
+  bool targets = false;  // Whether to show kvferry's own.
+  int64_t rounds = 0;    // 0 leaves it to each case.
 
   int64_t Rounds(int64_t usual) const { return rounds > 0 ? rounds : usual; }
 };
@@ -73,7 +85,7 @@ Suite ControlSuite(const Settings& settings);
 Suite SidecarSuite(const Settings& settings);
 
 // Runs a case, and appends its rows to the table.
-absl::Status RunCase(const Case& one, Table& table);
+absl::Status RunCase(const Case& one, bool targets, Table& table);
 
 // "shm mapped", "shm", "tcp" and so on.
 using trial::Name;
@@ -82,8 +94,8 @@ std::string Name(const Path& path);
 // Adds a row with the same path as the first, and gives it.
 Row& Another(Rows& rows, const std::string& name);
 
-// Words for one of eight ranks of Llama-3.1-8B, with separate keys and values:
-// a piece is 256 bytes times the page size.
+// Words for a pool as large as one of eight ranks of Llama-3.1-8B, with
+// separate keys and values: a piece is 256 bytes times the page size.
 std::string OneRank(int64_t page_size);
 
 // A request of one page of 16 tokens, seldom in the CPU's cache.

@@ -17,8 +17,10 @@ struct Sweep {
   List model;
   // Each value is for both sides, or is "SOURCE:DESTINATION".
   List layout, tp, pp, cp, token_block, page_size, dtype;
+  // Each value may be a range, "FIRST-LAST", whose steps double.
   List piece, tokens, concurrency, peers;
   List transport, memory, copy_threads;
+  std::string gpu = "0";
 
   bool HasGeometry() const;
   bool HasPoints() const;  // Any list that only Points reads.

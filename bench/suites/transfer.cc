@@ -40,7 +40,8 @@ absl::Status Measure(const Settings& settings, const Point& point,
   std::vector<Ceiling> ceilings;
   KVFERRY_ASSIGN_OR_RETURN(ceilings.emplace_back(),
                            Ceiling::Best(*stage.link, bytes, settings.size));
-  if (path.transport == "shm" && path.memory != MemoryKind::kCuda) {
+  if (path.transport == "shm" && path.memory != MemoryKind::kCuda &&
+      path.destination() != MemoryKind::kCuda) {
     KVFERRY_ASSIGN_OR_RETURN(ceilings.emplace_back(),
                              Ceiling::OneMemcpy(bytes, settings.size));
   }
@@ -65,18 +66,25 @@ absl::Status Measure(const Settings& settings, const Point& point,
            prepared.route.piece_bytes, kBytes)
       .Add("wire_bytes", point.piece > 0 ? "" : "bytes", series.last().bytes,
            kBytes)
-      .Add("tokens_per_second", "", series.TokensPerSecond(), kCount)
-      .Add("gbps", "GB/s", series.Gbps(), kNumber)
-      .Add("best_gbps", "", series.last().bytes / best / 1e9, kNumber)
+      .Add("gigabytes_per_second", "GB/s", series.GigabytesPerSecond(), kNumber)
+      .Add("gigabits_per_second", "Gbit/s", 8 * series.GigabytesPerSecond(),
+           kNumber)
+      .Add("tokens_per_second", point.piece > 0 ? "" : "tokens/s",
+           series.TokensPerSecond(), kCount)
+      .Add("requests_per_second", "requests/s",
+           workload.concurrency * point.peers / series.Seconds(), kNumber)
+      .Add("best_gigabytes_per_second", "", series.last().bytes / best / 1e9,
+           kNumber)
       .Add("ceiling", "", ceilings[0].name())
-      .Add("ceiling_gbps", "ceiling", bytes / limit / 1e9, kNumber)
+      .Add("ceiling_gigabytes_per_second", "ceiling GB/s", bytes / limit / 1e9,
+           kNumber)
       .Add("best_ratio", "", Percentile(measured.ceiling_seconds[0], 0) / best,
            kNumber)
       .Add("ratio", "share", limit / series.Seconds(), kNumber);
   if (stage.link->prefill().streams_encrypted(path))
     row.AtLeast(kEncryptedTarget);
   if (ceilings.size() > 1) {
-    row.Add("memcpy_ratio", "of memcpy",
+    row.Add("memcpy_ratio", settings.targets ? "of memcpy" : "",
             Median(measured.ceiling_seconds[1]) / series.Seconds(), kNumber);
     if (const double target = Target(path, point.piece); target > 0)
       row.AtLeast(target);
@@ -87,16 +95,20 @@ absl::Status Measure(const Settings& settings, const Point& point,
       .Add("p99_seconds", "p99", Percentile(series.Latencies(), 99), kSeconds)
       .Add("offer_seconds", "", Median(series.Each(&Round::offer_seconds)),
            kSeconds)
-      .Add("pull_seconds", "submit", Median(series.Each(&Round::pull_seconds)),
+      .Add("pull_seconds", "", Median(series.Each(&Round::pull_seconds)),
            kSeconds)
       .Add("cpu_seconds_per_gb", "CPU s/GB", series.CpuSecondsPerGb(), kNumber)
       .Add(
-          "loop_seconds_per_gb", "loop/GB",
+          "loop_seconds_per_gb", settings.targets ? "loop/GB" : "",
           Median(series.Each(&Round::loop_seconds)) / series.last().bytes * 1e9,
           kSeconds)
       .Add("extra_bytes", "memory", std::max(decode, prefill), kBytes)
       .Add("decode_extra_bytes", "", decode, kBytes)
       .Add("prefill_extra_bytes", "", prefill, kBytes);
+  for (const Point::Label& label : point.labels) {
+    if (row.Find(label.axis) != nullptr)
+      row.lines[label.axis] = point.Name(label.axis);
+  }
   return absl::OkStatus();
 }
 
@@ -107,17 +119,23 @@ Suite TransferSuite(const Settings& settings) {
       {.suite = "transfer",
        .title = "Transfers against the ceiling",
        .method =
-           "Medians, with shuffled tables and every byte checked. The "
-           "ceiling is the best plain copy of the same bytes on as many "
-           "threads, "
-           "or over a network the best of 1 to 8 plain sockets, run in turns "
-           "with the pulls. Submit is the time "
-           "in the call to pull. Memory is the larger agent's peak beyond "
-           "its pools.",
-       .plots = {{"GB/s", "gbps", "ceiling_gbps", "ceiling"},
-                 {"Share of the ceiling", "ratio"}}}};
+           "Medians, with shuffled tables and every byte checked. The ceiling "
+           "is the best plain copy of the same bytes on as many threads, or "
+           "over a network the best of 1 to 8 plain TCP sockets, run in turns "
+           "with the pulls. Share is the rate over the ceiling's. Memory is "
+           "the larger agent's peak beyond its pools.",
+       .plots = {{"GB/s", "gigabytes_per_second",
+                  "ceiling_gigabytes_per_second", "ceiling"},
+                 {"Share of the ceiling", "ratio"}},
+       .curves = {{"piece_bytes", "piece size"},
+                  {"tokens", "tokens in a request"},
+                  {"concurrency", "requests at once"},
+                  {"peers", "peers"}}}};
+  if (const std::string& common = settings.points[0].common; !common.empty()) {
+    suite.table.title += ": " + common;
+  }
   for (const Point& point : settings.points) {
-    suite.Add(settings.paths, point.name, [&](const Path& path, Rows& rows) {
+    suite.Add(settings.paths, point.Name(), [&](const Path& path, Rows& rows) {
       return Measure(settings, point, path, rows[0]);
     });
   }

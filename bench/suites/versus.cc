@@ -52,7 +52,8 @@ absl::Status Convert(const Settings& settings, const Conversion& conversion,
       .Add("outcome", "", converted.last().report.mode)
       .Add("tokens", "", pools.tokens, kCount)
       .Add("piece_bytes", "piece", pools.route.piece_bytes, kBytes)
-      .Add("gbps", "wire GB/s", converted.Gbps(), kNumber)
+      .Add("gigabytes_per_second", "wire GB/s", converted.GigabytesPerSecond(),
+           kNumber)
       .Add("tokens_per_second", "tokens/s", converted.TokensPerSecond(), kCount)
       .Add("baseline_tokens_per_second", "relocate", plain.TokensPerSecond(),
            kCount)
@@ -66,8 +67,9 @@ absl::Status Convert(const Settings& settings, const Conversion& conversion,
 
 Row& AddRates(Row& row, const Series& baseline, const Series& other) {
   return row.Add("wire_bytes", "bytes", other.last().bytes, kBytes)
-      .Add("gbps", "GB/s", other.Gbps(), kNumber)
-      .Add("baseline_gbps", "baseline", baseline.Gbps(), kNumber);
+      .Add("gigabytes_per_second", "GB/s", other.GigabytesPerSecond(), kNumber)
+      .Add("baseline_gigabytes_per_second", "baseline",
+           baseline.GigabytesPerSecond(), kNumber);
 }
 
 absl::Status SmallPieces(const Settings& settings,
@@ -87,7 +89,8 @@ absl::Status SmallPieces(const Settings& settings,
       .Add("pieces", "pieces", round.bytes / piece, kCount)
       .Add("messages", "messages",
            grown["messages_sent"] + grown["chunks_sent"], kCount)
-      .Add("ratio", "ratio", small.Gbps() / large.Gbps(), kNumber)
+      .Add("ratio", "ratio",
+           small.GigabytesPerSecond() / large.GigabytesPerSecond(), kNumber)
       .AtLeast(target);
   return absl::OkStatus();
 }
@@ -101,7 +104,9 @@ absl::Status Digests(const Settings& settings, const Path& path, Row& row) {
   KVFERRY_ASSIGN_OR_RETURN(const Measured measured, Versus(settings, stage));
   AddRates(row, measured.series[0], measured.series[1])
       .Add("ratio", "ratio",
-           measured.series[1].Gbps() / measured.series[0].Gbps(), kNumber);
+           measured.series[1].GigabytesPerSecond() /
+               measured.series[0].GigabytesPerSecond(),
+           kNumber);
   if (path.transport == "tcp") row.AtLeast(0.9);
   return absl::OkStatus();
 }
@@ -127,7 +132,9 @@ absl::Status Scale(const Settings& settings, int peers, const Path& path,
       .Add("prefill_extra_bytes", "prefill memory",
            stats["prefill_extra_bytes"], kBytes)
       .Add("ratio", "time per byte",
-           measured.series[0].Gbps() / measured.series[1].Gbps(), kNumber)
+           measured.series[0].GigabytesPerSecond() /
+               measured.series[1].GigabytesPerSecond(),
+           kNumber)
       .AtMost(1.2);
   return absl::OkStatus();
 }

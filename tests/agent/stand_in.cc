@@ -12,7 +12,8 @@ namespace {
 
 }  // namespace
 
-absl::StatusOr<Memory> trial::AllocateOnGpu(int64_t bytes) {
+absl::StatusOr<Memory> trial::AllocateOnGpu(int gpu, int64_t bytes) {
+  if (gpu != 0) return absl::NotFoundError("the stand-in has only GPU 0");
   const test::GpuMemory memory = test::AllocateOnGpu(bytes);
   return Memory{{memory.device, static_cast<size_t>(bytes)}, memory.owner};
 }

@@ -39,5 +39,7 @@ def test_the_baseline_stands_in_for_absent_peers(tmp_path):
     rows = json.loads((tmp_path / "compare.json").read_text())["rows"]
     assert len(rows) == 4
     for row in rows:
-        assert row["ratio"] == pytest.approx(row["gbps"]["kvferry"] / row["gbps"]["ucp_get"])
+        assert row["ratio"] == pytest.approx(
+            row["gigabytes_per_second"]["kvferry"] / row["gigabytes_per_second"]["ucp_get"]
+        )
     assert "NIXL has no figure over shm: it was not asked" in (tmp_path / "compare.md").read_text()

@@ -28,6 +28,10 @@ def readers(result, *fields):
         ("llama_3.1_70b", 327_680),
         ("DeepSeek-V3", 70_272),
         ("gpt-oss-120b", 73_728),
+        ("meta-llama/Llama-3.1-8B-Instruct", 131_072),
+        ("mistral-7b", 131_072),
+        ("deepseek-r1", 70_272),
+        ("google/gemma-3-27b-it", 507_904),
     ],
 )
 def test_bytes_of_a_token(model, token_bytes):
@@ -37,6 +41,11 @@ def test_bytes_of_a_token(model, token_bytes):
 def test_a_window_saves_half_the_layers():
     result = explain("gpt-oss", "gpt-oss", "--tokens", 1000)
     assert result["wire_bytes"] == 73_728 // 2 * (1000 + 128)
+
+
+def test_layer_types_repeat():
+    pool = "model=mine:layers=7:heads=1:dim=8:window=10:layer_types=window+none+full"
+    assert explain(pool, "sglang", "--tokens", 100)["wire_bytes"] == 32 * (3 * 10 + 2 * 100)
 
 
 def test_every_layout_relocates_to_itself():
@@ -104,6 +113,10 @@ def test_borrowing():
         ),
         (["explain", "vllm:page_szie=4", "vllm"], 'did you mean "page_size"'),
         (["explain", "dtype=bflaot16", "vllm"], 'did you mean "bfloat16"'),
+        (["explain", "Llama-3.3-70B-Nemotron-Super", "vllm"], "give its config.json"),
+        (["explain", "dp8", "vllm"], 'did you mean "tp8"'),
+        (["explain", "layer_types=none", "vllm"], "no layer that keeps tokens"),
+        (["explain", "scales/dim=1", "vllm"], 'there is no part "scales"'),
         (["explain", "tp3", "vllm"], "TP3 cannot share 8 KV heads"),
         (["explain", "tp0", "vllm"], "from 1 to 128"),
         (["explain", "scale=-1", "vllm"], "positive"),

@@ -5,6 +5,7 @@ import socket
 import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import kvferry
@@ -23,14 +24,29 @@ limits:
 grace: 90
 log_format: json
 """
-SHOWN = {
+DEFAULTS = {
+    "socket_mode": "0600",
+    "listen": "127.0.0.1:0",
+    "copy_threads": "2",
+    "staging_bytes": str(256 << 20),
+    "gpu_sms": "0",
+    "insecure": "false",
+    "limits.offers": "262144",
+    "limits.pulls": "65536",
+    "limits.peers": "1024",
+    "limits.early_arrivals": "65536",
+    "limits.names": "4194304",
+    "grace": "30s",
+    "log": "info",
+}
+SHOWN = DEFAULTS | {
     "socket": "/run/kvferry/agent.sock",
     "socket_mode": "0660",
     "listen": "127.0.0.1:7400",
     "transports": "[tcp, grpc]",
     "insecure": "true",
     "limits.offers": "4096",
-    "grace": "90",
+    "grace": "1m30s",
     "log_format": "json",
 }
 
@@ -96,7 +112,9 @@ def test_a_path_in_a_file_is_relative_to_that_file(file, tmp_path):
         ("Socket: /b", "line 2: socket was already set on line 1"),
         ("limits.peers: 1\nlimits: {peers: 2}", "line 3: limits.peers was already set on line 2"),
         ("listen: [a, b]", "line 2: listen: it takes a plain value"),
-        ("listen: 7400", "line 2: listen"),
+        ("listen: 7400", 'line 2: listen: "7400" is a port with no host'),
+        ("http: :9400", '":9400" is a port with no host'),
+        ("listen: 127.0.0.1:7400\nhttp: 0.0.0.0:7400", "both on port 7400"),
         ("transports: [tcp, udp]", 'line 2: transports: there is no transport "udp"'),
         ("allow_peers: 10.0.0.0/99", "line 2: allow_peers"),
         ("data_ports: 7500-7400", "line 2: data_ports"),
@@ -146,7 +164,7 @@ def test_variables_are_read_alike_by_the_command_and_by_an_engine(monkeypatch):
     monkeypatch.setenv("KVFERRY_SIDECAR", " \n")
     monkeypatch.setenv("KVFERRY_CONFIG", "\n")
     monkeypatch.setenv("KVFERRY_INSECURE", "False ")
-    assert shown("--socket", "/a") == {"socket": "/a", "insecure": "False", "log": "ERROR"}
+    assert shown("--socket", "/a") == DEFAULTS | {"socket": "/a", "log": "off"}
     run_quietly("import kvferry; kvferry.Agent.from_environment().close()")
 
 
@@ -179,4 +197,32 @@ def test_it_replaces_a_stale_socket_and_nothing_else(tmp_path, monkeypatch):
         assert any("peers at 127.0.0.1:" in line for line in first.stderr)
         assert "another program" in error_of("serve", "--socket", "a.sock", status=1)
         monkeypatch.setenv("KVFERRY_SIDECAR", "a.sock")
-        run("drain")
+        assert ": ready" in run("status").stdout
+        assert "Drained" in run("drain").stdout
+
+
+def test_what_check_prints_reads_back_the_same(file):
+    printed = run("serve", "--check", "--config", file(CLEAN + "staging_bytes: 1e8\n")).stdout
+    assert "staging_bytes: 100000000\n" in printed
+    assert run("serve", "--check", "--config", file(printed)).stdout == printed
+
+
+def test_status_and_drain_find_a_sidecar_by_its_socket_or_file(file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file("socket: a.sock")
+    assert "--socket or --config" in error_of("status")
+    with started("serve", "--config", "kvferry.yaml") as sidecar:
+        assert any("peers at" in line for line in sidecar.stderr)
+        with kvferry.Agent(sidecar="a.sock") as agent:
+            keys = np.frombuffer(kvferry.allocate(4096), np.uint8).reshape(4, 16, 1, 64)
+            agent.register("mine@1", {"key": [keys]}).offer([0], 16)
+            for way in ("--socket", "a.sock"), ("--config", "kvferry.yaml"):
+                assert "mine@1" in run("status", *way).stdout
+                left = error_of("drain", *way, "--timeout", 0.1, status=1)
+                assert "offers: 1, pulls: 0" in left
+
+
+def test_help_and_version_are_commands_too():
+    assert run("version").stdout == run("--version").stdout
+    assert run("help").stdout == run("--help").stdout
+    assert "--insecure [BOOL]" in run("help", "serve").stdout

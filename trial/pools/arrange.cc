@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <numeric>
 
 #include "agent/base/status.h"
 #include "trial/text.h"
@@ -85,9 +84,8 @@ absl::StatusOr<Place> PlaceView(const PoolSpec& spec, int index, int layer,
 absl::StatusOr<Arrangement> Arrangement::Create(const PoolSpec& spec, int rank,
                                                 int64_t pages,
                                                 int64_t page_size) {
-  const int64_t stage = rank / spec.tp / spec.cp;
-  const int64_t first_layer = stage * spec.layers / spec.pp;
-  const int64_t layers = (stage + 1) * spec.layers / spec.pp - first_layer;
+  const std::vector<int> numbers = spec.LayersOf(rank / spec.tp / spec.cp);
+  const int64_t layers = std::ssize(numbers);
 
   Arrangement result;
   std::vector<Place> places;
@@ -96,8 +94,7 @@ absl::StatusOr<Arrangement> Arrangement::Create(const PoolSpec& spec, int rank,
     const PartSpec& own = spec.parts[index];
     Part& part = result.parts_.emplace_back();
     part.name = own.name;
-    part.shard.layers.resize(layers);
-    std::iota(part.shard.layers.begin(), part.shard.layers.end(), first_layer);
+    part.shard.layers = numbers;
     part.shard.first_head = rank % spec.tp * own.heads / spec.tp;
     part.shard.total_heads = own.heads;
     part.shard.token_rank = rank / spec.tp % spec.cp;

@@ -33,6 +33,17 @@ const std::vector<std::string>& AxisNames() {
   return names;
 }
 
+const std::vector<std::string>& KeepsNames() {
+  static const std::vector<std::string> names = {"full", "window", "none"};
+  return names;
+}
+
+LayerTypes FullEvery(int64_t period, Keeps others) {
+  LayerTypes types(period, others);
+  types.back() = Keeps::kAll;
+  return types;
+}
+
 std::string FormatOrder(const Order& order) {
   std::string text = "[";
   for (const Axis axis : order) {
@@ -48,9 +59,26 @@ const std::vector<ModelPreset>& Models() {
       {{"qwen3-0.6b"}, 28, 8, 128},
       {{"qwen3-32b"}, 64, 8, 128},
       {{"qwen3-235b-a22b", "qwen3-235b"}, 94, 4, 128},
-      {{"llama-3.1-8b", "llama-8b", "llama3-8b"}, 32, 8, 128},
-      {{"llama-3.1-70b", "llama-70b", "llama3-70b"}, 80, 8, 128},
-      {{"deepseek-v3", "deepseek"}, 61, 1, 576, {"latent"}},
+      {{"llama-3.1-8b", "llama-8b", "llama3-8b", "llama-3.1-8b-instruct"},
+       32,
+       8,
+       128},
+      {{"llama-3.1-70b", "llama-70b", "llama3-70b", "llama-3.1-70b-instruct"},
+       80,
+       8,
+       128},
+      {{"mistral-7b", "mistral-7b-v0.3", "mistral-7b-instruct-v0.3"},
+       32,
+       8,
+       128},
+      {{"gemma-3-27b", "gemma-3-27b-it"},
+       62,
+       16,
+       128,
+       {"key", "value"},
+       1024,
+       FullEvery(6)},
+      {{"deepseek-v3", "deepseek", "deepseek-r1"}, 61, 1, 576, {"latent"}},
       {{"gpt-oss-120b", "gpt-oss"}, 36, 8, 64, {"key", "value"}, 128},
   };
   return models;

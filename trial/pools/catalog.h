@@ -22,13 +22,26 @@ const std::vector<std::string>& AxisNames();
 // Such as "[page, head, slot, dim]".
 std::string FormatOrder(const Order& order);
 
+// What a layer keeps: every token, the last few, or no tokens at all.
+enum class Keeps { kAll, kWindow, kNone };
+
+// By Keeps.
+const std::vector<std::string>& KeepsNames();
+
+// Repeats over a model's layers.
+using LayerTypes = std::vector<Keeps>;
+
+// Each `period`th layer keeps every token.
+LayerTypes FullEvery(int64_t period, Keeps others = Keeps::kWindow);
+
 struct ModelPreset {
   std::vector<std::string> names;  // The first is its own; the rest, aliases.
   int64_t layers = 0;
   int64_t heads = 0;  // KV heads.
   int64_t dim = 0;
   std::vector<std::string> parts = {"key", "value"};
-  int64_t window = 0;  // If not 0, even layers keep only so many tokens.
+  int64_t window = 0;  // With 0, layers of Keeps::kWindow keep every token.
+  LayerTypes layer_types = FullEvery(2);
 };
 
 struct LayoutPreset {

@@ -33,6 +33,9 @@ const std::vector<Names>& Keys() {
       {"heads", "kv_heads", "num_key_value_heads", "num_kv_heads"},
       {"dim", "head_dim", "head_size"},
       {"window", "sliding_window"},
+      {"layer_types"},
+      {"state_bytes"},
+      {"model_dtype"},
       {"pages", "num_pages", "num_blocks"},
       {"memory"},
       {"parts"},
@@ -120,8 +123,16 @@ absl::Status SetNumber(std::optional<int64_t>& field, const std::string& key,
 
 absl::Status SetKey(PoolDraft& pool, const std::string& word,
                     const std::string& value) {
-  KVFERRY_ASSIGN_OR_RETURN(const std::string key, FindKey(word));
-  return Set(pool, key, absl::StrSplit(value, '+'));
+  const size_t slash = word.rfind('/');
+  KVFERRY_ASSIGN_OR_RETURN(const std::string key,
+                           FindKey(word.substr(slash + 1)));
+  const Names values = absl::StrSplit(value, '+');
+  if (slash == std::string::npos) return Set(pool, key, values);
+  const std::string name = absl::AsciiStrToLower(word.substr(0, slash));
+  const auto part = std::ranges::find(pool.parts, name, &PartDraft::name);
+  if (part != pool.parts.end()) return Set(*part, key, values);
+  return Invalid("there is no part ", Quoted(name),
+                 "; list it first, as in parts=key+value");
 }
 
 absl::Status SetWord(PoolDraft& pool, const std::string& word) {
@@ -137,17 +148,26 @@ absl::Status SetWord(PoolDraft& pool, const std::string& word) {
   if (FindKey(word.substr(0, digit)).ok()) {
     return SetKey(pool, word.substr(0, digit), word.substr(digit));
   }
-  Names names = Flatten({ModelNames(), LayoutNames(), Flatten(Types())});
-  if (digit < word.size()) {
+  Names names;
+  if (digit < word.size() &&
+      std::all_of(word.begin() + digit, word.end(), absl::ascii_isdigit)) {
     for (const char* key : {"tp", "pp", "cp", "page"}) {
       names.push_back(key + word.substr(digit));
     }
   }
-  return UnknownName("name", word.substr(0, word.find('@')), names,
-                     "`kvferry presets` lists the models, layouts and types");
+  return UnknownName(
+      "name", word.substr(0, word.find('@')),
+      Flatten({names, ModelNames(), LayoutNames(), Flatten(Types())}),
+      "`kvferry presets` lists the names. For another model, give its "
+      "config.json, or model=NAME:layers=N:heads=N:dim=N");
 }
 
 }  // namespace
+
+bool TakesList(const std::string& key) {
+  return key == "order" || key == "strides" || key == "parts" ||
+         key == "layer_types";
+}
 
 absl::StatusOr<std::string> FindKey(const std::string& key) {
   std::string own = OwnName(Keys(), key);
@@ -203,6 +223,16 @@ absl::Status Set(PoolDraft& pool, const std::string& key, const Names& values) {
   if (key == "page_size") return number(pool.page_size, 1, plan::kMaxTokens);
   if (key == "pages") return number(pool.pages, 1, plan::kMaxPages);
   if (key == "window") return number(pool.window, 0, plan::kMaxTokens);
+  if (key == "state_bytes") return number(pool.state_bytes, 0, kMaxStride);
+  if (key == "layer_types") {
+    pool.layer_types.clear();
+    for (const std::string& name : values) {
+      KVFERRY_ASSIGN_OR_RETURN(const size_t index,
+                               Choose("layer type", name, KeepsNames()));
+      pool.layer_types.push_back(static_cast<Keeps>(index));
+    }
+    return absl::OkStatus();
+  }
   if (key == "parts") {
     if (values.empty() || values.size() > plan::kMaxParts) {
       return Invalid("a pool has 1 to ", plan::kMaxParts, " parts, not ",
@@ -214,12 +244,15 @@ absl::Status Set(PoolDraft& pool, const std::string& key, const Names& values) {
     }
     return absl::OkStatus();
   }
-  if (key != "model" && key != "layout" && key != "memory") {
+  if (key != "model" && key != "layout" && key != "memory" &&
+      key != "model_dtype") {
     return Set(pool.every_part, key, values);
   }
   KVFERRY_ASSIGN_OR_RETURN(const std::string value, Single(key, values));
   if (key == "model") {
     pool.model = value;
+  } else if (key == "model_dtype") {
+    KVFERRY_ASSIGN_OR_RETURN(pool.model_element, FindType(value));
   } else if (key == "memory") {
     KVFERRY_ASSIGN_OR_RETURN(pool.memory, FindMemoryKind(value));
   } else {

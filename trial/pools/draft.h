@@ -28,7 +28,9 @@ struct PoolDraft {
   std::string model;
   const LayoutPreset* layout = nullptr;
   std::optional<int64_t> layers, tp, pp, cp, token_block, page_size, pages,
-      window;
+      window, state_bytes;
+  LayerTypes layer_types;
+  std::optional<plan::Element> model_element;  // Of parts that name no type.
   std::optional<MemoryKind> memory;
   PartDraft every_part;
   std::vector<PartDraft> parts;
@@ -37,16 +39,23 @@ struct PoolDraft {
 // The key's own name, for any spelling or alias of it.
 absl::StatusOr<std::string> FindKey(const std::string& key);
 
-// Sets a key, which FindKey gave. Only `order`, `strides` and `parts` take
-// more than one value.
+// Whether a key that FindKey gave takes more than one value.
+bool TakesList(const std::string& key);
+
+// Sets a key, which FindKey gave.
 absl::Status Set(PoolDraft& pool, const std::string& key,
                  const std::vector<std::string>& values);
 absl::Status Set(PartDraft& part, const std::string& key,
                  const std::vector<std::string>& values);
 
 // Applies words such as "llama-3.1-8b:vllm:tp4:page=64:fp8:scale=0.5". A word
-// is a model, a layout, a type, or a key with its value. Later words win.
+// is a model, a layout, a type, or a key with its value; "value/dim=64" sets
+// one part's. Later words win.
 absl::Status SetWords(PoolDraft& pool, const std::string& words);
+
+// Words that give the same draft, for another process. In names, whatever
+// separates words becomes "_".
+std::string ToWords(const PoolDraft& pool);
 
 }  // namespace kvferry::trial
 

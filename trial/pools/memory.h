@@ -13,7 +13,7 @@ namespace kvferry::trial {
 enum class MemoryKind {
   kHost,    // Ordinary memory.
   kShared,  // From kvferry::Allocate, which peers on the host can map.
-  kCuda,    // Of the first visible GPU.
+  kCuda,
 };
 
 // By MemoryKind.

@@ -37,10 +37,10 @@ Route Refusal(const absl::Status& why) {
   return {.outcome = "refusal", .reason = std::string(why.message())};
 }
 
-Read Describe(const plan::Share& share, int64_t window) {
+Read Describe(const plan::Share& share, const PoolSpec& destination) {
   const plan::Plan& plan = *share.plan;
   plan::TokenSet recent = share.tokens;
-  recent.begin = std::max<int64_t>(recent.end - window, 0);
+  recent.begin = std::max<int64_t>(recent.end - destination.window, 0);
   const std::vector<int>& layers = plan.destination->layers;
   const plan::Heads& heads = *std::ranges::find_if(
       plan.selection, [](const plan::Heads& h) { return h.count > 0; });
@@ -52,7 +52,8 @@ Read Describe(const plan::Share& share, int64_t window) {
             .outcome = std::string(plan::Name(plan.mode)),
             .piece_bytes = plan.piece_bytes};
   for (const plan::Step& step : plan.steps) {
-    const bool slides = window > 0 && layers[step.destination_layer] % 2 == 0;
+    const bool slides = destination.LayerKeeps(
+                            layers[step.destination_layer]) == Keeps::kWindow;
     read.wire_bytes +=
         step.form->token_bytes() * (slides ? recent : share.tokens).size();
   }
@@ -133,7 +134,7 @@ absl::StatusOr<Route> PlanPull(const PoolSpec& source,
         refusal.lossy = true;
         return refusal;
       }
-      Read read = Describe(share, destination.window);
+      Read read = Describe(share, destination);
       read.destination_rank = rank;
       if (route.reads.empty() ||
           (plan->mode == plan::Mode::kConvert && route.outcome != "convert")) {

@@ -29,6 +29,7 @@ PoolSpec ModelOf(const PoolDraft& draft, const PoolSpec* other) {
   model.model.replace(0, revision, preset->names[0]);
   model.layers = preset->layers;
   model.window = preset->window;
+  model.layer_types = preset->layer_types;
   for (const std::string& name : preset->parts) {
     model.parts.push_back({name, preset->heads, preset->dim});
   }
@@ -39,21 +40,23 @@ bool Has(const Order& order, Axis axis) {
   return std::ranges::count(order, axis) > 0;
 }
 
-absl::StatusOr<PartSpec> ResolvePart(const PartDraft& own, const PartDraft& all,
-                                     const PoolSpec& model,
-                                     const LayoutPreset& layout) {
+absl::StatusOr<PartSpec> ResolvePart(
+    const PartDraft& own, const PartDraft& all,
+    const std::optional<plan::Element>& model_element, const PoolSpec& model,
+    const LayoutPreset& layout) {
   auto known = std::ranges::find(model.parts, own.name, &PartSpec::name);
   if (known == model.parts.end()) known = model.parts.begin();
   const auto pick = [&](auto field, const auto& otherwise) {
     return (own.*field).value_or((all.*field).value_or(otherwise));
   };
   KVFERRY_ASSIGN_OR_RETURN(const auto usual, plan::FindElement("bfloat16"));
-  PartSpec part{.name = own.name,
-                .heads = pick(&PartDraft::heads, known->heads),
-                .dim = pick(&PartDraft::dim, known->dim),
-                .element = pick(&PartDraft::element, usual),
-                .scale = pick(&PartDraft::scale, 1.0F),
-                .offset = own.offset ? own.offset : all.offset};
+  PartSpec part{
+      .name = own.name,
+      .heads = pick(&PartDraft::heads, known->heads),
+      .dim = pick(&PartDraft::dim, known->dim),
+      .element = pick(&PartDraft::element, model_element.value_or(usual)),
+      .scale = pick(&PartDraft::scale, 1.0F),
+      .offset = own.offset ? own.offset : all.offset};
   const PartDraft& placed =
       own.order.empty() && own.strides.empty() ? all : own;
   part.order = placed.order;
@@ -85,7 +88,8 @@ absl::Status Check(const PoolSpec& spec) {
       return Invalid(std::string(UnknownName("model", spec.model, ModelNames(),
                                              "it is no preset.")
                                      .message()),
-                     " A model of your own needs layers, heads and dim");
+                     " A model of your own needs layers, heads and dim, or its "
+                     "config.json");
     }
     if (part.heads % spec.tp != 0 && spec.tp % part.heads != 0) {
       return Invalid("TP", spec.tp, " cannot share ", part.heads,
@@ -105,6 +109,13 @@ absl::Status Check(const PoolSpec& spec) {
     return Invalid("PP", spec.pp, " has more stages than the model's ",
                    spec.layers, " layers");
   }
+  for (int64_t stage = 0; stage < spec.pp; ++stage) {
+    if (spec.LayersOf(stage).empty()) {
+      return Invalid("stage ", stage, " of PP", spec.pp,
+                     " has no layer that keeps tokens; use fewer stages, or "
+                     "other layer_types");
+    }
+  }
   if (spec.ranks() > kMaxRanks) {
     return Invalid("TP times PP times CP is ", spec.ranks(),
                    "; the limit here is ", kMaxRanks);
@@ -114,12 +125,29 @@ absl::Status Check(const PoolSpec& spec) {
 
 }  // namespace
 
+int64_t PoolSpec::CountLayers(Keeps keeps) const {
+  int64_t count = 0;
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    if (LayerKeeps(layer) == keeps) ++count;
+  }
+  return count;
+}
+
+std::vector<int> PoolSpec::LayersOf(int64_t stage) const {
+  std::vector<int> numbers;
+  for (int layer = stage * layers / pp; layer < (stage + 1) * layers / pp;
+       ++layer) {
+    if (LayerKeeps(layer) != Keeps::kNone) numbers.push_back(layer);
+  }
+  return numbers;
+}
+
 int64_t PoolSpec::TokenBytes() const {
   int64_t bytes = 0;
   for (const PartSpec& part : parts) {
     bytes += part.heads * part.dim / part.element.packed * part.element.bytes;
   }
-  return bytes * layers;
+  return bytes * (layers - CountLayers(Keeps::kNone));
 }
 
 std::string PoolSpec::Summary() const {
@@ -153,6 +181,11 @@ absl::StatusOr<PoolSpec> Resolve(const PoolDraft& draft,
                 .layout = layout.names[0],
                 .layers = draft.layers.value_or(model.layers),
                 .window = draft.window.value_or(model.window),
+                .layer_types = draft.layer_types.empty() ? model.layer_types
+                                                         : draft.layer_types,
+                .state_bytes = draft.state_bytes.value_or(model.state_bytes),
+                .model_element = draft.model_element ? draft.model_element
+                                                     : model.model_element,
                 .tp = draft.tp.value_or(1),
                 .pp = draft.pp.value_or(1),
                 .cp = draft.cp.value_or(1),
@@ -161,8 +194,9 @@ absl::StatusOr<PoolSpec> Resolve(const PoolDraft& draft,
                 .pages = draft.pages,
                 .memory = draft.memory};
   for (const PartDraft& own : parts) {
-    KVFERRY_ASSIGN_OR_RETURN(PartSpec part,
-                             ResolvePart(own, draft.every_part, model, layout));
+    KVFERRY_ASSIGN_OR_RETURN(
+        PartSpec part,
+        ResolvePart(own, draft.every_part, spec.model_element, model, layout));
     if (part.order.empty() ||
         (part.order != layout.order && part.order != layout.value_order)) {
       spec.layout = "custom";

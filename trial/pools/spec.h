@@ -29,7 +29,10 @@ struct PoolSpec {
   std::string model;
   std::string layout;  // A preset's name, or "custom".
   int64_t layers = 0;
-  int64_t window = 0;  // As in ModelPreset.
+  int64_t window = 0;  // This and the next are as in ModelPreset.
+  LayerTypes layer_types = FullEvery(2);
+  int64_t state_bytes = 0;  // Of recurrent state, for each request.
+  std::optional<plan::Element> model_element;
   int64_t tp = 1;
   int64_t pp = 1;
   int64_t cp = 1;
@@ -41,6 +44,13 @@ struct PoolSpec {
 
   // Rank r is TP rank r % tp and token rank r / tp % cp, of stage r / tp / cp.
   int ranks() const { return tp * cp * pp; }
+  Keeps LayerKeeps(int64_t layer) const {
+    const Keeps keeps = layer_types[layer % layer_types.size()];
+    return keeps == Keeps::kWindow && window == 0 ? Keeps::kAll : keeps;
+  }
+  int64_t CountLayers(Keeps keeps) const;
+  // Those of a pipeline stage that keep tokens.
+  std::vector<int> LayersOf(int64_t stage) const;
   // Of the rank that holds most.
   int64_t Held(int64_t tokens) const {
     return plan::TokenShard{0, cp, token_block}.Before(tokens);

@@ -46,9 +46,9 @@ absl::StatusOr<std::unique_ptr<Cache>> Cache::Create(
     cache->parts_.push_back(description.parts);
     if (options.memory == MemoryKind::kCuda) {
       KVFERRY_ASSIGN_OR_RETURN(const Memory gpu,
-                               AllocateOnGpu(arrangement.bytes()));
-      description.parts =
-          arrangement.At(gpu.bytes.data(), gpu.owner, {Location::Kind::kCuda});
+                               AllocateOnGpu(options.gpu, arrangement.bytes()));
+      description.parts = arrangement.At(gpu.bytes.data(), gpu.owner,
+                                         {Location::Kind::kCuda, options.gpu});
       cache->gpu_memory_.push_back(gpu);
     }
     const double start = Now();

@@ -16,6 +16,7 @@ namespace kvferry::trial {
 
 struct CacheOptions {
   MemoryKind memory = MemoryKind::kHost;
+  int gpu = 0;
   int64_t tokens = 0;  // Of each request.
   int64_t first_request = 0;
   int64_t requests = 1;

@@ -76,8 +76,9 @@ absl::StatusOr<Ceiling> Ceiling::Best(const Link& link, int64_t bytes,
   const int64_t size = std::max(bytes, working_set);
   const Path& path = link.path();
   if (path.transport == "cuda-ipc") {
-    KVFERRY_ASSIGN_OR_RETURN(const Memory from, AllocateOnGpu(size));
-    KVFERRY_ASSIGN_OR_RETURN(Memory to, AllocateOnGpu(size));
+    KVFERRY_ASSIGN_OR_RETURN(const Memory from,
+                             AllocateOnGpu(path.prefill_gpu, size));
+    KVFERRY_ASSIGN_OR_RETURN(Memory to, AllocateOnGpu(path.decode_gpu, size));
     const auto copy = [from](int64_t at, std::span<std::byte> into) {
       return CopyWithGpu(into.data(), &from.bytes[at], into.size());
     };

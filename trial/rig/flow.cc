@@ -65,6 +65,7 @@ absl::StatusOr<std::unique_ptr<Flow>> Flow::Open(const Link& link,
   KVFERRY_ASSIGN_OR_RETURN(const Prepared prepared, Prepare(workload));
   std::unique_ptr<Flow> flow(new Flow(link, workload, prepared));
   CacheOptions options{.memory = link.path().memory,
+                       .gpu = link.path().prefill_gpu,
                        .tokens = prepared.tokens,
                        .requests = flow->requests_per_peer_};
   for (int peer = 0; peer < link.peers(); ++peer) {
@@ -73,9 +74,8 @@ absl::StatusOr<std::unique_ptr<Flow>> Flow::Open(const Link& link,
                              link.prefill(peer).Load(workload.source, options));
   }
   if (workload.destination.empty()) return flow;
-  const bool alike =
-      options.memory == MemoryKind::kCuda || link.path().shared_destination;
-  options = {.memory = alike ? options.memory : MemoryKind::kHost,
+  options = {.memory = link.path().destination(),
+             .gpu = link.path().decode_gpu,
              .tokens = prepared.tokens,
              .requests = options.requests * link.peers()};
   KVFERRY_ASSIGN_OR_RETURN(flow->destination_,

@@ -17,9 +17,10 @@ absl::Status NoGpu(const char* why) {
 
 #ifdef KVFERRY_CUDA
 
-absl::StatusOr<Memory> AllocateOnGpu(int64_t bytes) {
+absl::StatusOr<Memory> AllocateOnGpu(int gpu, int64_t bytes) {
   void* data = nullptr;
-  const cudaError_t error = cudaMalloc(&data, bytes);
+  cudaError_t error = cudaSetDevice(gpu);
+  if (error == cudaSuccess) error = cudaMalloc(&data, bytes);
   if (error != cudaSuccess) return NoGpu(cudaGetErrorString(error));
   return Memory{{static_cast<std::byte*>(data), static_cast<size_t>(bytes)},
                 std::shared_ptr<void>(data, cudaFree)};
@@ -35,13 +36,13 @@ absl::Status CopyWithGpu(std::byte* to, const std::byte* from, int64_t bytes) {
 
 #else
 
-absl::StatusOr<Memory> AllocateOnGpu(int64_t /*bytes*/) {
+absl::StatusOr<Memory> AllocateOnGpu(int /*gpu*/, int64_t /*bytes*/) {
   return NoGpu("this kvferry was built without CUDA");
 }
 
 absl::Status CopyWithGpu(std::byte* /*to*/, const std::byte* /*from*/,
                          int64_t bytes) {
-  return AllocateOnGpu(bytes).status();
+  return AllocateOnGpu(0, bytes).status();
 }
 
 #endif

@@ -1,4 +1,5 @@
-// Memory of the first visible GPU. Without one, both fail and say why.
+// Memory of a GPU, by its number among the visible ones. Without one, both fail
+// and say why.
 #ifndef KVFERRY_TRIAL_RIG_GPU_H_
 #define KVFERRY_TRIAL_RIG_GPU_H_
 
@@ -10,7 +11,7 @@
 
 namespace kvferry::trial {
 
-absl::StatusOr<Memory> AllocateOnGpu(int64_t bytes);
+absl::StatusOr<Memory> AllocateOnGpu(int gpu, int64_t bytes);
 
 // To, from or within the GPU. It returns when the bytes are there.
 absl::Status CopyWithGpu(std::byte* to, const std::byte* from, int64_t bytes);

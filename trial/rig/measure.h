@@ -27,7 +27,7 @@ struct Series {
   std::vector<double> Each(double Round::* figure) const;
   std::vector<double> Latencies() const;
   double Seconds() const { return Median(Each(&Round::seconds)); }
-  double Gbps() const { return last().bytes / Seconds() / 1e9; }
+  double GigabytesPerSecond() const { return last().bytes / Seconds() / 1e9; }
   double TokensPerSecond() const { return last().tokens / Seconds(); }
   double CpuSecondsPerGb() const;
 };

@@ -1,7 +1,11 @@
 #include "trial/rig/prefill.h"
 
+#include <cmath>
+
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "agent/base/status.h"
+#include "trial/rig/buffer.h"
 
 namespace kvferry::trial {
 namespace {
@@ -21,6 +25,7 @@ absl::StatusOr<std::unique_ptr<Prefill>> Prefill::Start(
   Message order;
   order.Set("version", std::string(Version()))
       .Set("transport", path.transport)
+      .Set("nics", absl::StrJoin(site.prefill_nics, ","))
       .Set("copy_threads", path.copy_threads);
   std::unique_ptr<Prefill> prefill;
   if (site.address) {
@@ -60,6 +65,7 @@ absl::StatusOr<Loaded> Prefill::Load(const std::string& pool,
   Message order;
   order.Set("pool", pool)
       .Set("memory", Name(options.memory))
+      .Set("gpu", options.gpu)
       .Set("tokens", options.tokens)
       .Set("first_request", options.first_request)
       .Set("requests", options.requests);
@@ -89,6 +95,23 @@ absl::Status Prefill::MarkReady(int64_t count) {
 absl::StatusOr<CpuTimes> Prefill::Cpu() {
   KVFERRY_ASSIGN_OR_RETURN(const Message reply, Call("cpu"));
   return CpuTimes{reply.Number("seconds"), reply.Number("loop")};
+}
+
+absl::StatusOr<Facts> Prefill::Describe() {
+  KVFERRY_ASSIGN_OR_RETURN(const Message reply, Call("describe"));
+  Facts facts;
+  for (const auto& [name, text] : reply.fields) {
+    facts.emplace_back("prefill_" + Printable(name), Printable(text));
+  }
+  constexpr int kPings = 11;
+  double least = INFINITY;
+  for (int i = 0; i < kPings; ++i) {
+    const double start = Now();
+    KVFERRY_RETURN_IF_ERROR(Call("ping").status());
+    least = std::min(least, Now() - start);
+  }
+  facts.emplace_back("round_trip", FormatSeconds(least));
+  return facts;
 }
 
 absl::StatusOr<Stats> Prefill::GetStats() {

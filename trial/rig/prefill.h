@@ -12,6 +12,7 @@
 #include "trial/rig/cache.h"
 #include "trial/rig/channel.h"
 #include "trial/rig/child.h"
+#include "trial/rig/machine.h"
 #include "trial/rig/sidecar.h"
 #include "trial/rig/site.h"
 #include "trial/rig/streams.h"
@@ -58,6 +59,9 @@ class Prefill {
   absl::Status MarkReady(int64_t count);
 
   absl::StatusOr<CpuTimes> Cpu();
+
+  // Its host, and the round trip to it.
+  absl::StatusOr<Facts> Describe();
 
   // The agent's, and peak_extra_bytes.
   absl::StatusOr<Stats> GetStats();

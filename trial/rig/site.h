@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "kvferry/agent.h"
 #include "trial/pools/memory.h"
@@ -16,6 +17,9 @@ struct Site {
   std::optional<Address> address;
   std::optional<Tls> tls;
   bool insecure = false;
+  std::string
+      data_ports;  // Where a prefill process listens. Empty is anywhere.
+  std::vector<std::string> prefill_nics;  // As for UseNics.
   std::string sidecar;  // The socket that a prefill process attaches to.
 
   // For a site that has an address.
@@ -30,12 +34,18 @@ struct Site {
 // How pages travel.
 struct Path {
   std::string transport;                  // Empty leaves it to negotiation.
-  MemoryKind memory = MemoryKind::kHost;  // The source's; kCuda is both's.
+  MemoryKind memory = MemoryKind::kHost;  // The source's.
   int copy_threads = AgentOptions().copy_threads;
-  bool shared_destination = false;  // Its memory is of the source's kind.
-  bool sidecars = false;            // One for each side.
+  std::optional<MemoryKind> destination_memory;  // See destination().
+  int prefill_gpu = 0;
+  int decode_gpu = 0;
+  bool sidecars = false;  // One for each side.
 
   bool operator==(const Path&) const = default;
+  MemoryKind destination() const {
+    return destination_memory.value_or(
+        memory == MemoryKind::kCuda ? memory : MemoryKind::kHost);
+  }
   bool mapped() const {
     return transport == "shm" && memory == MemoryKind::kShared;
   }

@@ -54,6 +54,13 @@ absl::StatusOr<Socket> Socket::Listen(const Address& address) {
   });
 }
 
+absl::StatusOr<Socket> Socket::ListenOnFirstFree(const AddressRange& range) {
+  for (Address address = range.first();; ++address.port) {
+    auto socket = Listen(address);
+    if (socket.ok() || address.port == range.ports.last) return socket;
+  }
+}
+
 absl::StatusOr<Socket> Socket::Connect(const Address& address) {
   return Open("connect to", address, [](const Socket& s, const addrinfo& a) {
     s.SetTimeout(kConnectSeconds);

@@ -19,6 +19,7 @@ class Socket {
   explicit Socket(int fd = -1) : file_(fd) {}
 
   static absl::StatusOr<Socket> Listen(const Address& address);
+  static absl::StatusOr<Socket> ListenOnFirstFree(const AddressRange& range);
   static absl::StatusOr<Socket> Connect(const Address& address);
   static absl::StatusOr<std::pair<Socket, Socket>> Pair();
   absl::StatusOr<Socket> Accept() const;

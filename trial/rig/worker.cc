@@ -5,12 +5,14 @@
 #include <memory>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "agent/base/status.h"
 #include "agent/plan/geometry.h"
 #include "trial/rig/buffer.h"
 #include "trial/rig/cache.h"
 #include "trial/rig/channel.h"
 #include "trial/rig/child.h"
+#include "trial/rig/machine.h"
 #include "trial/rig/prefill.h"
 #include "trial/rig/streams.h"
 
@@ -27,8 +29,8 @@ absl::StatusOr<int64_t> Field(const Message& order, const std::string& key,
 
 class Worker {
  public:
-  Worker(Site site, std::string host)
-      : site_(std::move(site)), host_(std::move(host)) {}
+  Worker(Site site, AddressRange range)
+      : site_(std::move(site)), range_(std::move(range)) {}
 
   absl::Status Obey(const Message& order, Message& reply) {
     const std::string verb = order.Text("verb");
@@ -43,7 +45,10 @@ class Worker {
           order.Number("encrypted") != 0 ? site_.tls : std::nullopt);
     }
     if (verb == "send") return Send(order);
-    if (verb == "cpu") {
+    if (verb == "ping") return absl::OkStatus();
+    if (verb == "describe") {
+      for (const auto& [name, text] : DescribeMachine()) reply.Set(name, text);
+    } else if (verb == "cpu") {
       reply.Set("loop", LoopCpuSeconds());
       reply.Set("seconds", CpuSeconds());
     } else if (verb == "stats") {
@@ -63,11 +68,14 @@ class Worker {
       return Refused("this side runs kvferry ", Version(), " and the other ",
                      Quoted(order.Text("version")), "; use the same on both");
     }
+    KVFERRY_RETURN_IF_ERROR(
+        UseNics(absl::StrSplit(order.Text("nics"), ',', absl::SkipEmpty())));
     Path path{.transport = order.Text("transport")};
     KVFERRY_ASSIGN_OR_RETURN(path.copy_threads,
                              Field(order, "copy_threads", 0, 1024));
     AgentOptions options = OptionsFor(site_, path);
-    options.listen = Address{host_}.ToString();
+    options.listen = range_.ToString();
+    options.data_ports = site_.data_ports;
     options.advertise = order.Text("advertise");
     if (!site_.sidecar.empty()) options = {.sidecar = site_.sidecar};
     KVFERRY_ASSIGN_OR_RETURN(agent_, Agent::Create(options));
@@ -80,6 +88,7 @@ class Worker {
     CacheOptions options;
     KVFERRY_ASSIGN_OR_RETURN(options.memory,
                              FindMemoryKind(order.Text("memory")));
+    KVFERRY_ASSIGN_OR_RETURN(options.gpu, Field(order, "gpu", 0, 1024));
     KVFERRY_ASSIGN_OR_RETURN(options.tokens,
                              Field(order, "tokens", 1, plan::kMaxTokens));
     KVFERRY_ASSIGN_OR_RETURN(options.first_request,
@@ -143,7 +152,7 @@ class Worker {
     KVFERRY_ASSIGN_OR_RETURN(const MemoryKind kind,
                              FindMemoryKind(order.Text("memory")));
     KVFERRY_ASSIGN_OR_RETURN(filler_, AllocateFiller(kind, bytes));
-    KVFERRY_ASSIGN_OR_RETURN(listener_, Socket::Listen({host_}));
+    KVFERRY_ASSIGN_OR_RETURN(listener_, Socket::ListenOnFirstFree(range_));
     listener_.SetTimeout(kGreetingSeconds);
     reply.Set("port", listener_.Local().port);
     return absl::OkStatus();
@@ -160,7 +169,7 @@ class Worker {
   }
 
   Site site_;
-  std::string host_;
+  AddressRange range_;  // Where it may listen.
   std::optional<Agent> agent_;
   std::vector<std::unique_ptr<Cache>> caches_;
   std::vector<Offer> latest_;
@@ -177,7 +186,11 @@ absl::Status RunWorker(const Site& site) {
   Channel channel(Child::Attach());
   channel.socket().SetTimeout(kGreetingSeconds);
   if (site.tls) KVFERRY_RETURN_IF_ERROR(channel.Secure(*site.tls, ""));
-  Worker worker(site, channel.socket().Local().host);
+  AddressRange range{channel.socket().Local().host};
+  if (!site.data_ports.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(range.ports, PortRange::Parse(site.data_ports));
+  }
+  Worker worker(site, range);
   auto order = channel.Receive();
   KVFERRY_RETURN_IF_ERROR(Annotate("no first order came", order.status()));
   channel.socket().SetTimeout(0);

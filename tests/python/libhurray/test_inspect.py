@@ -103,6 +103,12 @@ def test_the_table_keeps_names_as_text(tmp_path):
     assert not re.search(r"[\x00-\x09\x0b-\x1f]|^b", out, re.MULTILINE)
 
 
+def test_tensors_that_are_alike_share_a_block(tmp_path):
+    hurray.save(tmp_path / "t.hrry", {"a": np.ones(2), "b": np.zeros(2), "c": np.ones(2)})
+    _, out, _ = inspect("--values", tmp_path / "t.hrry")
+    assert re.findall(r"^(.*)\n  values", out, re.MULTILINE) == ["a, c", "b"]
+
+
 def test_the_form_can_be_named():
     descriptor = hurray.zeros([2]).descriptor.encode()
     assert as_json("--values", "-", data=descriptor)["tensors"][0]["values"] is None
