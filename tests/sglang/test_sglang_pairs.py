@@ -82,9 +82,12 @@ def test_sliding_windows(fleet, tmp_path):
     assert layer_tokens < 2 * 300 + 2 * 45  # Two full layers, and two windows of 40.
 
 
-def test_dp_attention(fleet, tiny, alone):
+def test_dp_attention(fleet, tmp_path):
+    model = checkpoints.tiny_qwen_3(tmp_path)  # SGLang's Llama has no DP attention.
     flags = "--tp-size 2 --attn-dp-size 2 --disable-decode-cuda-graph"
-    check_pair(fleet, alone, fleet.server(tiny, "prefill", flags), fleet.server(tiny, "decode"))
+    alone = fleet.server(model)
+    prefill, decode = fleet.server(model, "prefill", flags), fleet.server(model, "decode")
+    check_pair(fleet, alone.ready(), prefill, decode)
 
 
 def test_a_step_without_a_transfer_runs_none_of_the_backend(fleet, tiny):

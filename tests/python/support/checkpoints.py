@@ -59,6 +59,18 @@ def tiny(folder, seed=0, **changes):
     return folder
 
 
+def tiny_qwen_3(folder):
+    import torch
+    import transformers as hf
+
+    torch.manual_seed(0)
+    settings = _text_config().to_diff_dict()
+    del settings["model_type"]
+    hf.Qwen3ForCausalLM(hf.Qwen3Config(**settings)).save_pretrained(folder)
+    _tokenizer().save_pretrained(folder)
+    return folder
+
+
 def tiny_gemma_2(folder):
     """Every other layer has a window of 40."""
     import torch

@@ -38,6 +38,8 @@ def _take_at_random(self, count):
     return _take(self, count)
 
 
+# DP attention pads its batches with this length, which only SGLang's other CPU backend gives.
+TorchNativeAttnBackend.get_cpu_graph_seq_len_fill_value = lambda _: 1
 _take = TokenToKVPoolAllocator.alloc
 for _name in ("_run_sdpa_forward_extend", "_run_sdpa_forward_decode"):
     setattr(
