@@ -1,6 +1,7 @@
 """What stops a server at start-up."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -36,3 +37,19 @@ def test_bad_settings_stop_the_server(fleet, tiny, settings, words):
     server = fleet.server(tiny, "decode", settings=settings)
     eventually(lambda: not server.running())
     assert words in server.log()
+
+
+def test_a_name_of_the_hub_stands_for_the_commit_that_was_loaded(tiny, tmp_path, monkeypatch):
+    from kvferry.sglang._identity import _weights
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    repository = tmp_path / "models--some--model"
+    for branch, commit in ("main", "a" * 40), ("next", "b" * 40):
+        shutil.copytree(tiny, repository / "snapshots" / commit)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs" / branch).write_text(commit)
+    assert _weights("some/model", None, "auto") == "some/model@" + "a" * 40
+    assert _weights("some/model", "next", "auto") == "some/model@" + "b" * 40
+    assert _weights(str(tiny), None, "auto").startswith("local@")
+    with pytest.raises(ValueError, match="model_id"):
+        _weights("s3://some/model", None, "auto")

@@ -1,9 +1,13 @@
 """The model strings of a scheduler's pools, and the tags of its requests."""
 
+import contextlib
 import weakref
+from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
 from sglang.srt.runtime_context import get_model, get_spec
 
 import kvferry
@@ -17,8 +21,7 @@ _adapters: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 def model_strings(config: Any, model_id: str | None) -> tuple[str, str]:
     """For the layers of a ModelConfig's model, and for those of its drafter."""
     load_format = str(get_model().load_format)
-    commit = getattr(config.hf_config, "_commit_hash", None)
-    weights = model_id or weights_of(config.model_path, commit, load_format, VARIABLE)
+    weights = model_id or _weights(config.model_path, config.revision, load_format)
     # For a quantized checkpoint, the method only names the GPU's kernels.
     quantizes = not model_id and not getattr(config.hf_config, "quantization_config", None)
     fields = {
@@ -30,16 +33,18 @@ def model_strings(config: Any, model_id: str | None) -> tuple[str, str]:
     path, revision = spec.speculative_draft_model_path, spec.speculative_draft_model_revision
     drafter = None
     if path and path != config.model_path and not model_id:
-        drafter = weights_of(path, revision or _hub_commit(path), load_format, VARIABLE)
+        drafter = _weights(path, revision, load_format)
     own = digest([spec.speculative_algorithm, drafter])
     return model_string(weights, fields), model_string(weights, fields | {"drafter": own})
 
 
-def _hub_commit(name: str) -> str | None:
-    from transformers import PreTrainedConfig
-
-    commit: str | None = PreTrainedConfig.get_config_dict(name)[0].get("_commit_hash")
-    return commit
+def _weights(name: str, revision: str | None, load_format: str) -> str:
+    """SGLang keeps no commit of a model from the Hub, but the folder that it loaded has one."""
+    with contextlib.suppress(HFValidationError):  # A path or a URL.
+        cached = try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(cached, str) and not Path(name).exists():
+            name = str(Path(cached).parent)
+    return weights_of(name, None, load_format, VARIABLE)
 
 
 def _adapter(manager: Any, lora_id: str) -> str:
