@@ -109,6 +109,11 @@ Row RowOf(const AgentStatus::Pool& pool) {
           FormatCount(pool.pages_held())};
 }
 
+Row RowOf(const AgentStatus::Engine& engine) {
+  return {engine.process() == 0 ? "hidden" : Cat(engine.process()),
+          Cat(engine.user())};
+}
+
 Row RowOf(const AgentStatus::Peer& peer) {
   return {peer.role(), peer.address(), peer.transport(), peer.state(),
           peer.fallback()};
@@ -184,6 +189,10 @@ void Print(const AgentStatus& status) {
       << " failed\nOffers ended: " << FormatCount(totals.offers_released())
       << " released, " << FormatCount(totals.offers_expired()) << " expired, "
       << FormatCount(totals.offers_revoked()) << " revoked\n";
+  if (counts.engines() > 0) {
+    PrintList("Engines", counts.engines(), status.engines(),
+              {"Process", "User"});
+  }
   PrintList("Pools", counts.pools(), status.pools(),
             {"Pool", "Model", "Memory", "Parts", "Type", "Layers", "Heads",
              "Rank", "Page size", "Pages", "Held"});

@@ -25,9 +25,11 @@ void WarnUnlessOk(std::string_view what, const absl::Status& status) {
 void Session::Run() {
   ShortenTimeSlice(std::chrono::microseconds(200));
   if (Greet()) {
+    const auto listed = host_.agent.engines().Add(engine_);
     wire::Command command;
     sidecar::Files files;
     while (channel_.Receive(command, files)) Handle(command, std::move(files));
+    host_.agent.engines().Remove(listed);
   }
   End();
 }

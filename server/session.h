@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "agent/local/backend.h"
+#include "agent/sidecar/socket.h"
 #include "agent/sidecar/wire.h"
 
 namespace kvferry::server {
@@ -30,7 +31,9 @@ class Session {
   };
 
   Session(const Host& host, File socket)
-      : host_(host), channel_(std::move(socket)) {}
+      : host_(host),
+        engine_(sidecar::PeerOf(socket)),
+        channel_(std::move(socket)) {}
 
   // Returns once the engine has left or Stop was called, and nothing uses the
   // engine's memory any more.
@@ -107,6 +110,7 @@ class Session {
   };
 
   const Host& host_;
+  const ucred engine_;
   sidecar::Channel channel_;
   std::atomic<bool> stopped_ = false;
   std::atomic<bool> ending_ = false;

@@ -149,6 +149,8 @@ absl::Status LocalBackend::CheckPeer(const Address& peer) const {
   return local_->settings().dial.Check(peer);
 }
 
+Engines& LocalBackend::engines() { return local_->engines(); }
+
 void LocalBackend::Unpublish(uint32_t pool) { local_->labels().Remove(pool); }
 
 const std::string& LocalBackend::http_address() const {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "agent/api/backend.h"
+#include "agent/local/engines.h"
 
 namespace kvferry::local {
 
@@ -39,6 +40,8 @@ class LocalBackend final : public api::Backend {
   Stats GetStats() override;
   std::string Metrics() override;
   void Close() override;
+
+  Engines& engines();
 
   // Frees a pool's labels ahead of its closing.
   void Unpublish(uint32_t pool);

@@ -16,6 +16,7 @@
 #include "agent/api/admission.h"
 #include "agent/api/handles.h"
 #include "agent/base/random.h"
+#include "agent/local/engines.h"
 #include "agent/local/labels.h"
 #include "agent/session/loop_state.h"
 #include "agent/telemetry/http.h"
@@ -72,6 +73,7 @@ class LocalAgent {
   telemetry::Metrics& metrics() { return metrics_; }
   core::OfferNames& names() { return names_; }
   Labels& labels() { return labels_; }
+  Engines& engines() { return engines_; }
   api::Admission& admission() { return admission_; }
   const api::ForkGuard& fork_guard() const { return fork_guard_; }
   const std::shared_ptr<api::Completions>& completions() {
@@ -100,6 +102,7 @@ class LocalAgent {
       settings_, Random<uint64_t>(), *loop_,  network_,
       mapper_,   counters_,          metrics_};
   Labels labels_;
+  Engines engines_;
   api::Admission admission_{settings_.limits, counters_};
   const std::shared_ptr<api::Completions> completions_ =
       std::make_shared<api::Completions>();

@@ -236,6 +236,14 @@ absl::StatusOr<std::string> AnswerGetStatus(LocalAgent& local, LoopState& state,
         for (const auto& session : peer.sessions())
           ListSource(address, *session, status);
       });
+  const std::vector<ucred> engines = local.engines().List();
+  status.mutable_counts()->set_engines(std::ssize(engines));
+  for (const ucred& process : engines) {
+    AgentStatus::Engine* out = Append(status.mutable_engines());
+    if (out == nullptr) break;
+    out->set_process(process.pid);
+    out->set_user(process.uid);
+  }
   ListPullers(state.offers, status);
   ListOffers(source.offers(), now, status);
   ListPulls(state.pulls, now, status);

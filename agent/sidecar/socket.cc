@@ -70,11 +70,16 @@ absl::StatusOr<File> Dial(const std::string& path) {
                      "; start one with `kvferry serve --socket PATH`");
 }
 
-absl::Status CheckListener(const File& socket, const std::string& path,
-                           std::optional<uid_t> trusted) {
+ucred PeerOf(const File& socket) {
   ucred peer{.uid = static_cast<uid_t>(-1)};
   socklen_t size = sizeof peer;
   getsockopt(socket.fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
+}
+
+absl::Status CheckListener(const File& socket, const std::string& path,
+                           std::optional<uid_t> trusted) {
+  const ucred peer = PeerOf(socket);
   if (peer.uid == geteuid() || peer.uid == 0 || peer.uid == trusted) return {};
   return absl::PermissionDeniedError(
       Cat("the program at ", Printable(path), " runs as user ", peer.uid,

@@ -2,6 +2,7 @@
 #ifndef KVFERRY_AGENT_SIDECAR_SOCKET_H_
 #define KVFERRY_AGENT_SIDECAR_SOCKET_H_
 
+#include <sys/socket.h>
 #include <sys/types.h>
 
 #include <string>
@@ -14,6 +15,9 @@ namespace kvferry::sidecar {
 
 // Does not block. kUnavailable: nothing listens there yet.
 absl::StatusOr<File> Dial(const std::string& path);
+
+// The process at the other end, as it was when it connected.
+ucred PeerOf(const File& socket);
 
 // Refuses a listener of any user but this process's, root, and `trusted`.
 absl::Status CheckListener(const File& socket, const std::string& path,

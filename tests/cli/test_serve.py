@@ -1,6 +1,7 @@
 """The settings of `kvferry serve`, and the socket that it listens on."""
 
 import os
+import re
 import socket
 import subprocess
 from dataclasses import replace
@@ -217,7 +218,8 @@ def test_status_and_drain_find_a_sidecar_by_its_socket_or_file(file, tmp_path, m
             keys = np.frombuffer(kvferry.allocate(4096), np.uint8).reshape(4, 16, 1, 64)
             agent.register("mine@1", {"key": [keys]}).offer([0], 16)
             for way in ("--socket", "a.sock"), ("--config", "kvferry.yaml"):
-                assert "mine@1" in run("status", *way).stdout
+                told = run("status", *way).stdout
+                assert re.search(rf"\b{os.getpid()} +{os.geteuid()}\n.*mine@1", told, re.S)
                 left = error_of("drain", *way, "--timeout", 0.1, status=1)
                 assert "offers: 1, pulls: 0" in left
 

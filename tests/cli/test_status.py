@@ -47,7 +47,14 @@ def test_it_lists_pools_peers_plans_and_work(agents):
     assert pick(told, "version", "address", "http_address", "ready", "transports") == (
         (kvferry.__version__, prefill.address, prefill.http_address, True, ["tcp"])
     )
-    assert told["counts"] == {"pools": 1, "peers": 1, "plans": 1, "offers": 2, "pulls": 0}
+    assert told["counts"] == {
+        "pools": 1,
+        "peers": 1,
+        "plans": 1,
+        "offers": 2,
+        "pulls": 0,
+        "engines": 0,
+    }
     (pool,) = told["pools"]
     assert pick(pool, "model", "parts", "types") == (MODEL, ["key", "value"], ["float16"])
     assert pick(pool, "layers", "heads", "page_size", "pages", "pages_held") == (2, 4, 16, 32, 3)
