@@ -1,4 +1,4 @@
-"""What can be known of the images without building them."""
+"""What can be known of the images without building them. The pod tests run the `cpu` one."""
 
 import re
 import shlex

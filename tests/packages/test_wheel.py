@@ -11,6 +11,7 @@ import pytest
 
 from installs import AS_ROOT, ROOT, TRANSFER, VERSION, Environment, run
 from support import languages
+from support.debian import debian_mirror
 
 
 @pytest.fixture(scope="module")
@@ -84,15 +85,6 @@ def test_it_works_beside_torch_and_grpcio(tmp_path, wheel):
     assert str(environment.site) in environment.python("-c", "import kvferry as k; print(k)").stdout
     test = f"{ROOT}/tests/python/project/test_package.py::test_it_works_beside_torch_and_grpcio"
     environment.python("-m", "pytest", test, KVFERRY_UCX="bundled")
-
-
-def debian_mirror():
-    """The release that this machine runs, and where apt gets it."""
-    release = re.search("VERSION_CODENAME=(.*)", Path("/etc/os-release").read_text())[1]
-    query = ["--format", "$(REPO_URI)", "Created-By: Packages", f"Release: {release}"]
-    mirrors = run("apt-get", "indextargets", *query, "Component: main").stdout.split()
-    assert mirrors, f"apt knows no mirror of {release}; run apt-get update"
-    return release, mirrors[0]
 
 
 @pytest.fixture(scope="session")

@@ -29,7 +29,7 @@ need_deploy_tools() {
 
 ## test-deploy [ARG...]: test the chart on a real API server, and its pods in namespaces
 verb_test_deploy() {
-  locked need_packages bubblewrap iproute2 nftables openssl shellcheck
+  locked need_packages bubblewrap buildah debootstrap iproute2 nftables openssl shellcheck
   locked build_product
   locked need_requirements deploy
   locked need_deploy_tools

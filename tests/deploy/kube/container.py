@@ -1,43 +1,22 @@
-"""Runs a container's spec in mount and PID namespaces of its own, with this build as its image."""
+"""Runs a container's spec in mount and PID namespaces of its own, from the `cpu` image."""
 
 import json
 import os
 import re
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
-from kube.helm import ROOT
+from kube import image
 
-# Where the image has them on its PATH.
-PROGRAMS = {
-    "kvferry": ROOT / "build/bin/kvferry",
-    "kvferry-sample-engine": ROOT / "deploy/sample_engine.py",
-}
-PATH = f"/image:{sys.prefix}/bin:/usr/bin:/bin"
+PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 def _root_file_system():
-    shared = (
-        "/usr",
-        "/bin",
-        "/sbin",
-        "/lib",
-        "/lib64",
-        "/sys",
-        "/etc/ld.so.cache",
-        "/etc/alternatives",
-    )
-    own = ROOT, Path(sys.prefix).resolve(), sys.base_prefix
-    arguments = ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
-    for path in map(Path, (*shared, *own)):
-        # The checkout may lie in a home that is shut to other users.
-        for parent in reversed(path.parents[:-1]):
-            arguments += ["--perms", "0755", "--dir", parent]
-        arguments += ["--ro-bind-try", path, path]
-    for name, path in PROGRAMS.items():
-        arguments += ["--perms", "0755", "--dir", "/image", "--symlink", path, f"/image/{name}"]
+    arguments = ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--ro-bind", "/sys", "/sys"]
+    arguments += ["--perms", "0755", "--dir", "/etc"]
+    for path in "usr bin sbin lib lib64 etc/ld.so.cache etc/alternatives etc/passwd".split():
+        arguments += ["--ro-bind-try", image.root_folder() / path, f"/{path}"]
     return arguments
 
 
