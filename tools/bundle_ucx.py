@@ -28,9 +28,7 @@ def patchelf(*arguments: str | Path) -> None:
 
 
 def needed(library: Path) -> list[str]:
-    with library.open("rb") as file:
-        sections = ELFFile(file).iter_sections("SHT_DYNAMIC")
-        return [tag.needed for section in sections for tag in section.iter_tags("DT_NEEDED")]
+    return subprocess.check_output(["patchelf", "--print-needed", library], text=True).split()
 
 
 def private_name(name: str) -> str:

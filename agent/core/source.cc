@@ -266,13 +266,14 @@ absl::StatusOr<plan::PlanPtr> Source::PlanOf(Peer& peer, const OfferSpec& offer,
     for (const v1::Fetch::Heads& heads : fetch.selection()) {
       if (heads.first() < 0 || heads.first() > plan::kMaxHeads ||
           heads.count() < 0 || heads.count() > plan::kMaxHeads) {
-        return Invalid("the heads asked for are impossible");
+        return Invalid("Fetch.selection has heads that are impossible");
       }
       selection.push_back({heads.first(), heads.count()});
     }
     KVFERRY_ASSIGN_OR_RETURN(plan, ShareOf(peer, plan, selection));
   }
-  if (plan->steps.empty()) return Invalid("the fetch asks for nothing");
+  if (plan->steps.empty())
+    return Invalid("the fetch asks for nothing: Fetch.selection has no heads");
   return plan;
 }
 
