@@ -33,5 +33,6 @@ verb_test_deploy() {
   locked build_product
   locked need_requirements deploy
   locked need_deploy_tools
+  PYTHONPATH=$root/tests/deploy:$root/tests/python locked "$python" -m kube.image
   PATH=$deploy_tools/bin:$PATH run_pytest -o testpaths=tests/deploy "$@"
 }

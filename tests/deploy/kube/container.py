@@ -16,7 +16,7 @@ def _root_file_system():
     arguments = ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp", "--ro-bind", "/sys", "/sys"]
     arguments += ["--perms", "0755", "--dir", "/etc"]
     for path in ("usr", "bin", "sbin", "lib", "lib64", "etc/ld.so.cache", "etc/alternatives"):
-        arguments += ["--ro-bind-try", image.root_folder() / path, f"/{path}"]
+        arguments += ["--ro-bind-try", image.FILES / path, f"/{path}"]
     return arguments
 
 

@@ -3,7 +3,6 @@
 The two images that it starts from are made here: Debian with its own Python, and micromamba.
 """
 
-import functools
 import os
 import shutil
 import subprocess
@@ -13,6 +12,7 @@ from kube.helm import ROOT, run
 from support.debian import debian_mirror
 
 STORE = ROOT / "build/images"
+FILES = STORE / "root"
 PYTHON = "localhost/python:3.11-slim-bookworm"
 MICROMAMBA = "localhost/micromamba"
 IMAGE = "localhost/kvferry"
@@ -57,9 +57,8 @@ def fill_with_micromamba(root):
     shutil.copy(shutil.which("micromamba"), root / "bin")
 
 
-@functools.cache
-def root_folder():
-    """The image's files. A build with nothing new takes seconds."""
+def build():
+    """Leaves the image's files in FILES. With nothing new, it takes seconds."""
     (STORE / "tmp").mkdir(parents=True, exist_ok=True)
     (STORE / "build.log").write_text("")
     path = "PATH=/usr/local/bin:/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -71,8 +70,12 @@ def root_folder():
         *(f"--build-arg=MICROMAMBA_IMAGE={MICROMAMBA}", *lent),
         *(f"--file={ROOT}/deploy/Dockerfile", ROOT),
     )
-    container, root = buildah("from", "--pull-never", IMAGE), STORE / "root"
-    shutil.rmtree(root, ignore_errors=True)
-    run("cp", "--archive", buildah("mount", container), root)
-    buildah("rm", container)
-    return root
+    container = buildah("from", "--pull-never", IMAGE)
+    shutil.rmtree(FILES, ignore_errors=True)
+    run("cp", "--archive", buildah("mount", container), FILES)
+    buildah("rm", "--all")
+
+
+if __name__ == "__main__":
+    print(f"Building the cpu image; see {STORE}/build.log", flush=True)
+    build()
