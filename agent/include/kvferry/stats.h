@@ -15,8 +15,8 @@ namespace kvferry {
 //   messages_sent, chunks_sent          control messages; chunks of pages
 //   byte_copy_bytes, relayout_bytes,    bytes that each kind of kernel wrote
 //   cast_bytes, zero_bytes
-//   staged_bytes                        packed into slots, or unpacked from
-//   them cpu_copy_bytes                      of pages, whichever way they went
+//   staged_bytes                        bytes packed into or out of slots
+//   cpu_copy_bytes                      bytes of pages that a CPU copied
 //   offers_released, offers_expired, offers_revoked
 //   pulls_succeeded, pulls_failed
 // Held now:
