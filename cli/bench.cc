@@ -13,6 +13,7 @@
 #include "cli/security.h"
 #include "trial/pools/catalog.h"
 #include "trial/pools/memory.h"
+#include "trial/rig/measure.h"
 #include "trial/rig/worker.h"
 #include "trial/text.h"
 
@@ -33,6 +34,7 @@ struct Arguments {
   bench::Sweep sweep;
   std::string size = "256MiB";
   std::string rounds;
+  std::string duration;
   std::vector<std::string> only;
   bool list = false;
   bool targets = false;
@@ -80,9 +82,15 @@ absl::StatusOr<bench::Settings> ReadSettings(const Arguments& arguments,
       settings.size,
       trial::ParseNumber("--size", arguments.size, 1 << 20, int64_t{1} << 40));
   if (!arguments.rounds.empty()) {
+    KVFERRY_ASSIGN_OR_RETURN(settings.rounds,
+                             trial::ParseNumber("--rounds", arguments.rounds, 1,
+                                                trial::kMostRounds));
+  }
+  if (!arguments.duration.empty()) {
     KVFERRY_ASSIGN_OR_RETURN(
-        settings.rounds,
-        trial::ParseNumber("--rounds", arguments.rounds, 1, 1000000));
+        const int64_t seconds,
+        trial::ParseNumber("--duration", arguments.duration, 1, 86400));
+    settings.duration = std::chrono::seconds(seconds);
   }
   KVFERRY_ASSIGN_OR_RETURN(
       settings.paths, bench::Paths(arguments.sweep, !settings.site.address));
@@ -255,6 +263,8 @@ Examples:
            {"--size", "BYTES", "Of one round, and the least of a pool",
             &a->size},
            {"--rounds", "N", "Timed rounds of each case", &a->rounds},
+           {"--duration", "SECONDS", "Keep each transfer case going this long",
+            &a->duration},
            {"--only", "LIST", "Run the cases whose names hold one of these",
             &a->only},
            {"--list", "", "Show the cases and run none", &a->list},

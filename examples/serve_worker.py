@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 import torch
 from aiohttp import web
-from transformers import DynamicCache
+from transformers import DynamicCache, TopPLogitsWarper
 from transformers.utils.logging import disable_progress_bar
 
 import kvferry
@@ -32,9 +32,9 @@ Json = dict[str, Any]
 
 UNDERSTOOD = {
     *("model", "prompt", "messages", "max_tokens", "max_completion_tokens", "temperature"),
-    *("seed", "stream", "stream_options", "user", "kv_transfer_params"),
+    *("top_p", "stop", "seed", "stream", "stream_options", "user", "kv_transfer_params"),
 }
-NEUTRAL = {"n": 1, "top_p": 1}  # Like null, false and 0, these ask for nothing.
+NEUTRAL = {"n": 1}  # Like null, false and 0, this asks for nothing.
 
 
 def refusal(message: str) -> web.HTTPBadRequest:
@@ -52,12 +52,22 @@ def number(body: Json, key: str, default: T, low: int, high: int) -> T:
     return result
 
 
+def stop_strings(body: Json) -> list[str]:
+    stop = body.get("stop") or []
+    stop = stop if isinstance(stop, list) else [stop]
+    if len(stop) > 4 or not all(isinstance(text, str) and text for text in stop):
+        raise refusal("stop must be a string, or a list of up to 4 strings that are not empty")
+    return stop
+
+
 @dataclass
 class Job:
     chat: bool
     prompt: list[int]
     max_tokens: int
     temperature: float
+    top_p: float
+    stop: list[str]
     random: Any
     cache: Any = None
     pulled_tokens: int = 0
@@ -129,6 +139,8 @@ class Worker:
             prompt,
             max_tokens=number(body, limit, min(256 if chat else 16, room), 1, room),
             temperature=number(body, "temperature", 0.0, 0, 2),
+            top_p=number(body, "top_p", 1.0, 0, 1),
+            stop=stop_strings(body),
             random=torch.Generator().manual_seed(seed),
             cache=DynamicCache(config=self.model.config),
         )
@@ -137,13 +149,14 @@ class Worker:
         return await asyncio.wrap_future(self.model_thread.submit(work, *arguments))
 
     def step(self, job: Job, tokens: list[int]) -> int:
+        ids = torch.tensor([tokens])
         with torch.no_grad():
-            output = self.model(torch.tensor([tokens]), cache=job.cache, logits_to_keep=1)
-        logits = output.logits[0, -1]
+            output = self.model(ids, cache=job.cache, logits_to_keep=1)
+        logits = output.logits[:, -1]
         if job.temperature < 1e-4:
             return int(logits.argmax())
-        weights = torch.softmax(logits / job.temperature, -1)
-        return int(torch.multinomial(weights, 1, generator=job.random))
+        nucleus = TopPLogitsWarper(job.top_p)(ids, logits / job.temperature)
+        return int(torch.multinomial(nucleus.softmax(-1), 1, generator=job.random))
 
     def prefill(self, job: Job) -> Json:
         """Offers all but the last token, which decode runs to get the first logits."""
@@ -178,8 +191,13 @@ class Worker:
             text = self.tokenizer.decode(
                 tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
             )
-            # A token can end within a character.
-            if job.finish_reason or not text.endswith("\N{REPLACEMENT CHARACTER}"):
+            if stops := [text.index(stop) for stop in job.stop if stop in text]:
+                text, job.finish_reason = text[: min(stops)], "stop"
+            if not job.finish_reason:
+                # A token can end within a character, or within a stop string.
+                unsure = max(map(len, job.stop), default=1) - 1
+                text = text.rstrip("\N{REPLACEMENT CHARACTER}")[: -unsure or None]
+            if job.finish_reason or len(text) > sent:
                 yield text[sent:]
                 sent = len(text)
 

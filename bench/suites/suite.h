@@ -2,6 +2,7 @@
 #ifndef KVFERRY_BENCH_SUITES_SUITE_H_
 #define KVFERRY_BENCH_SUITES_SUITE_H_
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -42,6 +43,7 @@ struct Settings {
   int64_t size = 0;      // Of a usual transfer. The other sizes follow from it.
   bool targets = false;  // Whether to show kvferry's own.
   int64_t rounds = 0;    // 0 leaves it to each case.
+  std::chrono::seconds duration{};  // The least, of a transfer case.
 
   int64_t Rounds(int64_t usual) const { return rounds > 0 ? rounds : usual; }
 };

@@ -47,8 +47,9 @@ absl::Status Measure(const Settings& settings, const Point& point,
   }
   const int64_t rounds =
       settings.Rounds(std::clamp<int64_t>(9 * settings.size / bytes, 5, 200));
-  KVFERRY_ASSIGN_OR_RETURN(const Measured measured,
-                           Interleave(stage.All(), rounds, ceilings));
+  KVFERRY_ASSIGN_OR_RETURN(
+      const Measured measured,
+      Interleave(stage.All(), rounds, ceilings, settings.duration));
   KVFERRY_ASSIGN_OR_RETURN(Stats stats, stage.link->GetStats());
 
   const Series& series = measured.series[0];
@@ -61,7 +62,7 @@ absl::Status Measure(const Settings& settings, const Point& point,
   row.Add("tokens", "", prepared.tokens, kCount)
       .Add("concurrency", "", workload.concurrency, kCount)
       .Add("peers", "", point.peers, kCount)
-      .Add("rounds", "", rounds, kCount)
+      .Add("rounds", "", std::ssize(series.rounds), kCount)
       .Add("piece_bytes", point.piece > 0 ? "" : "piece",
            prepared.route.piece_bytes, kBytes)
       .Add("wire_bytes", point.piece > 0 ? "" : "bytes", series.last().bytes,

@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,13 @@ def bench(*arguments):
 
 def columns(results, *keys):
     return [tuple(result[key] for key in keys) for result in results]
+
+
+def test_a_duration_outlasts_the_rounds():
+    start = time.monotonic()
+    (result,) = bench("--piece", "4KiB", "--transport", "tcp", "--duration", 1)
+    assert time.monotonic() - start > 1
+    assert result["rounds"] > 2
 
 
 def test_the_default_cases_in_every_form(tmp_path):

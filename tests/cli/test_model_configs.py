@@ -68,6 +68,8 @@ ARCHITECTURES = {
     "deepseek_v2": LATENT,
     "deepseek_v3": LATENT,
     "deepseek_v32": LATENT | {"index_head_dim": 16, "index_n_heads": 2},
+    "glm_moe_dsa": LATENT | {"index_head_dim": 16, "index_n_heads": 2},
+    "glm4_moe_lite": LATENT,
     "qwen3_next": DELTA | MIXTURE,
     "qwen3_5_text": DELTA | {"full_attention_interval": 3},
     "qwen3_5_moe_text": DELTA | MIXTURE,
@@ -119,7 +121,14 @@ def test_bytes_equal_those_of_transformers(tmp_path, model_type):
 def test_every_known_architecture_is_compared(tmp_path):
     message = error_of("explain", write(tmp_path, model_type="mamba2"), "vllm")
     assert 'the architecture "mamba2"' in message
-    assert message.split("It knows ")[1].split(", ") == sorted(ARCHITECTURES)
+    assert message.split("It knows ")[1].split(", ") == sorted([*ARCHITECTURES, "kimi_k2"])
+
+
+def test_kimi_is_sized_as_transformers_reads_it(tmp_path):
+    text = SMALL | LATENT | {"model_type": "kimi_k2"}
+    folder = write(tmp_path, model_type="kimi_k25", text_config=text)
+    config = transformers.AutoConfig.from_pretrained(folder).text_config
+    assert sizes(folder) == sizes_in_transformers(config)
 
 
 def test_the_text_model_is_found_inside_another(tmp_path):
@@ -159,6 +168,8 @@ def test_a_config_as_people_save_it(tmp_path, encoding):
         ({"layer_types": ["sliding_attention"] * 7}, "no window"),
         ({"use_sliding_window": True}, "add layer_types"),
         ({"kv_sharing_modes": ["reuse"]}, "kv_sharing_modes"),
+        ({"indexer_types": ["full", "shared"]}, "indexer_types"),
+        ({"index_topk_freq": 4}, "index_topk_freq"),
         ({"padding": "x" * (1 << 20)}, "at most 1024 KiB"),
     ],
     ids=lambda value: str(value)[:30],

@@ -210,6 +210,20 @@ double StateBytes(State state, int element_bytes, Fields& fields) {
   return 0;
 }
 
+// A field that gives some layers another cache than their type says, if any.
+const char* WhatSetsLayersApart(const Fields& fields) {
+  for (const char* key :
+       {"per_layer_config", "kv_sharing_modes", "index_topk_pattern"}) {
+    if (fields.Has(key)) return key;
+  }
+  if (fields.Has("index_topk_freq") && fields.Text("index_topk_freq") != "1")
+    return "index_topk_freq";
+  const std::vector<std::string> indexers = fields.List("indexer_types");
+  return std::ranges::count(indexers, "full") < std::ssize(indexers)
+             ? "indexer_types"
+             : nullptr;
+}
+
 // The language model's own type comes before the whole model's.
 std::string DtypeOf(const yaml::Node& config, const yaml::Node& document) {
   for (const yaml::Node* mapping : {&config, &document}) {
@@ -235,12 +249,9 @@ absl::Status ReadModelConfig(const yaml::Node& document, PoolDraft& pool) {
   KVFERRY_ASSIGN_OR_RETURN(const Architecture* architecture,
                            FindArchitecture(config));
   Fields fields(config, *architecture);
-  for (const char* key :
-       {"per_layer_config", "kv_sharing_modes", "indexer_types"}) {
-    if (fields.Has(key)) {
-      return Invalid("kvferry cannot size layers that differ by ", key, "; ",
-                     kByHand);
-    }
+  if (const char* key = WhatSetsLayersApart(fields)) {
+    return Invalid("kvferry cannot size layers that differ by ", key, "; ",
+                   kByHand);
   }
   KVFERRY_RETURN_IF_ERROR(
       Set(pool, "model_dtype", {DtypeOf(config, document)}));

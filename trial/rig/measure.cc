@@ -33,12 +33,16 @@ double Series::CpuSecondsPerGb() const {
 }
 
 absl::StatusOr<Measured> Interleave(const std::vector<Flow*>& flows,
-                                    int64_t rounds,
-                                    std::span<Ceiling> ceilings) {
+                                    int64_t rounds, std::span<Ceiling> ceilings,
+                                    std::chrono::seconds duration) {
   for (Flow* flow : flows) KVFERRY_RETURN_IF_ERROR(flow->WarmUp());
   Measured measured{.series = std::vector<Series>(flows.size())};
   measured.ceiling_seconds.resize(ceilings.size());
-  for (int64_t round = 0; round < rounds; ++round) {
+  const auto end = std::chrono::steady_clock::now() + duration;
+  for (int64_t round = 0;
+       round < kMostRounds &&
+       (round < rounds || std::chrono::steady_clock::now() < end);
+       ++round) {
     for (size_t i = 0; i < ceilings.size(); ++i) {
       KVFERRY_ASSIGN_OR_RETURN(measured.ceiling_seconds[i].emplace_back(),
                                ceilings[i].Run());

@@ -2,6 +2,7 @@
 #ifndef KVFERRY_TRIAL_RIG_MEASURE_H_
 #define KVFERRY_TRIAL_RIG_MEASURE_H_
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -37,11 +38,15 @@ struct Measured {
   std::vector<std::vector<double>> ceiling_seconds;  // By ceiling.
 };
 
+inline constexpr int64_t kMostRounds = 1000000;  // Each one's figures are kept.
+
 // Warms the flows up, then runs them and the ceiling, if any, in turns, so that
-// a change in the machine's load meets all alike. Checks every byte at the end.
+// a change in the machine's load meets all alike. Goes on past `rounds` until
+// `duration` is over, up to kMostRounds. Checks every byte at the end.
 absl::StatusOr<Measured> Interleave(const std::vector<Flow*>& flows,
                                     int64_t rounds,
-                                    std::span<Ceiling> ceilings = {});
+                                    std::span<Ceiling> ceilings = {},
+                                    std::chrono::seconds duration = {});
 
 // A link with its flows.
 struct Stage {

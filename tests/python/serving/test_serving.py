@@ -152,6 +152,27 @@ def test_decode_computes_the_prompt_when_the_ticket_is_for_another(example):
     assert answer["choices"][0]["text"] == expected
 
 
+def test_a_stream_ends_before_a_stop_string_that_spans_tokens(example):
+    prompt = "One two three four five"
+    whole, _ = example.plain(example.tokenizer.encode(prompt), 6)
+    stop = whole[len(whole) // 3 : -2]
+    assert len(example.tokenizer.encode(stop)) > 1
+    request = {"prompt": prompt, "max_tokens": 6, "stop": ["\0", stop], "stream": True}
+    with fetch(example.urls["proxy"] + "/v1/completions", request) as response:
+        *chunks, _ = (line.removeprefix(b"data: ") for line in response if line.strip())
+    choices = [json.loads(chunk)["choices"][0] for chunk in chunks]
+    assert "".join(choice["text"] for choice in choices) == whole.partition(stop)[0]
+    assert choices[-1]["finish_reason"] == "stop"
+
+
+def test_the_least_top_p_is_greedy_at_any_temperature(example):
+    def text(**options):
+        request = {"prompt": "A ferry", "max_tokens": 3, "temperature": 2, "seed": 1, **options}
+        return ask(example.urls["proxy"] + "/v1/completions", request)["choices"][0]["text"]
+
+    assert text(top_p=0) == example.plain(example.tokenizer.encode("A ferry"), 3)[0] != text()
+
+
 def test_a_prompt_of_one_token_needs_no_transfer(example):
     expected, count = example.plain(example.tokenizer.encode("The"), 2)
     with example.computing(prefill=0, decode=count):
@@ -168,7 +189,8 @@ def test_a_prompt_of_one_token_needs_no_transfer(example):
         ({"max_tokens": 10**9}, "max_tokens must be"),
         ({"n": 2}, "does not support n"),
         ({"temperature": "hot"}, "temperature must be"),
-        ({"stop": ["."]}, "does not support stop"),
+        ({"stop": [""]}, "stop must be"),
+        ({"top_p": 2}, "top_p must be"),
         ({"model": "another"}, "the only model is"),
     ],
 )
