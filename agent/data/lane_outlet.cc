@@ -5,9 +5,6 @@
 namespace kvferry::data {
 namespace {
 
-// Beyond one for each lane, so that none waits for the loop.
-constexpr size_t kTasksAhead = 2;
-
 plan::Slice NextPiece(const core::Task& task, int64_t from,
                       const DeviceQueue& queue) {
   return task.walk->Cut(from, task.slice.to, queue.sizes().piece);
@@ -94,9 +91,7 @@ LaneOutlet::~LaneOutlet() {
 
 int64_t LaneOutlet::Room() {
   if (lanes_ == nullptr || lanes_->count() == 0) return kUseLink;
-  if (sent_.size() >= lanes_->count() + kTasksAhead && queue_.host_accessible())
-    return kWait;
-  // A GPU's launches need more ahead, which its slots bound.
+  if (sent_.size() >= lanes_->count() + ahead_) return kWait;
   if (!queue_.host_accessible()) {
     const auto slots = staging_ != nullptr ? staging_->Pinned() : nullptr;
     if (slots == nullptr) return kUseLink;
@@ -127,12 +122,14 @@ void LaneOutlet::SendFromSlot(const core::OutgoingChunk& chunk,
                     copies);
     next += Padded(core::kChunkHeaderBytes + task.walk->Bytes(piece));
   }
+  ++packing_;
   queue_.Submit(
       copies, {kernels::Stores::kCached, /*paced=*/true},
       [weak = weak_from_this(), lanes = std::weak_ptr(lanes_),
        packed = handlers_.packed, chunk, number,
        slot](const absl::Status& status) {
         if (const auto self = weak.lock()) {
+          --self->packing_;
           auto ready =
               std::make_unique<Task>(*self, number, chunk, nullptr, slot);
           if (const auto open = lanes.lock(); open != nullptr && status.ok())
@@ -156,7 +153,21 @@ void LaneOutlet::Unpin(Sent& sent, const absl::Status& status) {
   });
 }
 
+// Enough is packed ahead to cover a GPU's launches, and no more, since a short
+// pull waits behind all of it.
+void LaneOutlet::AdaptToGpu() {
+  const size_t lanes = lanes_ != nullptr ? lanes_->count() : 0;
+  if (packing_ == 0) {
+    // By less than the task that has ended, so that the GPU still gets work.
+    ahead_ = std::max(ahead_ - 0.5, kLeastAhead);
+  } else if (sent_.size() >= lanes + ahead_ &&
+             sent_.size() <= lanes + packing_) {
+    ahead_ *= 2;  // The limit leaves this lane with nothing to send.
+  }
+}
+
 void LaneOutlet::OnEnded(uint64_t number, bool whole) {
+  AdaptToGpu();
   const auto entry = sent_.extract(number);
   // Of a lane that broke, the puller hears by itself, and fetches the rest
   // anew.

@@ -41,6 +41,9 @@ class LaneOutlet final : public core::Outlet,
  private:
   class Task;
 
+  // So that no lane waits for the loop.
+  static constexpr double kLeastAhead = 2;
+
   // One that is with the lanes.
   struct Sent {
     core::OutgoingChunk chunk;
@@ -49,6 +52,7 @@ class LaneOutlet final : public core::Outlet,
 
   void SendFromSlot(const core::OutgoingChunk& chunk, uint64_t number);
   void Unpin(Sent& sent, const absl::Status& status);
+  void AdaptToGpu();
   void OnEnded(uint64_t number, bool whole);
 
   Executor& executor_;
@@ -59,6 +63,8 @@ class LaneOutlet final : public core::Outlet,
   const std::shared_ptr<Slots::Holder> holder_ =
       std::make_shared<Slots::Holder>();
   std::map<uint64_t, Sent> sent_;
+  size_t packing_ = 0;          // Of those, the ones that the GPU has.
+  double ahead_ = kLeastAhead;  // Their limit, beyond one for each lane.
   uint64_t last_number_ = 0;
   std::optional<Executor::Bulk> bulk_;
 };

@@ -88,6 +88,29 @@ TEST(Slots, Keep128MibOfACastInFlight) {
   ExpectADeepPipelineAndNoCpuCopy<uint8_t>("float8_e4m3", 0x38, 3);
 }
 
+TEST(Slots, PackFurtherAheadWhileLanesWaitForTheGpu) {
+  constexpr int64_t kTokens = 96 * kMib / (TokenPool::kDim * 2);
+  const TokenPool from(AgentFor({.transports = {"tcp"}}), "bfloat16", 2,
+                       kTokens);
+  const Agent decode = AgentFor({.transports = {"tcp"}});
+  std::vector<uint16_t> memory(kTokens * TokenPool::kDim);
+  const View view{
+      .data = memory.data(),
+      .dtype = "bfloat16",
+      .shape = {kTokens, 1, 1, TokenPool::kDim},
+      .strides = {TokenPool::kDim, TokenPool::kDim, TokenPool::kDim, 1}};
+  const Pool to = Must(decode.Register({"model", {{"latent", {view}}}}));
+
+  const LaunchDelay delay(std::chrono::milliseconds(250));
+  const Offer offer = Must(from.pool->Offer(
+      {.pages = from.table, .tokens = kTokens, .lease = absl::Minutes(5)}));
+  Must(Must(to.Pull({&offer.ticket(), 1},
+                    {.pages = from.table, .timeout = absl::Minutes(2)}))
+           .Wait());
+  EXPECT_GT(LaunchDelay::MostBytesQueued(),
+            16 * kMib);  // Two lanes start with this.
+}
+
 TEST(Slots, AreReservedOnlyWhereAPeerCouldNeedThem) {
   InstallTestGpu();
   const auto staging = [](Home home, const AgentOptions& options) {

@@ -41,19 +41,20 @@ def test_the_oldest_pull_ends_first_and_a_short_one_does_not_wait_for_it(cluster
     agent, relay = cluster.relayed_agent()
     source, destination = cluster.source(sized(16), agent=agent), cluster.destination(sized(16))
     long, short = source.offer(480, table=range(30), write=False), source.offer(1, table=[31])
-    destination.pull(short, keep=True)
-    destination.agent.finished()
-    relay.bytes_per_second = 50e6
-    started = [destination.start(long, table=range(30), keep=True) for _ in range(3)]
+    relay.bytes_per_second = 100e6
+    destination.start(long, table=range(30), keep=True).wait()  # It opens the lanes.
+    relay.forwarded = 0
+    started = [destination.start(long, table=range(30), keep=True) for _ in range(10)]
     started.append(destination.start(short, table=[31]))
 
-    ended = []
-    eventually(lambda: ended.extend(destination.agent.finished()) or len(ended) == 4)
-    order = [started.index(transfer) for transfer in ended]
-    # Neighbours can swap, since the end of one and the whole of the next may be in flight at once.
-    assert order[0] == 3
-    assert order.index(0) < order.index(2)
-    first, last = started[0].wait().waits, started[2].wait().waits
+    # How much the link had carried when each ended. In equal turns, all would end near the total.
+    # Neighbours can swap, since the lanes hold a few of these pulls at once.
+    carried = {}
+    for i, transfer in enumerate(started):
+        transfer.add_done_callback(lambda _, i=i: carried.update({i: relay.forwarded}))
+    eventually(lambda: len(carried) == len(started))
+    assert max(carried[0], carried[10]) < 0.6 * relay.forwarded
+    first, last = started[0].wait().waits, started[9].wait().waits
     assert last.credit > first.credit
     assert last.link > 0
 
