@@ -5,6 +5,10 @@ target_compile_options(kvferry_test_gpu PRIVATE -O1)
 kvferry_test(agent_test
   SOURCES paths_test.cc staging_test.cc
   DEPS kvferry_test_gpu)
+if(KVFERRY_CUDA AND NVTX_DIR)
+  target_sources(agent_test PRIVATE profiler_test.cc)
+  target_include_directories(agent_test SYSTEM PRIVATE ${NVTX_DIR})
+endif()
 kvferry_test(sidecar_test
   SOURCES sidecar_test.cc
   DEPS kvferry_server kvferry_base)

@@ -486,6 +486,18 @@ TEST(Bench, SaysWhichWayHostPagesCame) {
                      testing::ContainsRegex("32 KiB pieces +[0-9]+ +gets")));
 }
 
+TEST(Bench, UsesTheNicsThatAreNamed) {
+  for (const auto& [used, idle] :
+       {std::pair("rxe0", "rxe1"), {"rxe1", "rxe0"}}) {
+    const std::array before = {PacketsFor(used), PacketsFor(idle)};
+    const std::string port = std::string(used) + ":1";
+    Bench("bin/kvferry",
+          "--piece 32KiB --prefill-nics " + port + " --decode-nics " + port);
+    EXPECT_GT(PacketsFor(used) - before[0], 1000);
+    EXPECT_LT(PacketsFor(idle) - before[1], 100);
+  }
+}
+
 TEST(Bench, TakesGpuMemory) {
   EXPECT_THAT(Bench("stand-in/bin/kvferry", "--piece 4KiB --memory cuda"),
               testing::ContainsRegex("4 KiB pieces +[0-9]+ +staged"));
