@@ -49,7 +49,7 @@ def test_each_library_has_its_licence(files):
 
 
 def test_no_variable_is_shared_with_other_wheels(from_wheel):
-    libraries = [*from_wheel.site.glob("kvferry.libs/*"), *from_wheel.site.glob("kvferry/*.so")]
+    libraries = from_wheel.site.glob("kvferry*/**/*.so*")
     symbols = run("readelf", "--dyn-syms", *libraries).stdout
     assert " WEAK " in symbols
     assert " UNIQUE " not in symbols
