@@ -9,7 +9,7 @@ verb_gpu_kit() {
   verb_build gpu_test gpu_test_emulated
   locked need_conda python python=3.12
   verb_wheel "$conda_prefixes/python/bin/python"
-  "$python" tools/gpu_kit.py --wheel dist/kvferry-*-cp312-*.whl \
+  PATH=$venv/bin:$PATH "$python" tools/gpu_kit.py --wheel dist/kvferry-*-cp312-*.whl \
     --programs "$build"/bin/gpu_test{,_emulated} \
     --requirements tools/requirements/gpu-kit.txt --out dist/gpu-kit
 }
