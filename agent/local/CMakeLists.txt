@@ -1,3 +1,3 @@
 kvferry_library(kvferry_local
   PUBLIC kvferry_api
-  PRIVATE kvferry_session)
+  PRIVATE kvferry_session OpenSSL::Crypto)

@@ -1,4 +1,6 @@
 // Starts and ends embedded agents.
+#include <openssl/crypto.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <set>
@@ -13,8 +15,8 @@
 namespace kvferry::local {
 namespace {
 
-// Agents that are not closed yet. They are closed at exit, while gRPC and UCX
-// still work, and a fork's child keeps its copies here untouched.
+// Agents that are not closed yet. They are closed at exit, while gRPC, UCX and
+// OpenSSL still work, and a fork's child keeps its copies here untouched.
 class Running {
  public:
   static Running& Get() {
@@ -28,8 +30,11 @@ class Running {
 
   void Add(std::shared_ptr<LocalAgent> local) {
     // After the first agent has started, so before its libraries' own ends.
-    [[maybe_unused]] static const int registered =
-        std::atexit([] { Get().CloseAll(); });
+    [[maybe_unused]] static const int registered = [] {
+      // Or it would start with the first ticket, and so end before the agents.
+      OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, nullptr);
+      return std::atexit([] { Get().CloseAll(); });
+    }();
     const std::lock_guard lock(mutex_);
     agents_.insert(std::move(local));
   }

@@ -2,9 +2,10 @@ add_library(kvferry_test_gpu STATIC test_gpu.cc)
 target_link_libraries(kvferry_test_gpu PUBLIC kvferry_agent kvferry_plan)
 target_compile_options(kvferry_test_gpu PRIVATE -O1)
 
+find_package(OpenSSL REQUIRED)
 kvferry_test(agent_test
   SOURCES paths_test.cc staging_test.cc
-  DEPS kvferry_test_gpu)
+  DEPS kvferry_test_gpu OpenSSL::Crypto)
 if(KVFERRY_CUDA AND NVTX_DIR)
   target_sources(agent_test PRIVATE profiler_test.cc)
   target_include_directories(agent_test SYSTEM PRIVATE ${NVTX_DIR})

@@ -1,4 +1,6 @@
 // What must hold on every path, through the public API, real gRPC and real UCX.
+#include <openssl/crypto.h>
+
 #include <gmock/gmock.h>
 
 #include <deque>
@@ -363,6 +365,18 @@ TEST(WithoutRdmaDevices, RdmaIsSkippedQuietlyUnlessItIsRequired) {
   EXPECT_THAT(pull({.transports = {"rdma"}}).status().ToString(),
               HasSubstr("rdma failed: there is no RDMA device"));
   offer.Revoke();
+}
+
+TEST(Exit, ClosesOpenAgentsBeforeOpenSslEnds) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto leave_one_open = [] {
+    static const TestPool* const pool =
+        new TestPool(AgentFor({.transports = {"tcp"}}), Home::kHeap);
+    static const Offer* const offer = new Offer(pool->ComputeAndOffer(40));
+    OPENSSL_atexit([] { std::cerr << (offer->Done() ? "closed" : "open"); });
+    std::exit(0);
+  };
+  EXPECT_EXIT(leave_one_open(), testing::ExitedWithCode(0), "closed");
 }
 
 TEST(Handles, KeepTheirAgentsUntilTheyEnd) {
