@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include <deque>
+#include "absl/strings/str_cat.h"
 #include "tests/rdma/prefill.h"
 
 namespace kvferry::test {
@@ -490,9 +491,8 @@ TEST(Bench, UsesTheNicsThatAreNamed) {
   for (const auto& [used, idle] :
        {std::pair("rxe0", "rxe1"), {"rxe1", "rxe0"}}) {
     const std::array before = {PacketsFor(used), PacketsFor(idle)};
-    const std::string port = std::string(used) + ":1";
-    Bench("bin/kvferry",
-          "--piece 32KiB --prefill-nics " + port + " --decode-nics " + port);
+    Bench("bin/kvferry", absl::StrCat("--piece 32KiB --prefill-nics ", used,
+                                      ":1 --decode-nics ", used, ":1"));
     EXPECT_GT(PacketsFor(used) - before[0], 1000);
     EXPECT_LT(PacketsFor(idle) - before[1], 100);
   }
