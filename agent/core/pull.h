@@ -233,9 +233,7 @@ class Pull {
   // pull_jobs.cc: the work.
   void StartJob(plan::Share share);
   int64_t EndOfReady(const Job& job) const;
-  auto open_jobs() const {
-    return std::ranges::subrange(jobs_.begin() + first_open_, jobs_.end());
-  }
+  auto first_open_job() const { return jobs_.begin() + first_open_; }
   void StopFetch(int index);
   Job* FindJob(int source, uint64_t id);
   static bool Fits(const Job& job, const plan::Slice& slice);

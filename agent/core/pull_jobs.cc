@@ -191,7 +191,7 @@ void Pull::Move() {
                                         job.state == Job::State::kReplaced);
   }
   if (state_ != State::kMoving) return;
-  if (!erasing_ && waiting_.empty() && open_jobs().empty())
+  if (!erasing_ && waiting_.empty() && first_open_job() == jobs_.end())
     return Stop(absl::OkStatus());
   PublishLayers();
 }
@@ -256,7 +256,8 @@ void Pull::PublishLayers() {
   int layers = spec_.pool->geometry->layers.size();
   for (const plan::Share& share : waiting_)
     layers = std::min(layers, share.plan->steps.front().destination_layer);
-  for (const Job& job : open_jobs()) {
+  for (auto next = first_open_job(); next != jobs_.end(); ++next) {
+    const Job& job = *next;
     if (job.state == Job::State::kFailed) return;
     if (job.state == Job::State::kReplaced) continue;
     const bool unconfirmed = job.reads && job.state != Job::State::kDone;

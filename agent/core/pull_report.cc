@@ -22,7 +22,7 @@ std::pair<Stage, int> Pull::WaitsFor() const {
     return {stage, -1};
   }
   const auto job = std::find_if(
-      open_jobs().begin(), jobs_.end(),
+      first_open_job(), jobs_.end(),
       [](const Job& one) { return one.state < Job::State::kDone; });
   if (stopping()) return {Stage::kDevice, -1};
   if (job == jobs_.end() && !waiting_.empty()) {
