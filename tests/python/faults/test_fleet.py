@@ -24,6 +24,8 @@ def test_a_slow_handshake_is_used_once_it_ends(cluster):
         destination.pull(source.offer(seed=seed))
     assert relay.connections <= 3
     eventually(lambda: destination.agent.stats()["peers"] == 1)
+    # The spare dial is closed, and sooner than the source would hang up on it.
+    eventually(lambda: relay.connections - len(relay.ended) == 1, within=12)
 
 
 @pytest.mark.paths("tcp")

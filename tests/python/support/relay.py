@@ -33,6 +33,7 @@ class Relay:
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.target = None
         self.connections = 0
+        self.ended = set()  # The connections that their clients have closed.
         self.forwarded = 0
         self.bytes_per_second = None
         self.delay = 0  # Seconds before a new connection carries anything.
@@ -97,6 +98,8 @@ class Relay:
             while data := source.recv(1 << 18):
                 if source not in self._swallowed:
                     sink.sendall(self._disturb(bytearray(data)) if from_target else data)
+        if not from_target:
+            self.ended.add(source)
         if source not in self._swallowed:
             with contextlib.suppress(OSError):
                 sink.shutdown(socket.SHUT_WR)
