@@ -90,8 +90,9 @@ class Soak(contextlib.ExitStack):
 
     def _stop(self):
         for member in self.members:
-            if "Traceback" in (log := member.worker.log()):
-                print(f"{member.name}:\n{log}", file=sys.stderr)
+            log, status = member.worker.log(), member.worker.process.poll()
+            if status is not None or "Traceback" in log:
+                print(f"{member.name}, with exit status {status}:\n{log}", file=sys.stderr)
             member.worker.close()
 
     def awake(self, role=None):
