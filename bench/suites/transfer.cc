@@ -55,6 +55,7 @@ absl::Status Measure(const Settings& settings, const Point& point,
   const Series& series = measured.series[0];
   const double limit = Median(measured.ceiling_seconds[0]);
   const double best = Percentile(series.Each(&Round::seconds), 0);
+  const double requests = bytes / series.Seconds() / prepared.request_bytes;
   row.Add("source", "", prepared.source.Summary())
       .Add("destination", "", prepared.destination.Summary())
       .Add("outcome", "", series.last().report.mode);
@@ -71,9 +72,8 @@ absl::Status Measure(const Settings& settings, const Point& point,
       .Add("gigabits_per_second", "Gbit/s", 8 * series.GigabytesPerSecond(),
            kNumber)
       .Add("tokens_per_second", point.piece > 0 ? "" : "tokens/s",
-           series.TokensPerSecond(), kCount)
-      .Add("requests_per_second", "requests/s",
-           workload.concurrency * point.peers / series.Seconds(), kNumber)
+           requests * prepared.tokens, kCount)
+      .Add("requests_per_second", "requests/s", requests, kNumber)
       .Add("best_gigabytes_per_second", "", series.last().bytes / best / 1e9,
            kNumber)
       .Add("ceiling", "", ceilings[0].name())

@@ -189,3 +189,15 @@ def test_bench_moves_the_same_bytes(tmp_path, model_type):
     done = run("bench", "--model", folder, "--tokens", TOKENS, *options.split())
     (result,) = json.loads(done.stdout)["results"]
     assert result["wire_bytes"] == explain(folder)["wire_bytes"]
+
+
+@pytest.mark.parametrize("model_type", ["gemma3_text", "qwen3_5_text"])
+def test_bench_counts_windows_and_state_in_its_requests(tmp_path, model_type):
+    folder = write(tmp_path, model_type=model_type, **ARCHITECTURES[model_type])
+    options = "--transport tcp --size 1MiB --rounds 1 --json"
+    done = run("bench", "--model", folder, "--tokens", TOKENS, *options.split())
+    (result,) = json.loads(done.stdout)["results"]
+    _, wire, state = sizes(folder)
+    assert result["wire_bytes"] != wire + state
+    rate = result["gigabytes_per_second"] * 1e9
+    assert result["requests_per_second"] == pytest.approx(rate / (wire + state))

@@ -17,18 +17,22 @@ constexpr int64_t kMayStream = 1 << 20;  // A pull this small needs no slots.
 
 absl::StatusOr<Prepared> Prepare(const Workload& workload) {
   Prepared prepared;
-  auto& [source, destination, tokens, route] = prepared;
+  auto& [source, destination, tokens, route, request_bytes] = prepared;
   KVFERRY_ASSIGN_OR_RETURN(source, ParseSpec(workload.source));
   KVFERRY_ASSIGN_OR_RETURN(destination,
                            ParseSpec(workload.destination, &source));
-  // Every layer moves every token here, also where the model has a window.
-  destination.window = 0;
   tokens = workload.tokens > 0
                ? workload.tokens
                : std::clamp<int64_t>(workload.bytes / source.TokenBytes(), 1,
                                      plan::kMaxTokens);
   KVFERRY_ASSIGN_OR_RETURN(
       route, PlanPull(source, destination, tokens, workload.lossy));
+  request_bytes = route.wire_bytes + source.state_bytes;
+  // Every layer moves every token here, also where the model has a window.
+  if (std::exchange(destination.window, 0) > 0) {
+    KVFERRY_ASSIGN_OR_RETURN(
+        route, PlanPull(source, destination, tokens, workload.lossy));
+  }
   return prepared;
 }
 

@@ -33,6 +33,9 @@ struct Prepared {
   PoolSpec destination;
   int64_t tokens = 0;
   Route route;
+  // What an engine would move for one request: only the windows of sliding
+  // layers, and recurrent state too.
+  int64_t request_bytes = 0;
 };
 
 absl::StatusOr<Prepared> Prepare(const Workload& workload);
