@@ -8,7 +8,6 @@
 #include <grpcpp/server_builder.h>
 
 #include <array>
-#include <atomic>
 #include <utility>
 
 #include "agent/base/listener.h"
@@ -18,6 +17,7 @@
 #include "agent/config/credentials.h"
 #include "agent/transport/grpc/acceptor.h"
 #include "agent/transport/grpc/call.h"
+#include "agent/transport/grpc/dials.h"
 #include "agent/transport/grpc/log.h"
 #include "agent/transport/grpc/server_credentials.h"
 #include "agent/transport/grpc/services.h"
@@ -60,11 +60,11 @@ std::shared_ptr<grpc::Channel> ChannelTo(const Address& address,
   if (tls && !tls->server_name.empty()) {
     arguments.SetSslTargetNameOverride(tls->server_name);
   }
-  return grpc::CreateCustomChannel(
+  return KeptWhileItConnects(grpc::CreateCustomChannel(
       TargetOf(address),
       tls ? grpc::SslCredentials({pem.ca, pem.key, pem.cert})
           : grpc::InsecureChannelCredentials(),
-      arguments);
+      arguments));
 }
 
 class GrpcPlane final : public ControlPlane {
@@ -77,7 +77,6 @@ class GrpcPlane final : public ControlPlane {
         services_(handlers) {}
 
   ~GrpcPlane() override {
-    closing_ = true;
     {
       const std::lock_guard lock(acceptor_mutex_);
       acceptor_.reset();
@@ -149,7 +148,6 @@ class GrpcPlane final : public ControlPlane {
     if (absl::Now() > expiry()) return health();
     auto channel = ChannelTo(
         address, tls_, tls_ ? *credentials_->current() : config::Credentials());
-    KeepWhileItConnects(channel, GRPC_CHANNEL_IDLE);
     return StartCall(environment(), std::move(channel));
   }
 
@@ -166,21 +164,6 @@ class GrpcPlane final : public ControlPlane {
 
  private:
   CallEnvironment environment() { return {queue_.get(), &loop_, &call_count_}; }
-
-  // gRPC 1.51 never closes the socket of a channel that is dropped during its
-  // handshake, as a spare dial to a slow peer is (grpc/grpc#32071). The wait
-  // cannot be cancelled, so it is made of short ones.
-  void KeepWhileItConnects(const std::shared_ptr<grpc::Channel>& channel,
-                           grpc_connectivity_state seen) {
-    call_count_.Enter();
-    channel->NotifyOnStateChange(
-        seen, std::chrono::system_clock::now() + std::chrono::milliseconds(250),
-        queue_.get(), new Completion([this, channel](bool) {
-          if (!closing_ && channel->GetState(false) == GRPC_CHANNEL_CONNECTING)
-            KeepWhileItConnects(channel, GRPC_CHANNEL_CONNECTING);
-          call_count_.Leave();
-        }));
-  }
 
   void AcceptNext() {
     AwaitCall(environment(), service_, [this](std::shared_ptr<Arrival> call) {
@@ -211,7 +194,6 @@ class GrpcPlane final : public ControlPlane {
   std::optional<config::RotatingCredentials> credentials_;
   std::optional<ServerCredentials> server_credentials_;
 
-  std::atomic<bool> closing_ = false;
   CallCount call_count_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> inlet_;

@@ -28,6 +28,18 @@ def test_a_slow_handshake_is_used_once_it_ends(cluster):
     eventually(lambda: relay.connections - len(relay.ended) == 1, within=12)
 
 
+@pytest.mark.paths("grpc")
+def test_an_agent_that_closes_during_a_handshake_leaves_no_socket(cluster):
+    agent, relay = cluster.relayed_agent()
+    source, destination = cluster.source(agent=agent), cluster.destination()
+    cluster.agent()  # It keeps gRPC running, so that the handshake goes on.
+    relay.delay = 2  # Longer than closing takes.
+    destination.start(source.offer())
+    eventually(lambda: relay.connections)
+    destination.agent.close()
+    eventually(lambda: len(relay.ended) == relay.connections, within=12)
+
+
 @pytest.mark.paths("tcp")
 def test_pulls_from_a_dead_peer_share_their_dials(cluster):
     agent, relay = cluster.relayed_agent()
