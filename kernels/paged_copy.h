@@ -59,7 +59,7 @@ class PagedCopy {
 };
 
 // Where one side's tokens are. A token lies in slot position % page_size of
-// page pages[position / page_size].
+// page pages[position / page_size]. Positions and page sizes are below 2^32.
 struct Tokens {
   int64_t PositionOf(int64_t token) const {
     return positions == nullptr ? first + token : positions[first + token];

@@ -1,4 +1,4 @@
-// Keeps a thread, and the memory that it pins, on a device's NUMA node.
+// Where a host's cores lie: near which devices, and behind which caches.
 #ifndef KVFERRY_AGENT_BASE_NUMA_H_
 #define KVFERRY_AGENT_BASE_NUMA_H_
 
@@ -27,6 +27,16 @@ inline cpu_set_t CpusNear(const std::string& pci_address,
   }
   CPU_AND(&near, &near, &allowed);
   return CPU_COUNT(&near) > 0 ? near : allowed;
+}
+
+// Whether all of the host's cores share one third-level cache.
+inline bool CoresShareOneCache(const std::string& sysfs = "/sys") {
+  const std::string cpus = sysfs + "/devices/system/cpu/";
+  std::string online;
+  std::string sharing;
+  return std::ifstream(cpus + "online") >> online &&
+         std::ifstream(cpus + "cpu0/cache/index3/shared_cpu_list") >> sharing &&
+         sharing == online;
 }
 
 // Binds this thread for as long as it lives.

@@ -87,13 +87,11 @@ void DeviceQueue::UnpackStaged(const core::Task& task,
 }
 
 void DeviceQueue::PackSlot(const core::Task& task, std::byte* payload,
-                           bool paced, Done done) {
+                           device::Hints hints, Done done) {
   copies_.clear();
   task.Pack(payload, copies_);
   counters_.Add(Counter::kStagedBytes, task.bytes);
-  // The last reader's core still caches these lines, so bypassing that is
-  // faster.
-  Submit(copies_, {kernels::Stores::kStreaming, paced}, std::move(done));
+  Submit(copies_, hints, std::move(done));
 }
 
 void DeviceQueue::UnpackSlot(const core::Task& task, const std::byte* payload,

@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "agent/base/numa.h"
 #include "agent/core/task.h"
 #include "agent/data/staging_ring.h"
 #include "agent/data/task_queue.h"
@@ -27,7 +28,9 @@ class DeviceQueue {
   struct Sizes {
     static Sizes For(const device::Device& device) {
       if (device.host_accessible())
-        return {.slice = 8 << 20, .streamed = 1 << 20};
+        return {.slice = 8 << 20,
+                .streamed = 1 << 20,
+                .one_cache = CoresShareOneCache()};
       return {.slice = 128 << 20, .streamed = 128 << 10};
     }
 
@@ -41,7 +44,8 @@ class DeviceQueue {
     size_t slot =
         4 << 20;  // Equal everywhere, since a chunk goes from one to another.
     int64_t piece = transport::LaneHead::kMaxPayload;  // Of a task on a lane.
-    int64_t streamed = 0;  // Up to here a pull is quicker without slots.
+    int64_t streamed = 0;    // Up to here a pull is quicker without slots.
+    bool one_cache = false;  // For all cores that copy, in any process.
   };
 
   DeviceQueue(Executor& executor, telemetry::Counters& counters,
@@ -71,7 +75,7 @@ class DeviceQueue {
   bool Unpack(const core::Task& task, std::span<const std::byte> payload,
               const Done& done);
   // Slots wait for no other task, since their number bounds them.
-  void PackSlot(const core::Task& task, std::byte* payload, bool paced,
+  void PackSlot(const core::Task& task, std::byte* payload, device::Hints hints,
                 Done done);
   void UnpackSlot(const core::Task& task, const std::byte* payload, bool paced,
                   Done done);

@@ -5,7 +5,8 @@
 namespace kvferry::data {
 
 int64_t SlotOutlet::Room() {
-  if (slots_->MayTake(*holder_)) return slots_->slot_bytes();
+  if (slots_->MayTake(*holder_))
+    return slots_->slot_bytes() / (cached() ? 2 : 1);
   if (!std::exchange(waiting_, true)) {
     slots_->OnReturn([weak = weak_from_this()] {
       const auto self = weak.lock();
@@ -22,24 +23,26 @@ int64_t SlotOutlet::Room() {
 void SlotOutlet::Send(const core::OutgoingChunk& chunk) {
   Slots::SlotPtr slot = slots_->Take(holder_);
   std::byte* const payload = slot->data;
-  queue_.PackSlot(chunk.task, payload, by_nic_,
-                  [weak = weak_from_this(), packed = handlers_.packed, chunk,
-                   slot = std::move(slot)](const absl::Status& status) {
-                    if (const auto self = weak.lock();
-                        self != nullptr && status.ok()) {
-                      self->lent_[slot->index] = {slot, chunk.task.bytes};
-                      v1::Reply reply;
-                      reply.set_id(chunk.header.id);
-                      v1::Staged& staged = *reply.mutable_staged();
-                      staged.mutable_slot()->set_slots(self->slots_->id());
-                      staged.mutable_slot()->set_index(slot->index);
-                      staged.set_from(chunk.header.slice.from);
-                      staged.set_to(chunk.header.slice.to);
-                      staged.set_bytes(chunk.task.bytes);
-                      self->handlers_.tell(std::move(reply));
-                    }
-                    packed(chunk, status);
-                  });
+  queue_.PackSlot(
+      chunk.task, payload,
+      {cached() ? kernels::Stores::kCached : kernels::Stores::kStreaming,
+       by_nic_},
+      [weak = weak_from_this(), packed = handlers_.packed, chunk,
+       slot = std::move(slot)](const absl::Status& status) {
+        if (const auto self = weak.lock(); self != nullptr && status.ok()) {
+          self->lent_[slot->index] = {slot, chunk.task.bytes};
+          v1::Reply reply;
+          reply.set_id(chunk.header.id);
+          v1::Staged& staged = *reply.mutable_staged();
+          staged.mutable_slot()->set_slots(self->slots_->id());
+          staged.mutable_slot()->set_index(slot->index);
+          staged.set_from(chunk.header.slice.from);
+          staged.set_to(chunk.header.slice.to);
+          staged.set_bytes(chunk.task.bytes);
+          self->handlers_.tell(std::move(reply));
+        }
+        packed(chunk, status);
+      });
 }
 
 int64_t SlotOutlet::OnRead(uint32_t index) {

@@ -45,6 +45,11 @@ class SlotOutlet final : public core::Outlet,
   int64_t OnRead(uint32_t index);
 
  private:
+  // A chunk then reaches the puller through the cache, where those in flight
+  // fit if they are half a slot each. Across caches, it is quicker to bypass
+  // them than to take each line back from the last reader.
+  bool cached() const { return !by_nic_ && queue_.sizes().one_cache; }
+
   const std::shared_ptr<Slots> slots_;
   DeviceQueue& queue_;
   const bool by_nic_;

@@ -72,12 +72,22 @@ class Cursor {
     return tokens_.InARow(0, std::min(most, page_size_ - slot_));
   }
 
+  // Whether the next `tokens` look like having no neighbours in their pages.
+  bool Scattered(int64_t tokens) const {
+    return page_size_ == 1 || (tokens > 2 && tokens_.InARow(0, 2) == 1 &&
+                               tokens_.InARow(1, 2) == 1);
+  }
+
+  // The address of the token that is this far past the next.
+  std::byte* At(int64_t token) const {
+    const auto position = static_cast<uint32_t>(tokens_.PositionOf(token));
+    const int64_t index = position / static_cast<uint32_t>(page_size_);
+    return Address(index, position - index * page_size_);
+  }
+
   // Returns the address of the next slot, and moves on by `slots`.
   std::byte* Take(int64_t slots) {
-    const int64_t page =
-        tokens_.pages == nullptr ? index_ : tokens_.pages[index_];
-    std::byte* const address =
-        base_ + page * page_stride_ + slot_ * slot_stride_;
+    std::byte* const address = Address(index_, slot_);
     tokens_.first += slots;
     slot_ += slots;
     if (slot_ == page_size_) {
@@ -88,6 +98,12 @@ class Cursor {
   }
 
  private:
+  std::byte* Address(int64_t index, int64_t slot) const {
+    const int64_t page =
+        tokens_.pages == nullptr ? index : tokens_.pages[index];
+    return base_ + page * page_stride_ + slot * slot_stride_;
+  }
+
   Tokens tokens_;
   std::byte* base_;
   int64_t page_size_;
@@ -119,6 +135,11 @@ class Runner {
           Use(slots == loops.full_nest.slots
                   ? loops.full_nest
                   : MakeNest(op, loops.token.axes, slots));
+        }
+        if (slots == 1 && nest_.loops.size() == 0 && nest_.run <= max_row_ &&
+            (from.Scattered(left) || to.Scattered(left))) {
+          AddEach(from, to, left, scales);
+          break;
         }
         const Piece first{from.Take(slots), to.Take(slots), nest_.run, scales};
         if (nest_.loops.size() == 0) {
@@ -152,6 +173,23 @@ class Runner {
                                 nest.across.extent * nest.down.extent;
     ahead_ = static_cast<int>(
         std::clamp<int64_t>(kPrefetchBytes / piece_bytes, 1, kMaxAhead));
+  }
+
+  // A piece for each token. Memory idles while pieces are queued, so this loop
+  // is short, and has its own cursors, which no store can change.
+  [[gnu::noinline]] void AddEach(const Cursor from, const Cursor to,
+                                 int64_t tokens, const Scale* scales) {
+    const int64_t run = nest_.run;
+    for (int64_t token = 0; token < tokens;) {
+      const int64_t count =
+          std::min<int64_t>(tokens - token, kBatchPieces - count_);
+      for (Piece& piece : std::span(queue_ + count_, count)) {
+        piece = {from.At(token), to.At(token), run, scales};
+        ++token;
+      }
+      count_ += count;
+      if (count_ == kBatchPieces) Advance();
+    }
   }
 
   void Walk(int depth, Piece piece) {

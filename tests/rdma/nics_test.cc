@@ -109,6 +109,17 @@ TEST_F(Sysfs, ThreadsKeepToTheAllowedCpusNearAGpu) {
   }
 }
 
+TEST_F(Sysfs, CoresShareOneCacheOnlyIfItServesThemAll) {
+  const std::string sharing =
+      "sys/devices/system/cpu/cpu0/cache/index3/shared_cpu_list";
+  Write("sys/devices/system/cpu/online", "0-15\n");
+  EXPECT_FALSE(CoresShareOneCache(root + "/sys"));
+  Write(sharing, "0-7\n");
+  EXPECT_FALSE(CoresShareOneCache(root + "/sys"));
+  Write(sharing, "0-15\n");
+  EXPECT_TRUE(CoresShareOneCache(root + "/sys"));
+}
+
 TEST(Rails, AreReadFromOldAndNewVersions) {
   const std::string first =
       "#   lane[0]:  0:rc_verbs/rxe0:1.0 md[0]     -> md[1]/ib/sysdev[255]";
