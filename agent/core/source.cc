@@ -212,6 +212,20 @@ absl::Status Source::Negotiate(PeerId id, const v1::Request& request,
   return absl::OkStatus();
 }
 
+// The ranks of one request share a place, and so take turns, as they do when
+// each is a peer of its own. None is of use before the others, and they read
+// the same pages at about the same time.
+uint64_t Source::OrderOf(const Reader& fetch, uint32_t destination) {
+  Peer& peer = peers_.at(fetch.peer);
+  const auto leader = peer.readers.find(peer.leader.id);
+  if (leader != peer.readers.end() && leader->second->fetch &&
+      leader->second->key == fetch.key &&
+      peer.leader.destination != destination)
+    return leader->second->urgency.order;
+  peer.leader = {fetch.id, destination};
+  return ++fetches_;
+}
+
 absl::Status Source::AddFetch(Reader reader, const Claim& claim,
                               const v1::Fetch& fetch) {
   constexpr uint64_t kLongestWait = uint64_t{1} << 48;  // Years.
@@ -238,7 +252,7 @@ absl::Status Source::AddFetch(Reader reader, const Claim& claim,
     if (reader.end == 0) return Invalid("the fetch asks for nothing");
   }
   reader.fetch = true;
-  reader.urgency.order = ++fetches_;
+  reader.urgency.order = OrderOf(reader, fetch.destination_id());
   if (const uint64_t left = fetch.microseconds_left();
       left > 0 && left < kLongestWait) {
     reader.urgency.deadline = clock_.Now() + std::chrono::microseconds(left);

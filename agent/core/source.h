@@ -180,6 +180,11 @@ class Source : private OfferBook::Listener {
     std::map<Outlet*, WorkQueue<Reader*>> queues;
     // Plans for a part of the heads, which fetches share while they last.
     std::vector<std::weak_ptr<const plan::Plan>> shares;
+    // The latest fetch that took a new place in the order of work.
+    struct {
+      uint64_t id = 0;
+      uint32_t destination = 0;
+    } leader;
   };
   // An authentic ticket's parts.
   struct Claim {
@@ -188,6 +193,7 @@ class Source : private OfferBook::Listener {
     bool named;
   };
 
+  uint64_t OrderOf(const Reader& fetch, uint32_t destination);
   void OnChanged(const Key& key) override;
   void OnPinnedAtEnd(const Key& key) override;
   void OnNews(uint64_t serial, OfferNews news) override {

@@ -182,6 +182,21 @@ TEST_F(SourceTest, TheOldestFetchHasThreeTurnsInFourAndCreditCannotBeBanked) {
   EXPECT_EQ(chunks_, (std::vector<uint64_t>{1, 1, 1, 2, 1, 1}));
 }
 
+TEST_F(SourceTest, FetchesOfOneOfferIntoTwoPoolsTakeTurns) {
+  v1::Request other = NegotiateRequest(ticket(), *rig_.to.pool());
+  other.mutable_negotiate()->set_destination_id(1000);
+  ASSERT_TRUE(Ask(other).ok());
+  rig_.source.SetPeer(0, {.chunk_bytes = 16, .window = 1});
+  ASSERT_TRUE(Ask(Fetch()).ok());
+  other = Fetch();
+  other.mutable_fetch()->set_destination_id(1000);
+  ASSERT_TRUE(Ask(other).ok());
+  v1::Request credit;
+  credit.set_credit(UINT64_MAX);
+  for (int i = 0; i < 2; ++i) EXPECT_TRUE(Ask(credit).ok());
+  EXPECT_EQ(chunks_, (std::vector<uint64_t>{1, 1, 2}));
+}
+
 TEST(OfferNames, ANameIsTakenUntilItsEndIsForgotten) {
   FakeClock clock;
   core::OfferNames names(clock);
