@@ -60,6 +60,12 @@ v1::Attach AttachOf(std::optional<Transport> kind,
   attach.set_secret(endpoint.secret);
   attach.set_segment_bytes(endpoint.segment_bytes);
   attach.set_nics(endpoint.nics);
+  if (endpoint.guard) {
+    v1::Memory::Segment& guard = *attach.mutable_guard();
+    guard.set_pid(endpoint.guard->pid);
+    guard.set_fd(endpoint.guard->fd);
+    guard.set_name(endpoint.guard->name);
+  }
   return attach;
 }
 
@@ -70,7 +76,11 @@ Host HostOf(const v1::Hello& hello) {
 }
 
 transport::Endpoint EndpointOf(const v1::Attach& attach) {
-  return {attach.endpoint(), attach.secret(), attach.segment_bytes()};
+  transport::Endpoint endpoint{attach.endpoint(), attach.secret(),
+                               attach.segment_bytes()};
+  if (const auto& guard = attach.guard(); attach.has_guard())
+    endpoint.guard = {guard.pid(), guard.fd(), guard.name()};
+  return endpoint;
 }
 
 }  // namespace kvferry::session

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -79,6 +80,14 @@ struct Endpoint {
   std::string secret;  // Only a peer that shows it is heard.
   uint32_t segment_bytes = 0;
   std::string nics;  // Of rdma, as in "mlx5_0:1,mlx5_1:1".
+
+  // Of shm. See AttachGuard.
+  struct Guard {
+    int pid = 0;
+    int fd = 0;
+    std::string name;
+  };
+  std::optional<Guard> guard;
 };
 
 // A link beside the control connection. Each end opens one, and connects it to

@@ -4,8 +4,8 @@ target_compile_options(kvferry_test_gpu PRIVATE -O1)
 
 find_package(OpenSSL REQUIRED)
 kvferry_test(agent_test
-  SOURCES paths_test.cc staging_test.cc
-  DEPS kvferry_test_gpu OpenSSL::Crypto)
+  SOURCES paths_test.cc shm_link_test.cc staging_test.cc
+  DEPS kvferry_test_gpu kvferry_ucx OpenSSL::Crypto)
 if(KVFERRY_CUDA AND NVTX_DIR)
   target_sources(agent_test PRIVATE profiler_test.cc)
   target_include_directories(agent_test SYSTEM PRIVATE ${NVTX_DIR})

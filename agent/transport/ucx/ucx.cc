@@ -12,6 +12,7 @@
 #include "agent/base/random.h"
 #include "agent/base/shortage.h"
 #include "agent/base/status.h"
+#include "agent/transport/ucx/attach_guard.h"
 #include "agent/transport/ucx/context.h"
 #include "agent/transport/ucx/log.h"
 #include "agent/transport/ucx/nic_registration.h"
@@ -33,6 +34,13 @@ constexpr int kMaxChunksLeaving = 2;
 // must still fit under kMaxQueuedBytes.
 constexpr size_t kSendOverhead = 128;
 
+std::unique_ptr<UcxSend> Framed(std::string frame) {
+  auto send = std::make_unique<UcxSend>();
+  send->bytes = frame.size();
+  send->frame = std::move(frame);
+  return send;
+}
+
 class WorkerLink final : public UcxLink, private Loop::Poller {
  public:
   WorkerLink(std::shared_ptr<UcxContext> context, Loop& loop,
@@ -46,7 +54,12 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   // On any thread, once it has left the loop.
   ~WorkerLink() override {
     LeaveLoop();
-    if (worker_ != nullptr) ucp_worker_destroy(worker_);
+    if (worker_ == nullptr) return;
+    if (guard_.Close()) {
+      ucp_worker_destroy(worker_);
+    } else {
+      new std::shared_ptr(context_);  // The worker stays, and needs it.
+    }
   }
 
   void JoinLoop(Receiver& receiver) {
@@ -93,7 +106,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
 
     status = ucp_worker_get_efd(worker_, &fd_);
     if (status != UCS_OK) return UcxError("give a descriptor", status);
-    return absl::OkStatus();
+    return tuning().verbs ? absl::OkStatus() : guard_.Raise(local_);
   }
 
   const Endpoint& local() const override { return local_; }
@@ -130,6 +143,10 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
       return Invalid("the peer's UCX address or secret is malformed");
     }
     remote_secret_ = remote.secret;
+    File held;
+    if (remote.guard) {
+      KVFERRY_ASSIGN_OR_RETURN(held, AttachGuard::Hold(*remote.guard));
+    }
     // UCX takes no length, so a cut address must run into zeros.
     std::string padded = remote.address;
     padded.resize(padded.size() + (1 << 16));
@@ -153,7 +170,13 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     const ucs_status_t status = ucp_ep_create(worker_, &params, &endpoint);
     if (status != UCS_OK) return UcxError("reach the peer", status);
     endpoint_ = endpoint;
-    if (!tuning().verbs) return absl::OkStatus();
+    if (!tuning().verbs) {
+      // UCX maps the peer's buffers for the first message, so that is sent
+      // while the guard is held. With no secret, it is not heard.
+      static constexpr Secret kNone = {};
+      Send(kFrame, Framed("?"), kNone.data());
+      return broken_;
+    }
     KVFERRY_ASSIGN_OR_RETURN(const Rails lanes, Rails::Of(endpoint_));
     local_domains_ = lanes.local_domains;
     return absl::OkStatus();
@@ -179,10 +202,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   }
 
   void SendFrame(std::string frame) override {
-    auto send = std::make_unique<UcxSend>();
-    send->bytes = frame.size();
-    send->frame = std::move(frame);
-    Send(kFrame, std::move(send));
+    Send(kFrame, Framed(std::move(frame)), remote_secret_.data());
   }
 
   bool Writable() const override {
@@ -205,7 +225,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
       send->staging = std::move(spare_.back());
       spare_.pop_back();
     }
-    Send(kChunk, std::move(send));
+    Send(kChunk, std::move(send), remote_secret_.data());
   }
 
  private:
@@ -241,6 +261,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
             0) {
       return;
     }
+    guard_.OnHeard();
     if (bytes > kMaxFrameBytes) {
       Break(Exhausted("a message has ", bytes, " bytes; the limit is ",
                       kMaxFrameBytes));
@@ -252,7 +273,8 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     }
   }
 
-  void Send(MessageId id, std::unique_ptr<UcxSend> send) {
+  // UCX may read `secret` later.
+  void Send(MessageId id, std::unique_ptr<UcxSend> send, const char* secret) {
     if (!broken_.ok() || endpoint_ == nullptr) return Recycle(*send);
     loop_.Wake(this);
     ucp_request_param_t param = {};
@@ -267,8 +289,8 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     param.datatype = UcxSend::FillingType();
     param.user_data = this;
     param.memory_type = UCS_MEMORY_TYPE_HOST;
-    void* request = ucp_am_send_nbx(endpoint_, id, remote_secret_.data(),
-                                    sizeof(Secret), send.get(), 1, &param);
+    void* request = ucp_am_send_nbx(endpoint_, id, secret, sizeof(Secret),
+                                    send.get(), 1, &param);
     if (!UCS_PTR_IS_PTR(request)) {
       Recycle(*send);
       if (request != nullptr) Break(UcxError("send", UCS_PTR_STATUS(request)));
@@ -305,7 +327,11 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     if (receiver_ != nullptr) loop_.Wake(this);
   }
 
+  // On shm, the peer's first message would have UCX connect with no guard.
+  bool TooEarly() const { return !tuning().verbs && endpoint_ == nullptr; }
+
   bool Poll() override {
+    if (TooEarly()) return false;
     // Gets end only while the worker is polled.
     if (receiver_ == nullptr && !tuning().verbs) return false;
     const bool worked = ucp_worker_progress(worker_) > 0;
@@ -315,6 +341,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   }
 
   bool Arm() override {
+    if (TooEarly()) return true;
     const ucs_status_t status = ucp_worker_arm(worker_);
     if (status != UCS_OK && status != UCS_ERR_BUSY) {
       broken_.Update(UcxError("sleep", status));
@@ -335,6 +362,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   int fd_ = -1;
   Endpoint local_;
   std::string remote_secret_;
+  AttachGuard guard_;
   absl::Status broken_;
   absl::flat_hash_map<void*, std::unique_ptr<UcxSend>> leaving_;
   int chunks_leaving_ = 0;
