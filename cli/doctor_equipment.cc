@@ -163,8 +163,8 @@ void Equipment::Advise(Transport kind, Finding& finding) const {
       }
       if (fixes.empty()) {
         fixes.emplace_back(
-            "check `ulimit -n` and any UCX_POSIX_ variable, and that /proc is "
-            "mounted");
+            "check `ulimit -n` and any UCX_POSIX_ variable, that /proc is "
+            "mounted, and that memfd_create is allowed");
       }
       return;
     case Transport::kCudaIpc:

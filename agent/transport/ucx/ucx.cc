@@ -5,6 +5,8 @@
 
 #include <array>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -41,6 +43,14 @@ std::unique_ptr<UcxSend> Framed(std::string frame) {
   return send;
 }
 
+void KeepForGood(std::shared_ptr<UcxContext> context, ucp_worker_h worker) {
+  static std::mutex mutex;
+  static auto* const kept =
+      new std::map<ucp_worker_h, std::shared_ptr<UcxContext>>;
+  const std::lock_guard lock(mutex);
+  kept->emplace(worker, std::move(context));
+}
+
 class WorkerLink final : public UcxLink, private Loop::Poller {
  public:
   WorkerLink(std::shared_ptr<UcxContext> context, Loop& loop,
@@ -55,11 +65,8 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   ~WorkerLink() override {
     LeaveLoop();
     if (worker_ == nullptr) return;
-    if (guard_.Close()) {
-      ucp_worker_destroy(worker_);
-    } else {
-      new std::shared_ptr(context_);  // The worker stays, and needs it.
-    }
+    guard_.Close() ? ucp_worker_destroy(worker_)
+                   : KeepForGood(context_, worker_);
   }
 
   void JoinLoop(Receiver& receiver) {
