@@ -17,5 +17,9 @@ target_link_libraries(gpu_test_emulated PRIVATE
 
 add_test(NAME Gpu.Hardware COMMAND gpu_test)
 add_test(NAME Gpu.Emulated COMMAND gpu_test_emulated)
-set_tests_properties(Gpu.Hardware PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+# It has its own list of sources. With no GPU it skips, but only once it has built.
+add_test(NAME Gpu.WithoutCMake COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run)
+set_tests_properties(Gpu.WithoutCMake PROPERTIES
+  ENVIRONMENT "NVCC=${CMAKE_CUDA_COMPILER};KVFERRY_GPU_BUILD=${PROJECT_BINARY_DIR}/gpu")
+set_tests_properties(Gpu.Hardware Gpu.WithoutCMake PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 set_tests_properties(Gpu.Emulated PROPERTIES TIMEOUT 600)
