@@ -56,7 +56,9 @@ T Must(absl::StatusOr<T> result) {
 
 template <typename Condition>
 bool Eventually(Condition condition) {
-  for (int tries = 0; tries < 6000 && !condition(); ++tries) {
+  const auto deadline =
+      std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  while (!condition() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
   return condition();

@@ -209,7 +209,9 @@ TEST_F(Verbs, AStuckStagedReadDoesNotHoldThePull) {
 TEST_F(Verbs, AFrozenHolderLosesItsSlotsAndNeverTakesTheNextRequestsBytes) {
   std::deque<Agent> holders;
   std::deque<TestPool> pools;
-  for (int i = 0; i < 3; ++i) {
+  // One for each of the source's slots. Fewer may leave one free, and then
+  // nobody has to give any up.
+  for (int i = 0; i < 4; ++i) {
     const Agent& holder = holders.emplace_back(RdmaAgent());
     AwaitSlots(holder, pools.emplace_back(holder, Home::kGpu, kConverted),
                [&] { return prefill.Offer(); });
