@@ -87,17 +87,23 @@ TEST_P(ShmLink, APeerThatClosesBeforeTheFirstMessageKeepsItsFiles) {
 }
 
 TEST_P(ShmLink, ALinkThatAPeerIsStuckMappingKeepsItsDescriptors) {
-  OnLoop([&](Ucx& ucx) {
-    const auto link = Open(ucx);
-    auto closing = Open(ucx);
-    Endpoint endpoint = closing->local();
-    const auto held = AttachGuard::Hold(*std::exchange(endpoint.guard, {}));
-    EXPECT_TRUE(held.ok());
-    closing.reset();
-    OpenFiles();
-    EXPECT_TRUE(Join(*link, endpoint).ok());
-  });
-  ExpectFilesUntouched();
+  const auto test = [&] {
+    OnLoop([&](Ucx& ucx) {
+      const auto link = Open(ucx);
+      auto closing = Open(ucx);
+      Endpoint endpoint = closing->local();
+      const auto held = AttachGuard::Hold(*std::exchange(endpoint.guard, {}));
+      EXPECT_TRUE(held.ok());
+      closing.reset();
+      OpenFiles();
+      EXPECT_TRUE(Join(*link, endpoint).ok());
+    });
+    ExpectFilesUntouched();
+    _exit(HasFailure() ? 1 : 0);
+  };
+  // In a process of its own, since the link is never freed.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(test(), testing::ExitedWithCode(0), "");
 }
 
 TEST_P(ShmLink, AClosedPeersFirstMessageOpensNothing) {
