@@ -76,6 +76,18 @@ TEST_P(ShmLink, TheEndpointOfAClosedLinkIsRefused) {
   ExpectFilesUntouched();
 }
 
+TEST_P(ShmLink, NeitherEndConnectsToAPeerThatHasNoGuard) {
+  OnLoop([&](Ucx& ucx) {
+    const auto link = Open(ucx);
+    const auto peer = Open(ucx);
+    Endpoint unguarded = peer->local();
+    unguarded.guard.reset();
+    EXPECT_TRUE(absl::IsFailedPrecondition(Join(*link, unguarded)));
+    // 0.1.0 refuses any size but its own.
+    EXPECT_NE(link->local().segment_bytes, 63 << 10);
+  });
+}
+
 TEST_P(ShmLink, APeerThatClosesBeforeTheFirstMessageKeepsItsFiles) {
   OnLoop([&](Ucx& ucx) {
     const auto link = Open(ucx);
@@ -92,7 +104,9 @@ TEST_P(ShmLink, ALinkThatAPeerIsStuckMappingKeepsItsDescriptors) {
       const auto link = Open(ucx);
       auto closing = Open(ucx);
       Endpoint endpoint = closing->local();
-      const auto held = AttachGuard::Hold(*std::exchange(endpoint.guard, {}));
+      // Another guard stands in, as if the peer were past its check.
+      const auto held = AttachGuard::Hold(
+          *std::exchange(endpoint.guard, link->local().guard));
       EXPECT_TRUE(held.ok());
       closing.reset();
       OpenFiles();

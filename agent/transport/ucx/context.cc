@@ -21,8 +21,10 @@ using Settings = std::vector<Setting>;
 
 // A segment of 64 KiB or more can crash UCX. The window stays below the queue's
 // 32 places, since a sender that finds it full cannot sleep.
+// Not the segment size of 0.1.0, which then refuses the link before it would
+// map our queue with no guard.
 constexpr UcxContext::Tuning kShm = {.flow = {62 << 10, 20, true},
-                                     .segment_bytes = 63 << 10};
+                                     .segment_bytes = (63 << 10) + 64};
 
 // A chunk is packed straight into one of UCX's registered buffers.
 constexpr UcxContext::Tuning kRdma = {.flow = {62 << 10, 32},

@@ -141,6 +141,8 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   }
 
   absl::Status Connect(const Endpoint& remote) override {
+    if (!tuning().verbs && !remote.guard)
+      return Refused("the two sides' shm differs; upgrade kvferry on both");
     if (remote.segment_bytes != local_.segment_bytes) {
       return Refused("the two sides use UCX segments of ", remote.segment_bytes,
                      " and ", local_.segment_bytes, " bytes");
@@ -151,7 +153,7 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
     }
     remote_secret_ = remote.secret;
     File held;
-    if (remote.guard) {
+    if (!tuning().verbs && remote.guard) {
       KVFERRY_ASSIGN_OR_RETURN(held, AttachGuard::Hold(*remote.guard));
     }
     // UCX takes no length, so a cut address must run into zeros.
