@@ -40,6 +40,15 @@ inline int64_t PinnedKib(pid_t pid) {
   return kib;
 }
 
+// How many a NIC has received.
+inline int64_t PacketsFor(const std::string& nic) {
+  int64_t packets = 0;
+  std::ifstream("/sys/class/infiniband/" + nic +
+                "/ports/1/hw_counters/rcvd_pkts") >>
+      packets;
+  return packets;
+}
+
 // A file for a process's stderr. It is passed on when the test has read it.
 struct Transcript {
   Transcript() = default;
