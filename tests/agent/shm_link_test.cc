@@ -7,6 +7,7 @@
 #include "agent/transport/ucx/attach_guard.h"
 #include "agent/transport/ucx/ucx.h"
 #include "gtest/gtest.h"
+#include "tests/agent/rig.h"
 
 namespace kvferry::transport {
 namespace {
@@ -99,25 +100,40 @@ TEST_P(ShmLink, APeerThatClosesBeforeTheFirstMessageKeepsItsFiles) {
 }
 
 TEST_P(ShmLink, ALinkThatAPeerIsStuckMappingKeepsItsDescriptors) {
-  const auto test = [&] {
-    OnLoop([&](Ucx& ucx) {
-      const auto link = Open(ucx);
-      auto closing = Open(ucx);
-      Endpoint endpoint = closing->local();
-      // Another guard stands in, as if the peer were past its check.
-      const auto held = AttachGuard::Hold(
-          *std::exchange(endpoint.guard, link->local().guard));
-      EXPECT_TRUE(held.ok());
-      closing.reset();
-      OpenFiles();
-      EXPECT_TRUE(Join(*link, endpoint).ok());
-    });
-    ExpectFilesUntouched();
-    _exit(HasFailure() ? 1 : 0);
-  };
-  // In a process of its own, since the link is never freed.
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT(test(), testing::ExitedWithCode(0), "");
+  OnLoop([&](Ucx& ucx) {
+    const auto link = Open(ucx);
+    auto closing = Open(ucx);
+    Endpoint endpoint = closing->local();
+    // Another guard stands in, as if the peer were past its check.
+    const auto held =
+        AttachGuard::Hold(*std::exchange(endpoint.guard, link->local().guard));
+    EXPECT_TRUE(held.ok());
+    closing.reset();
+    OpenFiles();
+    EXPECT_TRUE(Join(*link, endpoint).ok());
+  });
+  ExpectFilesUntouched();
+}
+
+TEST_P(ShmLink, ALinkIsFreedOnceItsStuckPeerGoesOnEvenAfterItsAgent) {
+  absl::StatusOr<File> held;
+  std::weak_ptr<UcxContext> context;
+  OnLoop([&](Ucx& ucx) {
+    const auto link = Open(ucx);
+    const auto peer = Open(ucx);
+    context = link->context();
+    held = AttachGuard::Hold(*link->local().guard);
+    EXPECT_TRUE(Join(*link, peer->local()).ok());
+    // The peer reads none, so the last ones wait in the link.
+    for (int sent = 0; sent < 100 && link->Writable(); ++sent)
+      link->SendChunk(1, [](std::byte* chunk) { *chunk = {}; });
+    EXPECT_FALSE(link->Writable());
+  });
+  ASSERT_TRUE(held.ok());
+  EXPECT_FALSE(context.expired());
+  EXPECT_EQ(counters_.Snapshot()["staging_bytes"], 0);
+  held = File();
+  EXPECT_TRUE(test::Eventually([&] { return context.expired(); }));
 }
 
 TEST_P(ShmLink, AClosedPeersFirstMessageOpensNothing) {

@@ -2,9 +2,7 @@
 
 #include <sys/file.h>
 
-#include <chrono>
 #include <string>
-#include <thread>
 
 #include "agent/base/status.h"
 
@@ -22,15 +20,9 @@ absl::Status AttachGuard::Raise(Endpoint& local) {
 }
 
 bool AttachGuard::Close() {
-  // Mapping takes a peer well under a millisecond.
-  constexpr int kMostMilliseconds = 50;
-  const auto file = std::exchange(file_, nullptr);
-  for (int waited = 0; waited < kMostMilliseconds; ++waited) {
-    if (file == nullptr || flock(file->handle().fd, LOCK_EX | LOCK_NB) == 0)
-      return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return false;
+  if (file_ != nullptr && flock(file_->handle().fd, LOCK_EX | LOCK_NB) == 0)
+    file_.reset();
+  return file_ == nullptr;
 }
 
 absl::StatusOr<File> AttachGuard::Hold(const Endpoint::Guard& remote) {

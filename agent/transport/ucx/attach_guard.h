@@ -22,8 +22,8 @@ class AttachGuard {
   // Once the peer has been heard on the link, it has mapped all that it will.
   void OnHeard() { file_.reset(); }
 
-  // No peer starts to map after this. False if one is stuck half way, as a
-  // frozen one may be: the link's descriptors must then stay open for good.
+  // False while a peer is mapping, and the link's descriptors must stay open.
+  // Once it is true, no peer starts to.
   bool Close();
 
   // The remote link stays open while the result lives.

@@ -122,14 +122,12 @@ absl::StatusOr<std::shared_ptr<UcxContext>> StartContext(
   }
   // Without the RMA feature, UCX serves no emulated get, which it would not
   // check against any bounds.
-  ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                         .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
-  if (tuning.verbs) {
-    params.features |= UCP_FEATURE_RMA;
-    // Pools are registered on other threads.
-    params.field_mask |= UCP_PARAM_FIELD_MT_WORKERS_SHARED;
-    params.mt_workers_shared = 1;
-  }
+  ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES |
+                                       UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+                         .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
+                         // Other threads register pools and destroy workers.
+                         .mt_workers_shared = 1};
+  if (tuning.verbs) params.features |= UCP_FEATURE_RMA;
   ucp_context_h handle = nullptr;
   status = ucp_init(&params, config, &handle);
   if (status != UCS_OK) return UcxError("start", status);

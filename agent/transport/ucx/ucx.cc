@@ -5,12 +5,11 @@
 
 #include <array>
 #include <cstdlib>
-#include <map>
-#include <mutex>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
+#include "agent/base/keep.h"
 #include "agent/base/random.h"
 #include "agent/base/shortage.h"
 #include "agent/base/status.h"
@@ -43,14 +42,6 @@ std::unique_ptr<UcxSend> Framed(std::string frame) {
   return send;
 }
 
-void KeepForGood(std::shared_ptr<UcxContext> context, ucp_worker_h worker) {
-  static std::mutex mutex;
-  static auto* const kept =
-      new std::map<ucp_worker_h, std::shared_ptr<UcxContext>>;
-  const std::lock_guard lock(mutex);
-  kept->emplace(worker, std::move(context));
-}
-
 class WorkerLink final : public UcxLink, private Loop::Poller {
  public:
   WorkerLink(std::shared_ptr<UcxContext> context, Loop& loop,
@@ -64,9 +55,18 @@ class WorkerLink final : public UcxLink, private Loop::Poller {
   // On any thread, once it has left the loop.
   ~WorkerLink() override {
     LeaveLoop();
-    if (worker_ == nullptr) return;
-    guard_.Close() ? ucp_worker_destroy(worker_)
-                   : KeepForGood(context_, worker_);
+    if (worker_ != nullptr) ucp_worker_destroy(worker_);
+  }
+
+  // Destroys a shm link once no peer is mapping it, which a frozen one may be
+  // until after the agent has ended.
+  static void Retire(WorkerLink* link) {
+    link->LeaveLoop();
+    link->spare_.clear();
+    for (auto& [request, send] : link->leaving_) send->staging.reset();
+    KeepWhile([kept = std::shared_ptr<WorkerLink>(link)] {
+      return !kept->guard_.Close();
+    });
   }
 
   void JoinLoop(Receiver& receiver) {
@@ -410,7 +410,8 @@ absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenShm(
   if (shm_context_ == nullptr) {
     KVFERRY_ASSIGN_OR_RETURN(shm_context_, UcxContext::CreateShm());
   }
-  auto link = std::make_shared<WorkerLink>(shm_context_, loop_, counters_);
+  const std::shared_ptr<WorkerLink> link(
+      new WorkerLink(shm_context_, loop_, counters_), WorkerLink::Retire);
   KVFERRY_RETURN_IF_ERROR(link->Start());
   link->JoinLoop(receiver);
   return link;
