@@ -3,6 +3,7 @@
 #ifndef KVFERRY_KERNELS_PAGED_COPY_H_
 #define KVFERRY_KERNELS_PAGED_COPY_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -72,6 +73,14 @@ struct Tokens {
     int64_t count = 1;
     while (PositionOf(token + count) == start + count) ++count;
     return count;
+  }
+
+  // How many of the next `most` tokens lie before this position.
+  int64_t CountBefore(int64_t position, int64_t most) const {
+    if (positions == nullptr)
+      return std::clamp<int64_t>(position - first, 0, most);
+    const int32_t* const begin = positions + first;
+    return std::lower_bound(begin, begin + most, position) - begin;
   }
 
   std::byte* base = nullptr;       // Element zero of page zero. Any alignment.

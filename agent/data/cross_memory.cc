@@ -5,7 +5,9 @@
 
 #include <cerrno>
 #include <climits>
+#include <map>
 
+#include "agent/base/shortage.h"
 #include "agent/base/status.h"
 #include "agent/data/split_into_gets.h"
 
@@ -13,6 +15,8 @@ namespace kvferry::data {
 namespace {
 
 constexpr size_t kPartBytes = 1 << 20;
+constexpr int64_t kMaxPageBytes = 256 << 10;
+constexpr uintptr_t kLineBytes = 64;
 
 // NOLINTBEGIN(performance-no-int-to-ptr): another process's addresses.
 absl::Status ReadProcess(pid_t pid, std::span<const transport::Get> gets) {
@@ -33,21 +37,89 @@ absl::Status ReadProcess(pid_t pid, std::span<const transport::Get> gets) {
                                 "; ask for a new offer"));
 }
 
+std::vector<std::byte*> RegionsOf(const v1::Process& process) {
+  std::vector<std::byte*> regions;
+  for (const uint64_t address : process.regions())
+    regions.push_back(reinterpret_cast<std::byte*>(address));
+  return regions;
+}
+
+// From a page's first byte to its last. Zero where a stride is negative.
+int64_t PageSpan(const kernels::PagedCopy& op) {
+  const kernels::Shape& shape = op.shape();
+  const kernels::Layout& from = op.source();
+  int64_t span = from.element_bytes;
+  for (const auto& [extent, stride] : {std::pair(from.page_size, from.slot),
+                                       {shape.parts, from.part},
+                                       {shape.heads, from.head},
+                                       {shape.dim / from.split, from.dim_outer},
+                                       {from.split, from.dim_inner}}) {
+    if (extent > 1 && stride < 0) return 0;
+    span += (extent - 1) * stride;
+  }
+  return span;
+}
+
+absl::Status RunFromBuffer(pid_t pid, std::span<const kernels::Copy> copies,
+                           kernels::Stores stores) {
+  kernels::Layout layout = copies[0].op->source();
+  const int64_t stride = std::exchange(layout.page, PageSpan(*copies[0].op));
+  const int64_t first = copies[0].source.PositionOf(0) / layout.page_size;
+
+  std::map<int64_t, int32_t> pages;  // By entry of the block table.
+  for (const kernels::Copy& copy : copies) {
+    for (int64_t token = 0; token < copy.tokens;) {
+      const int64_t entry = copy.source.PositionOf(token) / layout.page_size;
+      pages[entry] = copy.source.pages[entry];
+      token =
+          copy.source.CountBefore((entry + 1) * layout.page_size, copy.tokens);
+    }
+  }
+  thread_local std::vector<std::byte> room;
+  const size_t bytes = (pages.rbegin()->first + 1 - first) * layout.page;
+  room.resize(std::max(room.size(), bytes + kLineBytes));
+  const uintptr_t buffer =
+      (reinterpret_cast<uintptr_t>(room.data()) + kLineBytes) & -kLineBytes;
+  // Where entry 0 would lie, so that the positions need no change.
+  auto* const base = reinterpret_cast<std::byte*>(buffer - first * layout.page);
+
+  std::vector<transport::Get> gets;
+  for (const auto& [entry, page] : pages) {
+    gets.push_back(
+        {reinterpret_cast<uintptr_t>(copies[0].source.base) + page * stride,
+         base + entry * layout.page, static_cast<size_t>(layout.page)});
+  }
+  KVFERRY_RETURN_IF_ERROR(ReadProcess(pid, gets));
+
+  std::vector<std::unique_ptr<const kernels::PagedCopy>> ops;
+  plan::Copies local(copies.begin(), copies.end());
+  for (kernels::Copy& copy : local) {
+    copy.source.base = base;
+    copy.source.pages = nullptr;
+    if (layout == copy.op->source()) continue;
+    ops.push_back(kernels::PagedCopy::Create(copy.op->shape(), layout,
+                                             copy.op->destination(),
+                                             copy.scales != nullptr));
+    copy.op = ops.back().get();
+  }
+  kernels::RunOnCpu(local, stores);
+  return absl::OkStatus();
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
 class ProcessReader final : public PoolReader {
  public:
   ProcessReader(const v1::Process& process, DeviceQueue& queue)
-      : pid_(process.pid()), queue_(queue) {
-    for (const uint64_t address : process.regions())
-      regions_.push_back(reinterpret_cast<std::byte*>(address));
-  }
-  // NOLINTEND(performance-no-int-to-ptr)
+      : pid_(process.pid()), queue_(queue), regions_(RegionsOf(process)) {}
 
   Transport transport() const override { return Transport::kShm; }
 
   bool Read(const core::Task& task, Done done) override {
+    const std::vector<RemoteCopy> copies = RemoteCopies(task, regions_);
+    for (const RemoteCopy& remote : copies) queue_.Count({&remote.copy, 1});
     const auto gets = std::make_shared<std::vector<transport::Get>>(
-        GetsFor(RemoteCopies(task, regions_), kPartBytes));
-    std::vector<std::function<absl::Status()>> parts;
+        GetsFor(copies, kPartBytes));
+    DeviceQueue::Parts parts;
     for (size_t first = 0, end = 0; first < gets->size(); first = end) {
       for (size_t bytes = 0;
            end < gets->size() && bytes < kPartBytes && end - first < IOV_MAX;
@@ -57,7 +129,8 @@ class ProcessReader final : public PoolReader {
         return ReadProcess(pid, std::span(*gets).subspan(first, end - first));
       });
     }
-    queue_.Call(task, std::move(parts), done);
+    queue_.Call(
+        task.urgency, [parts = std::move(parts)] { return parts; }, done);
     return false;
   }
 
@@ -66,7 +139,7 @@ class ProcessReader final : public PoolReader {
  private:
   const pid_t pid_;
   DeviceQueue& queue_;
-  std::vector<std::byte*> regions_;
+  const std::vector<std::byte*> regions_;
 };
 
 }  // namespace
@@ -79,10 +152,8 @@ void DescribeProcess(const core::Pool& pool, const Challenge& kept,
     process.add_regions(reinterpret_cast<uintptr_t>(region));
 }
 
-std::unique_ptr<PoolReader> CrossMemoryReader(const plan::Geometry& source,
-                                              const v1::Process& process,
-                                              const Challenge& challenge,
-                                              DeviceQueue& queue) {
+bool CanRead(const v1::Process& process, const plan::Geometry& source,
+             const Challenge& challenge) {
   Challenge found = {};
   const transport::Get get{process.challenge(),
                            reinterpret_cast<std::byte*>(found.data()),
@@ -92,10 +163,32 @@ std::unique_ptr<PoolReader> CrossMemoryReader(const plan::Geometry& source,
       std::ranges::all_of(process.regions(), [](uint64_t address) {
         return address <= kMaxRemoteAddress;
       });
-  if (!sound || !ReadProcess(process.pid(), {&get, 1}).ok() ||
-      found != challenge)
-    return nullptr;
+  return sound && ReadProcess(process.pid(), {&get, 1}).ok() &&
+         found == challenge;
+}
+
+std::unique_ptr<PoolReader> CrossMemoryReader(const v1::Process& process,
+                                              DeviceQueue& queue) {
   return std::make_unique<ProcessReader>(process, queue);
+}
+
+bool SuitsWholePages(const plan::Plan& plan) {
+  return std::ranges::all_of(plan.forms, [](const auto& form) {
+    const kernels::PagedCopy& op = form->direct();
+    const int64_t span = PageSpan(op);
+    const int64_t wanted = SourceTokenBytes(op) * op.source().page_size;
+    // Records may be padded.
+    return span >= kMinCrossPieceBytes && span <= kMaxPageBytes &&
+           wanted <= span && span <= wanted * 5 / 4;
+  });
+}
+
+HostPages WholePagesOf(const v1::Process& process, uint64_t serial) {
+  return {
+      serial, process.pid(), RegionsOf(process),
+      [pid = process.pid()](auto copies, kernels::Stores stores) {
+        return UnlessShort([&] { return RunFromBuffer(pid, copies, stores); });
+      }};
 }
 
 }  // namespace kvferry::data

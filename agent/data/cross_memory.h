@@ -6,6 +6,7 @@
 #include <array>
 
 #include "agent/data/device_queue.h"
+#include "agent/data/joint_read.h"
 #include "agent/data/pool_reader.h"
 
 namespace kvferry::data {
@@ -21,12 +22,22 @@ using Challenge = std::array<char, 16>;
 void DescribeProcess(const core::Pool& pool, const Challenge& kept,
                      v1::Process& process);
 
-// Null where the kernel does not allow it, as under Yama or in another PID
-// namespace.
-std::unique_ptr<PoolReader> CrossMemoryReader(const plan::Geometry& source,
-                                              const v1::Process& process,
-                                              const Challenge& challenge,
+// Whether the number means the source here, and the kernel lets this process
+// read it. It does not under Yama, or in another PID namespace.
+bool CanRead(const v1::Process& process, const plan::Geometry& source,
+             const Challenge& challenge);
+
+// From pool to pool.
+std::unique_ptr<PoolReader> CrossMemoryReader(const v1::Process& process,
                                               DeviceQueue& queue);
+
+// Whether each page of each step is one run of bytes: long enough for the
+// kernel to copy, and short enough for a core's cache.
+bool SuitsWholePages(const plan::Plan& plan);
+
+// For a joint read of such a plan. Whole pages go to a buffer, and the copies
+// run from there.
+HostPages WholePagesOf(const v1::Process& process, uint64_t serial);
 
 }  // namespace kvferry::data
 

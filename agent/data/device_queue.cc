@@ -102,14 +102,16 @@ void DeviceQueue::UnpackSlot(const core::Task& task, const std::byte* payload,
   Submit(copies_, {StoresFor(task), paced}, std::move(done));
 }
 
-void DeviceQueue::Call(const core::Task& task,
-                       std::vector<std::function<absl::Status()>> parts,
+void DeviceQueue::Call(const Urgency& urgency, std::function<Parts()> cut,
                        const Done& done) {
-  counters_.Add(Counter::kByteCopyBytes, task.bytes);
-  counters_.Add(Counter::kCpuCopyBytes, task.bytes);
   large_->Add(
-      task.urgency,
-      [this, parts = std::move(parts)](Done ended) {
+      urgency,
+      [this, cut = std::move(cut)](Done ended) {
+        const Parts parts = cut();
+        if (parts.empty()) {
+          executor_.Post([ended = std::move(ended)] { ended({}); });
+          return;
+        }
         struct Results {
           explicit Results(size_t count) : each(count), left(count) {}
           std::vector<absl::Status> each;
@@ -199,7 +201,7 @@ void DeviceQueue::Close() {
   counted_.reset();
 }
 
-void DeviceQueue::Count(const plan::Copies& copies) {
+void DeviceQueue::Count(std::span<const kernels::Copy> copies) {
   // In the order of kernels::Kind.
   constexpr std::array kCounters = {Counter::kByteCopyBytes,
                                     Counter::kRelayoutBytes,

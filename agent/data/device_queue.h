@@ -93,10 +93,14 @@ class DeviceQueue {
   // Only where host_accessible, and on any thread.
   void RunNow(const plan::Copies& copies, kernels::Stores stores);
   void Submit(const plan::Copies& copies, device::Hints hints, Done done);
-  // A read of the task by other means than copies, in parts that the host's
-  // threads run.
-  void Call(const core::Task& task,
-            std::vector<std::function<absl::Status()>> parts, const Done& done);
+  // Work other than copies, in parts that the host's threads run. `cut` gives
+  // them when its turn comes, unless it has been dropped.
+  using Part = std::function<absl::Status()>;
+  using Parts = std::vector<Part>;
+  void Call(const Urgency& urgency, std::function<Parts()> cut,
+            const Done& done);
+  // For the copies that such parts stand for.
+  void Count(std::span<const kernels::Copy> copies);
 
   void After(uintptr_t stream, Done done);
 
@@ -113,7 +117,6 @@ class DeviceQueue {
   // Staging is held only while the device works, so no peer makes it wait long.
   void AwaitStaging(size_t bytes, Staged staged);
   void ReturnStaging(const std::byte* staging);
-  void Count(const plan::Copies& copies);
   device::Done OnExecutor(Done done);
 
   Executor& executor_;

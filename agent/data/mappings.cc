@@ -169,6 +169,14 @@ std::unique_ptr<PoolReader> ReaderOf(memory::MappingPtr mapping,
   return std::make_unique<MappedReader>(std::move(mapping), queue);
 }
 
+HostPages PagesOf(const memory::MappingPtr& mapping, uint64_t serial) {
+  const auto run = [](auto copies, kernels::Stores stores) {
+    kernels::RunOnCpu(copies, stores);
+    return absl::OkStatus();
+  };
+  return {serial, 0, mapping->regions, run, mapping};
+}
+
 std::unique_ptr<SlotReader> SlotReaderOf(memory::MappingPtr mapping) {
   return std::make_unique<MappedSlots>(std::move(mapping));
 }

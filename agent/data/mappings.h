@@ -11,6 +11,7 @@
 #include <set>
 #include "absl/functional/function_ref.h"
 #include "agent/data/device_queue.h"
+#include "agent/data/joint_read.h"
 #include "agent/data/mapper.h"
 #include "agent/data/pool_reader.h"
 #include "agent/telemetry/counters.h"
@@ -86,6 +87,9 @@ class Mappings {
 
 std::unique_ptr<PoolReader> ReaderOf(memory::MappingPtr mapping,
                                      DeviceQueue& queue);
+
+// Of host memory, for a joint read.
+HostPages PagesOf(const memory::MappingPtr& mapping, uint64_t serial);
 
 std::unique_ptr<SlotReader> SlotReaderOf(memory::MappingPtr mapping);
 

@@ -47,13 +47,28 @@ absl::Status WhyNotSlotsByGets(const Move& move) {
                                              : Refused("only rdma has gets");
 }
 
-absl::Status WhyNotCrossMemory(const Move& move) {
+absl::Status WhyNotOtherProcess(const Move& move) {
   if (move.route.link != Transport::kShm ||
       move.from != Location::Kind::kHost || move.to != move.from)
     return Refused("only shm copies between processes, and only host memory");
+  return absl::OkStatus();
+}
+
+absl::Status WhyNotCrossMemory(const Move& move) {
+  KVFERRY_RETURN_IF_ERROR(WhyNotOtherProcess(move));
   return !move.small && SuitsGets(*move.plan, kMinCrossPieceBytes)
              ? absl::OkStatus()
              : Refused("the kernel copies only long pieces");
+}
+
+absl::Status WhyNotWholePages(const Move& move) {
+  KVFERRY_RETURN_IF_ERROR(WhyNotOtherProcess(move));
+  // Below this, copying what nobody wants costs more than staging the rest.
+  constexpr double kLeastShare = 0.49;
+  return !move.small && move.joint_share > kLeastShare &&
+                 SuitsWholePages(*move.plan)
+             ? absl::OkStatus()
+             : Refused("only ranks that share long pages copy them whole");
 }
 
 absl::Status WhyNotLanes(const Move& move) {
@@ -76,6 +91,7 @@ struct Row {
 constexpr std::array<Row, kWays.size()> kTable = {{
     {"mapping", WhyNotMapping, false},
     {"one copy", WhyNotCrossMemory, false},
+    {"whole pages", WhyNotWholePages, false},
     {"gets", WhyNotGets, false},
     {"staged", WhyNotMappedSlots, false},
     {"staged", WhyNotSlotsByGets, false},

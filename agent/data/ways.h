@@ -16,6 +16,7 @@ namespace kvferry::data {
 enum class Way {
   kMapping,
   kCrossMemory,
+  kWholePages,
   kGets,
   kMappedSlots,
   kSlotsByGets,
@@ -23,10 +24,10 @@ enum class Way {
   kStream
 };
 inline constexpr std::array kWays = {
-    Way::kMapping,     Way::kCrossMemory, Way::kGets,  Way::kMappedSlots,
-    Way::kSlotsByGets, Way::kLanes,       Way::kStream};
+    Way::kMapping,     Way::kCrossMemory, Way::kWholePages, Way::kGets,
+    Way::kMappedSlots, Way::kSlotsByGets, Way::kLanes,      Way::kStream};
 
-// "mapping", "one copy", "gets", "staged", "lanes" or "stream".
+// "mapping", "one copy", "whole pages", "gets", "staged", "lanes" or "stream".
 std::string_view Name(Way way);
 
 struct Move {
@@ -36,6 +37,8 @@ struct Move {
   const plan::Plan* plan = nullptr;  // Only gets need it.
   bool verify = false;
   bool small = false;  // It is quicker as a few chunks on the link.
+  // Of each page, what several ranks in this agent take together.
+  double joint_share = 0;
 };
 
 // OK where the way suits. It may still fail, as for memory that cannot be

@@ -68,11 +68,13 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
           ticket(), pull_.spec().pool,
           InThisSession([this](const auto& agreed) {
             if (!agreed.ok()) return pull_.OnLost(index_, agreed.status());
-            core::Terms terms = session()->pools().TermsFor(
-                ticket().origin.pool, agreed->plan, run_.destination_,
-                pull_.spec(), session()->lanes().group());
+            core::Terms terms =
+                asked_
+                    .emplace(session()->pools().TermsFor(
+                        ticket(), agreed->plan, run_.destination_, pull_.spec(),
+                        session()->lanes().group()))
+                    .terms;
             digests_ = terms.digests || pull_.spec().verify;
-            open_ = terms.open;
             pull_.OnNegotiated(index_, std::move(terms));
           }));
     }
@@ -80,19 +82,19 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     void OnReply(const v1::Reply& reply) override {
       if (!reply.has_grant()) return pull_.OnReply(index_, reply);
       // The pull keeps to its first grant. Once it stops, its pool may close.
-      const std::optional<v1::Open> open = std::exchange(open_, std::nullopt);
-      if (!open || pull_.stopping()) return;
+      const auto asked = std::exchange(asked_, std::nullopt);
+      if (!asked || pull_.stopping()) return;
+      const v1::Open& open = asked->terms.open;
       if (PullerLanes& lanes = session()->lanes();
-          lanes.Join(open->lanes(), reply.grant().lane_secret()) &&
+          lanes.Join(open.lanes(), reply.grant().lane_secret()) &&
           !core::AllowsReadInPlace(reply.grant()) &&
           !reply.grant().has_slots()) {
         inlet.emplace(run_.owner_.environment_.executor, run_.destination_,
                       lanes.holder(), digests_);
-        return pull_.OnReply(index_, reply,
-                             core::Reach{.lanes = open->lanes()});
+        return pull_.OnReply(index_, reply, core::Reach{.lanes = open.lanes()});
       }
       session()->pools().ReadersFor(
-          ticket().origin.pool, run_.destination_, *open, reply.grant(),
+          ticket().origin.pool, run_.destination_, *asked, reply.grant(),
           InThisSession([this, reply](RemotePools::Readers made) {
             readers = std::move(made);
             std::optional<core::Reach> reach;
@@ -153,7 +155,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
       if ((!closed && pull_.Granted(index_)) || !pull_.Restart(index_))
         return false;
       ++restarts_;
-      open_.reset();
+      asked_.reset();
       readers = {};
       return true;
     }
@@ -162,7 +164,7 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     core::Pull& pull_;
     const int index_;
     int restarts_ = 0;
-    std::optional<v1::Open> open_;  // Until it is granted.
+    std::optional<RemotePools::Asked> asked_;  // Until it is granted.
     v1::Slots slots_;
     bool digests_ = false;
   };

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "agent/base/status.h"
-#include "agent/data/ways.h"
 #include "agent/memory/sharing.h"
 #include "agent/plan/description.h"
 #include "agent/session/handshake.h"
@@ -28,6 +27,7 @@ RemotePools::RemotePools(Environment& environment,
       send_(std::move(send)),
       mappings_(environment.executor.clock(), environment.mapper, counters_,
                 warn),
+      joint_reads_(environment.executor),
       gets_(data::Gets::For(environment.executor, counters_, route.link, link,
                             warn)) {}
 
@@ -112,10 +112,13 @@ absl::StatusOr<RemotePools::Agreed> RemotePools::Settle(
   return agreed;
 }
 
-core::Terms RemotePools::TermsFor(uint32_t pool, plan::PlanPtr plan,
-                                  const data::LocalPool& destination,
-                                  const core::PullSpec& spec, uint32_t lanes) {
+RemotePools::Asked RemotePools::TermsFor(const core::Ticket& ticket,
+                                         plan::PlanPtr plan,
+                                         const data::LocalPool& destination,
+                                         const core::PullSpec& spec,
+                                         uint32_t lanes) {
   using data::Way;
+  const uint32_t pool = ticket.origin.pool;
   const Location& reader = destination.pool->location;
   const int64_t tokens =
       plan::TokenSet{
@@ -128,8 +131,13 @@ core::Terms RemotePools::TermsFor(uint32_t pool, plan::PlanPtr plan,
           .size();
   const bool small = static_cast<double>(tokens) * plan->token_bytes <=
                      destination.queue->sizes().streamed;
-  const data::Move move{route_,     plan->source->memory, reader.kind,
-                        plan.get(), spec.verify,          small};
+  data::Move move{route_,     plan->source->memory, reader.kind,
+                  plan.get(), spec.verify,          small};
+  auto seat = !small && route_.link == Transport::kShm
+                  ? joint_reads_.SeatFor(ticket.key, *plan, *destination.queue)
+                  : nullptr;
+  // Which other ranks join is known only by the time of the grant.
+  move.joint_share = seat != nullptr ? 1 : 0;
   const auto suits = [&](Way way) { return WhyNot(way, move).ok(); };
   std::optional<v1::Open> in_place;
   if (!mappings_.Declined(pool) && suits(Way::kMapping)) {
@@ -139,7 +147,7 @@ core::Terms RemotePools::TermsFor(uint32_t pool, plan::PlanPtr plan,
   if (!in_place && gets_ != nullptr && suits(Way::kGets))
     in_place = gets_->OpenFor(pool, destination);
   v1::Open open = in_place.value_or(v1::Open());
-  if (suits(Way::kCrossMemory))
+  if (suits(Way::kCrossMemory) || suits(Way::kWholePages))
     open.set_challenge(challenge_.data(), challenge_.size());
   if (suits(Way::kLanes) && (destination.queue->host_accessible() ||
                              (destination.staging != nullptr &&
@@ -149,14 +157,17 @@ core::Terms RemotePools::TermsFor(uint32_t pool, plan::PlanPtr plan,
                         mappings_.MayMapSlots(reader.kind, reader.ordinal));
   open.set_slots_by_gets(gets_ != nullptr && destination.staging != nullptr &&
                          suits(Way::kSlotsByGets));
-  return {std::move(plan),
-          route_.link.value_or(memory::MappingTransport(reader.kind)),
-          route_.digests, std::move(open)};
+  return {{std::move(plan),
+           route_.link.value_or(memory::MappingTransport(reader.kind)),
+           route_.digests, std::move(open)},
+          move,
+          std::move(seat)};
 }
 
 void RemotePools::ReadersFor(uint32_t pool, const data::LocalPool& destination,
-                             const v1::Open& open, const v1::Grant& grant,
+                             const Asked& asked, const v1::Grant& grant,
                              std::function<void(Readers)> done) {
+  const v1::Open& open = asked.terms.open;
   const auto geometry = geometries_.find(pool);
   if (geometry == geometries_.end()) return done({});
   v1::Slots slots;
@@ -164,8 +175,8 @@ void RemotePools::ReadersFor(uint32_t pool, const data::LocalPool& destination,
     slots = grant.slots();
   if (grant.has_process() && !open.challenge().empty()) {
     if (open.in_place()) mappings_.Decline(pool);
-    auto reader = data::CrossMemoryReader(*geometry->second, grant.process(),
-                                          challenge_, *destination.queue);
+    auto reader =
+        ProcessReaderFor(*geometry->second, destination, asked, grant);
     return reader != nullptr ? done({std::move(reader)})
                              : SlotReaderFor(destination, slots, done);
   }
@@ -177,11 +188,32 @@ void RemotePools::ReadersFor(uint32_t pool, const data::LocalPool& destination,
   if (!open.in_place()) return SlotReaderFor(destination, slots, done);
   mappings_.Map(
       pool, destination.pool->location.ordinal, *geometry->second, grant,
-      [this, destination, slots = std::move(slots),
+      [this, destination, slots = std::move(slots), seat = asked.seat,
+       serial = grant.serial(),
        done = std::move(done)](const memory::MappingPtr& mapping) {
-        mapping != nullptr ? done({data::ReaderOf(mapping, *destination.queue)})
-                           : SlotReaderFor(destination, slots, done);
+        if (mapping == nullptr) return SlotReaderFor(destination, slots, done);
+        done(
+            {seat == nullptr || seat->alone()
+                 ? data::ReaderOf(mapping, *destination.queue)
+                 : data::Seat::ReaderOf(seat, data::PagesOf(mapping, serial))});
       });
+}
+
+std::unique_ptr<data::PoolReader> RemotePools::ProcessReaderFor(
+    const plan::Geometry& source, const data::LocalPool& destination,
+    const Asked& asked, const v1::Grant& grant) const {
+  data::Move move = asked.move;
+  const std::shared_ptr<data::Seat>& seat = asked.seat;
+  move.joint_share =
+      seat == nullptr || seat->alone() ? 0 : seat->share_of_all();
+  const bool direct = WhyNot(data::Way::kCrossMemory, move).ok();
+  if ((!direct && !WhyNot(data::Way::kWholePages, move).ok()) ||
+      !data::CanRead(grant.process(), source, challenge_))
+    return nullptr;
+  return direct
+             ? data::CrossMemoryReader(grant.process(), *destination.queue)
+             : data::Seat::ReaderOf(
+                   seat, data::WholePagesOf(grant.process(), grant.serial()));
 }
 
 void RemotePools::SlotReaderFor(const data::LocalPool& destination,

@@ -15,6 +15,7 @@
 #include "agent/data/cross_memory.h"
 #include "agent/data/gets.h"
 #include "agent/data/mappings.h"
+#include "agent/data/ways.h"
 #include "agent/session/environment.h"
 #include "agent/transport/route.h"
 
@@ -39,10 +40,16 @@ class RemotePools {
                  Done done);
   void OnReply(const v1::Reply& reply);
 
-  // For a pull, by the best way that suits the plan and has not failed.
-  core::Terms TermsFor(uint32_t pool, plan::PlanPtr plan,
-                       const data::LocalPool& destination,
-                       const core::PullSpec& spec, uint32_t lanes);
+  // What a pull has asked for, which it keeps until its grant.
+  struct Asked {
+    core::Terms terms;
+    data::Move move;
+    std::shared_ptr<data::Seat> seat;  // Null where it reads by itself.
+  };
+  // By the best way that suits the plan and has not failed.
+  Asked TermsFor(const core::Ticket& ticket, plan::PlanPtr plan,
+                 const data::LocalPool& destination, const core::PullSpec& spec,
+                 uint32_t lanes);
 
   // At most one is set. With neither, pages stream.
   struct Readers {
@@ -51,7 +58,7 @@ class RemotePools {
   };
   // For the grant of those terms' Open.
   void ReadersFor(uint32_t pool, const data::LocalPool& destination,
-                  const v1::Open& open, const v1::Grant& grant,
+                  const Asked& asked, const v1::Grant& grant,
                   std::function<void(Readers)> done);
 
   data::Mappings& mappings() { return mappings_; }
@@ -81,6 +88,10 @@ class RemotePools {
   void Ask(const Pair& pair);
   absl::StatusOr<Agreed> Settle(uint32_t pool, const core::PoolPtr& destination,
                                 const v1::Negotiated& answer);
+  // Null where no way into the source's process suits.
+  std::unique_ptr<data::PoolReader> ProcessReaderFor(
+      const plan::Geometry& source, const data::LocalPool& destination,
+      const Asked& asked, const v1::Grant& grant) const;
   void SlotReaderFor(const data::LocalPool& destination, const v1::Slots& slots,
                      const std::function<void(Readers)>& done);
   void ForgetSource(uint32_t pool);
@@ -94,6 +105,7 @@ class RemotePools {
   std::map<uint32_t, std::shared_ptr<const plan::Geometry>> geometries_;
   const data::Challenge challenge_ = Random<data::Challenge>();
   data::Mappings mappings_;
+  data::JointReads joint_reads_;
   const std::unique_ptr<data::Gets> gets_;  // Null unless the link has them.
 };
 

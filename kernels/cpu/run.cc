@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #ifdef __SSE__
 #include <xmmintrin.h>
@@ -29,6 +30,7 @@ constexpr int64_t kMaxRowBytes = 2048;
 constexpr int64_t kPrefetchBytes = 8192;
 constexpr int kMaxAhead = 32;
 constexpr int kBatchPieces = 96;
+constexpr int kMaxStrands = 16;
 
 // Casts need subnormals and rounding to nearest, which the calling thread may
 // have changed: inference engines often flush subnormals to zero.
@@ -85,6 +87,10 @@ class Cursor {
     return Address(index, position - index * page_size_);
   }
 
+  bool InPageOf(const Cursor& other) const {
+    return Address(index_, 0) == other.Address(other.index_, 0);
+  }
+
   // Returns the address of the next slot, and moves on by `slots`.
   std::byte* Take(int64_t slots) {
     std::byte* const address = Address(index_, slot_);
@@ -113,6 +119,15 @@ class Cursor {
   int64_t slot_;
 };
 
+// What is left of a copy whose tokens are each one piece.
+struct Strand {
+  Cursor from;
+  Cursor to;
+  int64_t tokens;
+  int64_t run;
+  const Scale* scales;
+};
+
 class Runner {
  public:
   explicit Runner(Stores stores) : stores_(stores) {}
@@ -138,9 +153,10 @@ class Runner {
         }
         if (slots == 1 && nest_.loops.size() == 0 && nest_.run <= max_row_ &&
             (from.Scattered(left) || to.Scattered(left))) {
-          AddEach(from, to, left, scales);
+          AddStrand({from, to, left, nest_.run, scales});
           break;
         }
+        Braid();
         const Piece first{from.Take(slots), to.Take(slots), nest_.run, scales};
         if (nest_.loops.size() == 0) {
           Add(first);
@@ -154,6 +170,7 @@ class Runner {
 
   // Runs everything that is queued.
   void Drain() {
+    Braid();
     if (count_ == 0) return;
     std::fill_n(queue_ + count_, ahead_, queue_[count_ - 1]);
     RunFirst(count_);
@@ -175,21 +192,47 @@ class Runner {
         std::clamp<int64_t>(kPrefetchBytes / piece_bytes, 1, kMaxAhead));
   }
 
-  // A piece for each token. Memory idles while pieces are queued, so this loop
-  // is short, and has its own cursors, which no store can change.
-  [[gnu::noinline]] void AddEach(const Cursor from, const Cursor to,
-                                 int64_t tokens, const Scale* scales) {
-    const int64_t run = nest_.run;
-    for (int64_t token = 0; token < tokens;) {
+  // Token ranks take turns in a page. So strands that begin in one page are
+  // kept, to be queued together.
+  void AddStrand(const Strand& strand) {
+    if (strands_.size() == kMaxStrands ||
+        (!strands_.empty() && !strand.from.InPageOf(strands_[0].from)))
+      Braid();
+    strands_.push_back(strand);
+  }
+
+  // Queues the strands' tokens in turns, which reads their pages from end to
+  // end.
+  void Braid() {
+    if (strands_.empty()) return;
+    int64_t common = strands_[0].tokens;
+    for (const Strand& strand : strands_)
+      common = std::min(common, strand.tokens);
+    AddEach(strands_, 0, common);
+    for (const Strand& strand : strands_)
+      AddEach({&strand, 1}, common, strand.tokens);
+    strands_.clear();
+  }
+
+  // A piece for each token. Memory idles while pieces are queued, so the inner
+  // loop is short, and has its own cursors, which no store can change.
+  [[gnu::noinline]] void AddEach(std::span<const Strand> strands, int64_t token,
+                                 int64_t end) {
+    const int64_t width = strands.size();
+    while (token < end) {
+      if (count_ + width > kBatchPieces) Advance();
       const int64_t count =
-          std::min<int64_t>(tokens - token, kBatchPieces - count_);
-      for (Piece& piece : std::span(queue_ + count_, count)) {
-        piece = {from.At(token), to.At(token), run, scales};
-        ++token;
+          std::min(end - token, (kBatchPieces - count_) / width);
+      for (int64_t s = 0; s < width; ++s) {
+        const Strand own = strands[s];
+        Piece* piece = queue_ + count_ + s;
+        for (int64_t i = token; i < token + count; ++i, piece += width)
+          *piece = {own.from.At(i), own.to.At(i), own.run, own.scales};
       }
-      count_ += count;
-      if (count_ == kBatchPieces) Advance();
+      token += count;
+      count_ += count * width;
     }
+    if (count_ == kBatchPieces) Advance();
   }
 
   void Walk(int depth, Piece piece) {
@@ -243,6 +286,7 @@ class Runner {
   int64_t max_row_ = 0;  // In elements.
   int ahead_ = 0;
   int count_ = 0;
+  std::vector<Strand> strands_;
   Piece queue_[kBatchPieces + kMaxAhead];
 };
 

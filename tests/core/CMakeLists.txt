@@ -7,3 +7,5 @@ kvferry_test(core_test
   DEPS kvferry_rig kvferry_config kvferry_telemetry)
 set_target_properties(core_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(core_test PRIVATE -O0)
+
+kvferry_test(data_test SOURCES joint_read_test.cc DEPS kvferry_rig kvferry_data)
