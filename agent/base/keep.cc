@@ -1,5 +1,7 @@
 #include "agent/base/keep.h"
 
+#include <pthread.h>
+
 #include <chrono>
 #include <list>
 #include <mutex>
@@ -52,7 +54,12 @@ class Keeper {
 }  // namespace
 
 void KeepWhile(std::function<bool()> needed) {
-  static auto* const keeper = new Keeper;  // Its thread may outlive main.
+  // Never freed, since its thread may outlive main. A forked child lacks that
+  // thread, and so starts afresh.
+  static Keeper* keeper = [] {
+    pthread_atfork(nullptr, nullptr, [] { keeper = new Keeper; });
+    return new Keeper;
+  }();
   if (needed()) keeper->Add(std::move(needed));
 }
 

@@ -87,6 +87,7 @@ absl::Status Pull::Admit(int index, const v1::Grant& grant,
   } else if (reach && (reach->slots != 0 || AllowsReadInPlace(grant))) {
     source.transport = reach->transport;
     source.slots = reach->slots;
+    source.joint = reach->joint;
     if (reach->slots == 0) source.in_place = std::move(table);
   }
   if (state_ == State::kMoving) KVFERRY_RETURN_IF_ERROR(CheckApart(index));

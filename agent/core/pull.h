@@ -69,6 +69,7 @@ struct Reach {
   // The id of the slots that it can read. Zero to read the pool in place.
   uint32_t slots = 0;
   uint32_t lanes = 0;  // The id of the lanes that carry the pages, if any do.
+  bool joint = false;  // It reads in step with other ranks of its agent.
 };
 
 // Not thread-safe, and does no I/O. Events may come late, twice or never; after
@@ -181,6 +182,7 @@ class Pull {
     std::optional<GrantedTable> in_place;
     uint32_t slots = 0;
     uint32_t lanes = 0;
+    bool joint = false;
   };
 
   struct Job {

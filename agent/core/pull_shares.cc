@@ -1,5 +1,6 @@
 // A pull's shares: which source is read for which heads and tokens.
 #include <algorithm>
+#include <numeric>
 
 #include "agent/base/refusal.h"
 #include "agent/core/pull.h"
@@ -113,15 +114,30 @@ absl::Status Pull::ChooseTokens() {
 absl::StatusOr<std::vector<plan::Share>> Pull::Deal(
     const plan::Selection& heads, const plan::TokenSet& tokens,
     bool use_stalled) const {
+  // Ranks that read jointly must choose the same copies, in whatever order each
+  // has its tickets. Others spread their reads.
+  const bool joint = std::ranges::any_of(sources_, &Source::joint);
+  std::vector<int> order(sources_.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (joint) {
+    std::ranges::sort(order, {}, [&](int i) {
+      const Origin& origin = spec_.tickets[i].origin;
+      return std::pair(origin.incarnation, origin.pool);
+    });
+  }
   std::vector<plan::Holding> holdings;
-  for (const Source& source : sources_) {
+  for (const int i : order) {
+    const Source& source = sources_[i];
     const bool usable = source.state == Source::State::kGranted &&
                         (use_stalled || !source.stalled);
     holdings.push_back(
         {usable ? source.plan : nullptr, source.first_token, source.tokens});
   }
-  return plan::Cover(*spec_.pool->geometry, heads, tokens, holdings,
-                     spec_.pool->rank);
+  KVFERRY_ASSIGN_OR_RETURN(std::vector<plan::Share> shares,
+                           plan::Cover(*spec_.pool->geometry, heads, tokens,
+                                       holdings, joint ? 0 : spec_.pool->rank));
+  for (plan::Share& share : shares) share.source = order[share.source];
+  return shares;
 }
 
 void Pull::StartWhatIsReady() {

@@ -84,6 +84,7 @@ absl::Status RunFromBuffer(pid_t pid, std::span<const kernels::Copy> copies,
   auto* const base = reinterpret_cast<std::byte*>(buffer - first * layout.page);
 
   std::vector<transport::Get> gets;
+  gets.reserve(pages.size());
   for (const auto& [entry, page] : pages) {
     gets.push_back(
         {reinterpret_cast<uintptr_t>(copies[0].source.base) + page * stride,

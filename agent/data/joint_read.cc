@@ -93,6 +93,7 @@ class JointRead : public std::enable_shared_from_this<JointRead> {
 
   size_t seats = 0;
   double share_of_all = 0;
+  std::set<const plan::Geometry*> pools;  // All that have ever had a seat.
 
  private:
   using Batch = std::vector<RankTaskPtr>;
@@ -180,6 +181,7 @@ class Seat::Reader final : public PoolReader {
       : seat_(std::move(seat)), pages_(std::move(pages)) {}
 
   Transport transport() const override { return Transport::kShm; }
+  bool joint() const override { return true; }
 
   bool Read(const core::Task& task, Done done) override {
     auto rank =
@@ -235,13 +237,19 @@ std::shared_ptr<Seat> JointReads::SeatFor(const core::Key& offer,
     return nullptr;
   std::weak_ptr<JointRead>& known = (*reads_)[offer];
   std::shared_ptr<JointRead> read = known.lock();
-  if (read == nullptr) {
+  // Those who are ahead wait for a newcomer. So each pool comes only once, or a
+  // stream of pulls of one offer would let none end.
+  const plan::Geometry* const pool = plan.destination.get();
+  if (read == nullptr || read->pools.contains(pool)) {
     known = read = {new JointRead(executor_, queue),
                     [reads = reads_, offer](JointRead* ended) {
-                      reads->erase(offer);
+                      const auto latest = reads->find(offer);
+                      if (latest != reads->end() && latest->second.expired())
+                        reads->erase(latest);
                       delete ended;
                     }};
   }
+  read->pools.insert(pool);
   return std::make_shared<Seat>(std::move(read), share);
 }
 

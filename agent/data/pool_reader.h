@@ -21,6 +21,7 @@ class PoolReader {
   virtual ~PoolReader() = default;
 
   virtual Transport transport() const = 0;
+  virtual bool joint() const { return false; }  // As in core::Reach.
 
   // True if the task has ended on return. Otherwise `done` follows.
   virtual bool Read(const core::Task& task, Done done) = 0;

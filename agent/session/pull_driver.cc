@@ -45,6 +45,8 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
     Source(Run& run, int index) : run_(run), pull_(run.pull_), index_(index) {}
 
     RemotePools::Readers readers;
+    // Also those of earlier sessions, which live while they have tasks.
+    std::vector<std::weak_ptr<data::PoolReader>> pool_readers;
     std::optional<data::LaneInlet> inlet;
 
    private:
@@ -98,7 +100,11 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
           InThisSession([this, reply](RemotePools::Readers made) {
             readers = std::move(made);
             std::optional<core::Reach> reach;
-            if (readers.pool != nullptr) reach = {readers.pool->transport()};
+            if (readers.pool != nullptr) {
+              reach = {.transport = readers.pool->transport(),
+                       .joint = readers.pool->joint()};
+              pool_readers.push_back(readers.pool);
+            }
             if (readers.slots != nullptr) {
               slots_ = reply.grant().slots();
               reach = {readers.slots->transport(), slots_.id()};
@@ -225,8 +231,9 @@ class PullDriver::Run final : public std::enable_shared_from_this<Run>,
   void OnStopping() override {
     destination_.queue->Drop(pull_.spec().id);
     for (const Source& source : sources_) {
-      if (source.readers.pool != nullptr)
-        source.readers.pool->Stop(pull_.spec().id);
+      for (const auto& weak : source.pool_readers) {
+        if (const auto reader = weak.lock()) reader->Stop(pull_.spec().id);
+      }
     }
   }
 

@@ -8,4 +8,4 @@ kvferry_test(core_test
 set_target_properties(core_test PROPERTIES UNITY_BUILD ON)
 target_compile_options(core_test PRIVATE -O0)
 
-kvferry_test(data_test SOURCES joint_read_test.cc DEPS kvferry_rig kvferry_data)
+kvferry_test(data_test SOURCES joint_read_test.cc keep_test.cc DEPS kvferry_rig kvferry_data)

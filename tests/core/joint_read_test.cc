@@ -65,6 +65,10 @@ class JointReadTest : public testing::Test {
                          });
   }
 
+  std::shared_ptr<Seat> SeatAgain(int rank) {
+    return reads_.SeatFor({}, *plans_[rank], queue_);
+  }
+
   void Stop(int rank) {
     queue_.Drop(OrderOf(rank));
     readers_[rank]->Stop(OrderOf(rank));
@@ -126,6 +130,12 @@ TEST_F(JointReadTest, ALateRankCatchesUpAndThenJoins) {
   const auto half = widths_.begin() + std::ssize(widths_) / 2;
   EXPECT_THAT(std::vector(widths_.begin(), half), Each(1));
   EXPECT_THAT(std::vector(half, widths_.end()), Each(kRanks));
+}
+
+TEST_F(JointReadTest, APoolsNextPullOfTheOfferDoesNotJoinItsLast) {
+  const auto first = SeatAgain(0);
+  EXPECT_TRUE(first->alone());
+  EXPECT_EQ(SeatAgain(1)->share_of_all(), 2.0 / kRanks);
 }
 
 TEST_F(JointReadTest, ARankThatNeverComesHoldsNobodyUp) {

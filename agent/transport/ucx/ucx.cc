@@ -410,7 +410,7 @@ absl::StatusOr<std::shared_ptr<UcxLink>> Ucx::OpenShm(
   if (shm_context_ == nullptr) {
     KVFERRY_ASSIGN_OR_RETURN(shm_context_, UcxContext::CreateShm());
   }
-  const std::shared_ptr<WorkerLink> link(
+  std::shared_ptr<WorkerLink> link(
       new WorkerLink(shm_context_, loop_, counters_), WorkerLink::Retire);
   KVFERRY_RETURN_IF_ERROR(link->Start());
   link->JoinLoop(receiver);

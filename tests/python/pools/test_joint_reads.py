@@ -8,6 +8,7 @@ import pytest
 from support.memory import SENTINEL, Spec
 from support.random_pools import random_layout, random_type
 from support.ranks import error_of
+from support.scrape import counted
 from support.workers import DEADLINE, eventually
 
 pytestmark = pytest.mark.paths("shm", "mapped")
@@ -108,6 +109,32 @@ def test_many_ranks_take_their_tokens_with_no_work_at_the_source(ranks, layout, 
         rank.assert_equals(wanted)
     assert ranks.prefill.stats()["cpu_copy_bytes"] == before
     assert offered.end() == "released"
+
+
+def test_the_ranks_choose_one_of_several_copies(ranks):
+    ranks.load(LATENT, LATENT.split_over(cp=4))
+    workers = [ranks.cluster.worker() for _ in range(2)]
+    agents = [ranks.cluster.agent(worker) for worker in workers]
+    copies = zip(LATENT.split_over(tp=2), agents, strict=True)
+    sources = [ranks.cluster.source(spec, agent=agent) for spec, agent in copies]
+    first = [source.offer(1) for source in sources]
+    for rank in ranks.ranks:
+        rank.pull(*first)
+
+    offers = [source.offer(TOKENS) for source in sources]
+    expected = [rank.expected(offers[0]) for rank in ranks.ranks]
+    for worker in workers:
+        worker.freeze()
+    orders = offers, offers, offers[::-1], offers[::-1]
+    transfers = [rank.start(*order) for rank, order in zip(ranks.ranks, orders, strict=True)]
+    eventually(lambda: ranks.decode.stats()["pulls"] == 4)
+    for worker in workers:
+        worker.thaw()
+    for rank, transfer, wanted in zip(ranks.ranks, transfers, expected, strict=True):
+        transfer.wait()
+        rank.assert_equals(wanted)
+    served = [counted(agent, "served_bytes_total").get("shm", 0) for agent in agents]
+    assert min(served) < 1 << 20 < max(served)
 
 
 @pytest.mark.parametrize("quitter", [0, 3])
