@@ -164,7 +164,8 @@ Suite PagesSuite(const Settings& settings) {
                .method =
                    "Pages of 1 are 32 layers of one head, against the same "
                    "bytes in pages of 64. CP8 is DeepSeek-V3 in fp8, from one "
-                   "rank to 8 that take every eighth token, against one rank "
+                   "rank to 8 in one agent that take every eighth token, "
+                   "against one rank "
                    "to one. Messages are those of "
                    "both agents for one request, chunks included.",
                .plots = {{"Rate against the baseline", "ratio"}}}};
