@@ -100,9 +100,11 @@ TEST_P(ShmLink, APeerThatClosesBeforeTheFirstMessageKeepsItsFiles) {
 }
 
 TEST_P(ShmLink, ALinkThatAPeerIsStuckMappingKeepsItsDescriptors) {
+  std::weak_ptr<UcxContext> context;
   OnLoop([&](Ucx& ucx) {
     const auto link = Open(ucx);
     auto closing = Open(ucx);
+    context = closing->context();
     Endpoint endpoint = closing->local();
     // Another guard stands in, as if the peer were past its check.
     const auto held =
@@ -112,6 +114,7 @@ TEST_P(ShmLink, ALinkThatAPeerIsStuckMappingKeepsItsDescriptors) {
     OpenFiles();
     EXPECT_TRUE(Join(*link, endpoint).ok());
   });
+  EXPECT_TRUE(test::Eventually([&] { return context.expired(); }));
   ExpectFilesUntouched();
 }
 
