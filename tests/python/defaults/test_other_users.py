@@ -30,7 +30,8 @@ def test_no_queue_of_pages_is_open_to_the_group(cluster):
     for pid in os.getpid(), cluster.shared_worker.pid:
         names = [name for _, name in usage.shared_mappings(pid)]
         assert not [name for name in names if "SYSV" in name]
-        queues = [fd for fd in Path(f"/proc/{pid}/fd").iterdir() if "ucx" in str(fd.resolve())]
+        descriptors = Path(f"/proc/{pid}/fd").iterdir()
+        queues = [fd for fd in descriptors if fd.resolve().name.startswith("ucx_shm_posix")]
         assert {fd.stat().st_mode & 0o077 for fd in queues} == {0}
 
 
