@@ -89,6 +89,7 @@ GeometryPtr ReadPool(Input& input, int64_t dim) {
   for (int i = input.Below(4); i > 0; --i) Distort(input, geometry);
   geometry.tokens = {.ranks = 1 + input.Below(3), .block = 1 + input.Below(3)};
   geometry.tokens.rank = input.Below(geometry.tokens.ranks);
+  if (input.Below(16) == 15) geometry.planes.clear();  // A rank with no layer.
   if (!plan::Finish(geometry).ok()) return nullptr;
   auto description = plan::Describe(geometry);
   if (!description.ok()) return nullptr;
@@ -199,9 +200,11 @@ bool RunPlanner(std::string_view bytes) {
     heads = plan::Intersect(
         heads, {heads.first + cut - (cut == 3 ? 4 : 0), heads.count});
   }
-  const int64_t most =
-      std::min({source->pages * source->page_size,
-                destination->pages * destination->page_size, int64_t{9}});
+  int64_t most = 9;
+  for (const GeometryPtr& pool : {source, destination}) {
+    if (pool->planes.empty()) continue;  // It has no pages to run out of.
+    most = std::min(most, pool->pages * pool->page_size);
+  }
   const int64_t end = most - input.Below(most);
   const plan::Holding holding{*plan};
   const auto shares =
