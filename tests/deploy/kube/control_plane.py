@@ -3,13 +3,13 @@
 import contextlib
 import json
 import secrets
-import socket
 import subprocess
 import time
 
 import yaml
 
 from kube.helm import CHART, Failed, run, value_files
+from support.ports import free_port
 
 DEADLINE = 90
 CONTROLLERS = "deployment,replicaset,statefulset,job,serviceaccount,resourceclaim-controller"
@@ -24,14 +24,6 @@ def until(condition, what, within=DEADLINE):
     return value
 
 
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [one.getsockname()[1] for one in sockets]
-
-
 class ControlPlane(contextlib.ExitStack):
     def __init__(self, directory):
         super().__init__()
@@ -40,7 +32,7 @@ class ControlPlane(contextlib.ExitStack):
         self._processes = {}
 
     def start(self):
-        client, peer, port = free_ports(3)
+        client, peer, port = free_port(), free_port(), free_port()
         etcd, token = f"http://127.0.0.1:{client}", secrets.token_hex()
         (self.directory / "tokens").write_text(f"{token},admin,1,system:masters\n")
         run("openssl", "genrsa", "-out", self.directory / "accounts.key", "2048")

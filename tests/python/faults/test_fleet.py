@@ -10,8 +10,8 @@ import pytest
 
 import kvferry
 from support.memory import Spec, sized
+from support.ports import free_port
 from support.ranks import error_of
-from support.relay import free_ports
 from support.workers import DEADLINE, eventually
 
 
@@ -103,7 +103,7 @@ def test_a_pool_that_closes_while_it_negotiates_leaves_no_plan(cluster):
 
 @pytest.mark.paths("tcp")
 def test_the_better_transport_comes_back(cluster):
-    (port,), both = free_ports(1), ["tcp", "grpc"]
+    port, both = free_port(), ["tcp", "grpc"]
     source = cluster.source(agent=cluster.prefill_agent(transports=both, data_ports=str(port)))
     destination = cluster.destination(agent=cluster.agent(transports=both))
     with socket.create_server(("127.0.0.1", port)):

@@ -6,8 +6,8 @@ import pytest
 
 import kvferry
 from support import usage
+from support.ports import free_port
 from support.ranks import error_of
-from support.relay import free_ports
 
 
 def test_settings_come_from_a_file_variables_and_arguments(monkeypatch, tmp_path):
@@ -45,7 +45,7 @@ def test_a_sidecar_is_used_where_one_is_named(cluster, monkeypatch):
 
 @pytest.mark.paths("tcp")
 def test_tcp_links_keep_to_data_ports_and_use_grpc_while_none_is_free(cluster, caplog):
-    (port,), worker = free_ports(1), cluster.worker()
+    port, worker = free_port(), cluster.worker()
     both = ["tcp", "grpc"]
     agent = cluster.agent(worker, transports=both, data_ports=f"{port}-{port}")
     source = cluster.source(agent=agent)

@@ -1,21 +1,10 @@
 """A TCP forwarder on loopback that can be slowed, cut and made to corrupt."""
 
 import contextlib
-import os
 import socket
 import struct
 import threading
 import time
-
-
-def free_ports(count):
-    """Below the ports that the kernel hands out."""
-    for first in range(20000 + os.getpid() % 5000, 32000, count):
-        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
-            for port in range(first, first + count):
-                held.enter_context(socket.socket()).bind(("127.0.0.1", port))
-            return range(first, first + count)
-    raise AssertionError("no ports are free")
 
 
 def _reset(connection):

@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from support.services import Service, Services, become_server, eventually, free_port
+from support.ports import free_port
+from support.services import Service, Services, become_server, eventually
 
 ON_A_CPU = (
     "--device cpu --attention-backend torch_native --dtype float32 --host 127.0.0.1 "

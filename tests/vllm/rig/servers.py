@@ -5,7 +5,8 @@ import multiprocessing
 import sys
 from pathlib import Path
 
-from support.services import Service, Services, become_server, free_port
+from support.ports import free_port
+from support.services import Service, Services, become_server
 
 ON_A_CPU = (
     "--host 127.0.0.1 --dtype float32 --enforce-eager --max-model-len 1024 --max-num-seqs 8 "
